@@ -1,0 +1,1 @@
+"""More machines: tickets, heads and workers."""

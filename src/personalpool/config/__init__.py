@@ -1,0 +1,1 @@
+"""Settings to text. Nothing here starts a process or writes a file."""

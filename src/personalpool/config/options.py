@@ -1,0 +1,137 @@
+"""What a user asked of a pool: checked once, then remembered in the pool's directory."""
+
+from __future__ import annotations
+
+import dataclasses
+import ipaddress
+import os
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from personalpool.config import language, profiles, textfile, units
+from personalpool.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Options:
+    """A field that is None was not given."""
+
+    profile: str | None = None
+    runtime: str | None = None
+    cpus: int | None = None
+    memory: int | None = None  # MiB
+    gpus: int | None = None
+    port: str | None = None
+    listen: str | None = None
+    ttl: float | None = None
+    config: dict[str, str] | None = None
+    raw_config: str | None = None
+    raw_config_file: str | None = None  # where raw_config came from, for messages
+    head: str | None = None  # a worker's head, as "ip:port"
+    worker_name: str | None = None
+    idle_timeout: float | None = None
+
+    @classmethod
+    def parse(cls, **given: Any) -> Options:
+        return cls(
+            **{
+                field: _PARSERS.get(field, str)(value)
+                for field, value in given.items()
+                if value is not None
+            }
+        )
+
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
+    def over(self, remembered: Options) -> Options:
+        """These options, with the remembered ones where none is given. `config` merges by key."""
+        merged = dataclasses.replace(remembered, **self.given())
+        if self.raw_config is not None:
+            merged = dataclasses.replace(merged, raw_config_file=self.raw_config_file)
+        if self.config and remembered.config:
+            new = {key.upper() for key in self.config}
+            kept = {k: v for k, v in remembered.config.items() if k.upper() not in new}
+            merged = dataclasses.replace(merged, config=kept | self.config)
+        return merged
+
+    def differences(self, running: Options) -> list[str]:
+        """One line for each given option that a pool with `running` options does not have."""
+        lines = []
+        for field, wanted in self.given().items():
+            actual = getattr(running, field)
+            if field == "config":
+                have = {key.upper(): value for key, value in (actual or {}).items()}
+                lines += [
+                    _difference(key, have.get(key.upper()), value)
+                    for key, value in wanted.items()
+                    if have.get(key.upper()) != value
+                ]
+            elif field == "raw_config":
+                lines += ["config file: its text differs"] if wanted != (actual or "") else []
+            elif field == "profile":
+                actual = actual or "default"
+                lines += [_difference(field, actual, wanted)] if wanted != actual else []
+            elif field != "raw_config_file" and wanted != actual:
+                lines.append(_difference(field, actual, wanted))
+        return lines
+
+
+def _difference(name: str, actual: object, wanted: object) -> str:
+    return f"{name}: {'not set' if actual is None else actual} now, {wanted} asked for"
+
+
+def _config(config: Mapping[str, object]) -> dict[str, str]:
+    if not isinstance(config, Mapping):
+        raise OptionError("config must be a mapping.", remedy="Pass text as raw_config.")
+    return {language.check_key(key): language.as_text(key, value) for key, value in config.items()}
+
+
+def _raw_config(text: str) -> str:
+    if not isinstance(text, str):
+        raise OptionError("raw_config must be text.", remedy="Pass a mapping as config.")
+    return textwrap.dedent(textfile.normalize(language.as_text("raw_config", text)))
+
+
+def _port(value: int | str | range) -> str:
+    ports = units.ports(value)
+    return f"{ports[0]}-{ports[-1]}" if len(ports) > 1 else str(ports[0])
+
+
+def _listen(value: str) -> str:
+    try:
+        address = ipaddress.IPv4Address(str(value).strip())
+    except ValueError:
+        address = None
+    if address is None or address.is_unspecified or address.is_multicast:
+        raise OptionError(
+            f"listen: {value!r} is not the IPv4 address of one interface.",
+            remedy="Give the address at which workers reach this machine, like 10.0.0.5"
+            " (`hostname -I` lists them). The port is a separate option.",
+        )
+    return str(address)
+
+
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "profile": lambda value: profiles.resolve(os.fspath(value)),
+    "runtime": os.fspath,
+    "cpus": lambda value: units.count(value, "cpus"),
+    "memory": units.size_mib,
+    "gpus": lambda value: units.count(value, "gpus", most=256),
+    "port": _port,
+    "listen": _listen,
+    "ttl": lambda value: units.seconds(value, "ttl"),
+    "config": _config,
+    "raw_config": _raw_config,
+    "idle_timeout": lambda value: units.seconds(value, "idle timeout"),
+}
+
+
+def parse_settings(pairs: list[str]) -> dict[str, str]:
+    """KEY=VALUE arguments as a mapping."""
+    for pair in pairs:
+        if "=" not in pair:
+            raise OptionError(f"{pair!r} is not a setting.", remedy="Write it as KEY=VALUE.")
+    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}

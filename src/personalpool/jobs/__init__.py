@@ -1,0 +1,1 @@
+"""Submitting jobs, waiting for them, and explaining why they do not run."""

@@ -1,0 +1,120 @@
+"""Where a pool keeps its files."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from personalpool.errors import OptionError
+
+DEFAULT_NAME = "default"
+
+# The first eight are those of htcondor2.personal.
+SUBDIRECTORIES = (
+    *("execute", "lock", "log", "run", "spool", "passwords.d", "tokens.d", "system_tokens.d"),
+    *("jobs.d", "tools.d"),
+)
+
+
+def check_name(name: str, kind: str = "pool") -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,49}", name):
+        raise OptionError(
+            f"{name!r} is not a {kind} name.",
+            remedy="Use up to 50 letters, digits, '.', '_' and '-', starting with a letter or digit.",
+        )
+    return name
+
+
+def default_dir() -> Path:
+    return Path.home().absolute() / ".condor" / "personal"
+
+
+def named_pools_dir() -> Path:
+    return default_dir().with_name("pools")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The paths of one pool."""
+
+    root: Path
+
+    @classmethod
+    def locate(cls, local_dir: str | os.PathLike[str] | None, name: str | None) -> Layout:
+        if local_dir is not None and name is not None:
+            raise OptionError("A pool has a name or a directory, not both.", remedy="Give one.")
+        if local_dir is None:
+            named = name is not None and check_name(name) != DEFAULT_NAME
+            local_dir = named_pools_dir() / str(name) if named else default_dir()
+        root = Path(os.path.expanduser(local_dir)).absolute()
+        if found := re.search(r"\$\w*\(|[\x00-\x1f\x7f\ud800-\udfff]|[\s\\]$", str(root)):
+            raise OptionError(
+                f"HTCondor cannot use the directory {str(root)!r}.",
+                [f"Its config language has no way to write {found[0]!r} there."],
+                "Choose another directory.",
+            )
+        return cls(root)
+
+    @property
+    def name(self) -> str | None:
+        """The pool's name; None for a pool that is known only by its directory."""
+        if self.root == default_dir():
+            return DEFAULT_NAME
+        return self.root.name if self.root.parent == named_pools_dir() else None
+
+    @property
+    def label(self) -> str:
+        """How a message refers to the pool, in the middle of a sentence."""
+        if self.name == DEFAULT_NAME:
+            return "the default pool"
+        return f"the pool {self.name!r}" if self.name else f"the pool in {self.root}"
+
+    def command(self, verb: str) -> str:
+        """The command line that applies `verb` to this pool."""
+        if self.name == DEFAULT_NAME:
+            return f"pool {verb}"
+        where = f"-n {self.name}" if self.name else f"-d {shlex.quote(str(self.root))}"
+        return f"pool {verb} {where}"
+
+    @property
+    def config_file(self) -> Path:
+        return self.root / "condor_config"
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.root / "pool.json"
+
+    @property
+    def invites_file(self) -> Path:
+        return self.root / "pool-invites.json"
+
+    @property
+    def log_dir(self) -> Path:
+        return self.root / "log"
+
+    @property
+    def run_dir(self) -> Path:
+        return self.root / "run"
+
+    @property
+    def jobs_dir(self) -> Path:
+        return self.root / "jobs.d"
+
+    @property
+    def tools_dir(self) -> Path:
+        return self.root / "tools.d"
+
+    @property
+    def queue_file(self) -> Path:
+        return self.root / "spool" / "job_queue.log"
+
+    @property
+    def signing_key_file(self) -> Path:
+        return self.root / "passwords.d" / "POOL"
+
+    @property
+    def token_file(self) -> Path:
+        return self.root / "tokens.d" / "head"

@@ -1,0 +1,103 @@
+"""Turning options into a checked config file, and into the directory that goes with it."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from personalpool import storage
+from personalpool.config import layers, tokens
+from personalpool.config.options import Options
+from personalpool.errors import PoolFailedError
+from personalpool.layout import Layout
+from personalpool.lifecycle import identity, invites, ports, settings
+from personalpool.lifecycle.directory import Manifest
+from personalpool.lifecycle.record import Record
+from personalpool.runtime import environ, toolbox
+from personalpool.runtime.installation import Runtime
+from personalpool.runtime.tools import Tools
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A config that HTCondor has accepted, and that is not yet the pool's."""
+
+    options: Options
+    runtime: Runtime
+    who: identity.Identity
+    port: int | None
+    text: str
+    settings: dict[str, str]
+
+
+def plan(
+    layout: Layout,
+    manifest: Manifest,
+    options: Options,
+    runtime: Runtime,
+    *,
+    own_port: int | None = None,
+    avoid: Collection[int] = (),
+) -> Plan:
+    """Render and check a config without touching the pool's, which may be in use."""
+    runtime.check_complete()
+    who = identity.detect()
+    port = ports.choose(options, manifest.head_port, avoid, own_port)
+    draft = Tools(runtime, layout.run_dir / f"draft-{os.urandom(4).hex()}.conf")
+    path = environ.without_tools(environ.current().get("PATH", os.defpath))
+    facts = layers.Facts(
+        runtime_paths=runtime.paths,
+        version=runtime.version,
+        user=who.user,
+        as_root=bool(who.wrapper),
+        pool_id=manifest.id,
+        uid_domain=manifest.uid_domain,
+        filesystem_domain=manifest.filesystem_domain,
+        port=port,
+        revoked=invites.revoked_ids(layout),
+        real_gpus=0 if options.gpus is None else draft.count_gpus(),
+        hostname=socket.gethostname(),
+        token_id=tokens.claims(layout.token_file.read_text()).id if options.head else "",
+        interface=ports.reach(options.head) if options.head else "",
+        job_path=":".join(entry for entry in path.split(":") if not re.search("['\"$\n]", entry)),
+    )
+    text = layers.render(layout, options, facts)
+    try:
+        storage.replace(draft.config_file, text)
+        return Plan(options, runtime, who, port, text, settings.needed(draft))
+    finally:
+        draft.config_file.unlink(missing_ok=True)
+
+
+def check_daemons(plan: Plan) -> None:
+    if problems := settings.check_daemons_exist(plan.settings):
+        raise PoolFailedError(
+            "A daemon of the pool cannot be executed.",
+            problems,
+            "Correct the setting, or check the runtime with `pool doctor`.",
+        )
+
+
+def write(layout: Layout, plan: Plan, author: str, record: Record, *, keep_config: bool) -> Record:
+    """Make `plan` the pool's config. Returns the record of a new life, following `record`."""
+    if not keep_config:
+        storage.replace(layout.config_file, plan.text)
+    toolbox.fill(layout.tools_dir, plan.runtime)
+    if not layout.signing_key_file.exists():
+        storage.replace(layout.signing_key_file, os.urandom(32).hex(), sync=True)
+    if plan.who.wrapper:
+        storage.replace(layout.run_dir / "root_map", f'FS "^root$" {plan.who.user}\n')
+        # HTCondor insists that these belong to the user it runs as.
+        for path in (layout.root / "execute", layout.signing_key_file, layout.token_file):
+            if path.exists():
+                os.chown(path, plan.who.files_uid, plan.who.files_uid)
+    new = Record()
+    new.state, new.author = record.state, author
+    new.runtime, new.version = str(plan.runtime.root), plan.runtime.version
+    new.options, new.settings = plan.options.given(), plan.settings
+    if keep_config:
+        new.settings = settings.needed(Tools(plan.runtime, layout.config_file))
+    return new

@@ -1,0 +1,229 @@
+"""A pool's directory: making it, recognising it, locking it and deleting it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from personalpool import processes, storage
+from personalpool.config.options import Options
+from personalpool.errors import DirectoryError, PoolError
+from personalpool.layout import SUBDIRECTORIES, Layout, default_dir, named_pools_dir
+from personalpool.lifecycle.record import EDITING_LOCK, lock_file
+from personalpool.waiting import Deadline
+
+_MIN_FREE_BYTES = 2 * 2**20
+_DOMAIN = "personalpool"  # not the host's name, which a laptop changes
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """pool.json: what marks a directory as a pool, and what the pool remembers."""
+
+    id: str
+    made: list[str]  # the entries that personalpool made, or ["."] for the directory itself
+    uid_domain: str = _DOMAIN
+    filesystem_domain: str = _DOMAIN
+    options: dict[str, Any] = field(default_factory=dict)  # of the last start that succeeded
+    runtime: str | None = None
+    head_port: int | None = None
+
+    def save(self, layout: Layout) -> None:
+        storage.save(layout.manifest_file, vars(self), sync=True)
+
+
+@contextlib.contextmanager
+def explaining_errors(layout: Layout) -> Iterator[None]:
+    try:
+        yield
+    except storage.NewerFormatError as error:
+        raise DirectoryError(
+            f"{layout.root} was written by a newer personalpool, and was left untouched.",
+            [f"It has {error}."],
+            "Upgrade personalpool.",
+        ) from None
+    except OSError as error:
+        if isinstance(error, PoolError):
+            raise
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        raise DirectoryError(
+            f"The directory {layout.root} " + ("is full." if full else "cannot be used."),
+            [f"{error.filename or layout.root}: {error.strerror}"],
+            "Free some space, or choose another directory."
+            if full
+            else "Make it a directory that you can write to, or choose another.",
+        ) from None
+
+
+def read_manifest(layout: Layout) -> Manifest | None:
+    with explaining_errors(layout):
+        _check_owner(layout)
+        try:
+            data = storage.load(layout.manifest_file)
+            return None if data is None else Manifest(**data)
+        except (ValueError, TypeError) as error:
+            raise DirectoryError(
+                f"{layout.manifest_file} is damaged, or is not a pool's.",
+                [str(error)],
+                "Move that file away. A pool then opens with its queue and default options.",
+            ) from None
+
+
+def remembered_options(layout: Layout) -> Options:
+    manifest = read_manifest(layout)
+    return Options(**manifest.options) if manifest else Options()
+
+
+def known_pools() -> list[Layout]:
+    """The default pool and the named ones, where they exist."""
+    layouts = map(Layout, [default_dir(), *sorted(named_pools_dir().glob("*"))])
+    return [
+        layout
+        for layout in layouts
+        if os.path.exists(layout.manifest_file) or os.path.exists(layout.config_file)
+    ]
+
+
+@contextlib.contextmanager
+def editing(layout: Layout) -> Iterator[None]:
+    """Keep other processes and threads from changing or starting the pool meanwhile."""
+    with explaining_errors(layout):
+        fd = os.open(lock_file(layout.root), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            if not Deadline(60).until(lambda: processes.try_lock(fd, EDITING_LOCK)):
+                raise DirectoryError(
+                    f"Another process has been changing {layout.root} for a minute.",
+                    remedy="End or resume that process, then try again.",
+                )
+            if os.fstat(fd).st_nlink == 0:
+                raise FileNotFoundError(errno.ENOENT, "It was deleted meanwhile")
+            yield
+        finally:
+            processes.unlock(fd, EDITING_LOCK)
+            os.close(fd)
+
+
+@contextlib.contextmanager
+def opened(layout: Layout, *, ours: bool = False) -> Iterator[Manifest]:
+    """Make the directory a pool if it is not one yet, and hold it for editing."""
+    root = layout.root
+    with explaining_errors(layout):
+        root.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            root.mkdir(0o700)
+            ours = True
+        if not root.is_dir():
+            raise NotADirectoryError(errno.ENOTDIR, "Not a directory")
+        if read_manifest(layout) is None:
+            _check_nothing_in_the_way(layout)
+        disk = os.statvfs(root)
+        free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
+        if disk.f_blocks and free < _MIN_FREE_BYTES:
+            raise OSError(errno.ENOSPC, f"only {free // 1024} KiB free")
+        with editing(layout):
+            manifest = stored = read_manifest(layout)
+            manifest = manifest or _adopt(layout)
+            manifest = dataclasses.replace(manifest, made=["."]) if ours else manifest
+            if manifest != stored:
+                manifest.save(layout)
+            for name in SUBDIRECTORIES:
+                (root / name).mkdir(0o700, exist_ok=True)
+                if not os.access(root / name, os.W_OK):
+                    raise PermissionError(errno.EACCES, "Permission denied", str(root / name))
+                if stored is None:
+                    (root / name).chmod(0o700)
+            yield manifest
+
+
+def _check_owner(layout: Layout) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if (owner := layout.root.stat().st_uid) != os.geteuid():
+            raise DirectoryError(
+                f"The directory {layout.root} belongs to another user (uid {owner}).",
+                remedy="Run as that user, or choose a directory of your own.",
+            )
+
+
+def _check_nothing_in_the_way(layout: Layout) -> None:
+    """The startd empties execute/, so a person's own folder must never be taken for it."""
+    if layout.config_file.exists() or os.path.exists(lock_file(layout.root)):
+        return
+    if taken := [name for name in SUBDIRECTORIES if any((layout.root / name).glob("*"))]:
+        if layout.manifest_file.exists():
+            return  # another process made the pool meanwhile
+        raise DirectoryError(
+            f"{layout.root} is not a pool, but already has {', '.join(taken)}.",
+            remedy="Choose an empty or new directory.",
+        )
+
+
+def _adopt(layout: Layout) -> Manifest:
+    """A manifest for a directory that was there before: empty, a person's, or another pool's."""
+    root = layout.root
+    present = {path.name for path in root.iterdir()} - {"pool.lock"}
+    if not present or layout.queue_file.exists():
+        root.chmod(0o700)
+    made = [name for name in (*SUBDIRECTORIES, "condor_config") if name not in present]
+    if "condor_config" in present:
+        shutil.copy(layout.config_file, root / "condor_config.orig")
+        made = []  # another program's pool, which is not ours to delete
+    # Queued jobs belong to user@domain and ask for a file system by name: keep both.
+    queue = layout.queue_file.read_bytes() if layout.queue_file.exists() else b""
+    user = re.search(rb'^103 \S+ User "[^"@]+@([\w.-]+)"', queue, re.MULTILINE)
+    filesystem = re.search(rb'^103 \S+ FileSystemDomain "([\w.-]+)"', queue, re.MULTILINE)
+    domains = [found[1].decode() if found else _DOMAIN for found in (user, filesystem)]
+    return Manifest(os.urandom(8).hex(), made, domains[0], domains[1])
+
+
+def deletable(layout: Layout) -> Manifest:
+    manifest = read_manifest(layout)
+    if manifest is None or not manifest.made:
+        raise DirectoryError(
+            f"{layout.root} is not a pool that personalpool made, so it was not deleted.",
+            remedy="`pool ls` lists the pools. Delete any other directory yourself.",
+        )
+    return manifest
+
+
+def delete(layout: Layout) -> None:
+    """Delete what personalpool made, and nothing else. The caller holds `editing`."""
+    made = deletable(layout).made
+    root = layout.root.resolve()
+    own = [layout.invites_file.name, layout.manifest_file.name, "pool.lock"]
+    names = [p.name for p in root.iterdir() if p.name not in own] if made == ["."] else made
+    for name in (*names, *own):  # the manifest goes late, so that a second try is possible
+        if Path(name).name == name != "..":
+            _remove(root / name)
+    if made == ["."]:
+        root.rmdir()
+
+
+def _remove(path: Path) -> None:
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:  # a job left a read-only directory
+        for parent, names, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in names):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(path)
+
+
+def disk_use(layout: Layout) -> int:
+    total = 0
+    for parent, _, names in os.walk(layout.root):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_blocks * 512
+    return total

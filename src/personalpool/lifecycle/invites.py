@@ -1,0 +1,39 @@
+"""The record of the tickets that a head has issued. It holds their ids, never the tokens."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from personalpool import storage
+from personalpool.errors import DirectoryError
+from personalpool.layout import Layout
+from personalpool.lifecycle import directory
+
+
+@dataclass(frozen=True)
+class Invite:
+    name: str
+    token_id: str
+    expires: float  # seconds since the epoch
+    revoked: bool = False
+
+
+def load(layout: Layout) -> list[Invite]:
+    with directory.explaining_errors(layout):
+        try:
+            data = storage.load(layout.invites_file) or {"invites": []}
+            return [Invite(**invite) for invite in data["invites"]]
+        except (ValueError, TypeError, KeyError) as error:
+            raise DirectoryError(
+                f"{layout.invites_file} is damaged, so revoked tickets cannot be told from others.",
+                [str(error)],
+                f"Delete it together with {layout.signing_key_file}, and invite the workers again.",
+            ) from None
+
+
+def save(layout: Layout, invites: list[Invite]) -> None:
+    storage.save(layout.invites_file, {"invites": [vars(invite) for invite in invites]}, sync=True)
+
+
+def revoked_ids(layout: Layout) -> list[str]:
+    return [invite.token_id for invite in load(layout) if invite.revoked]

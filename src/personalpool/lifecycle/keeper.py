@@ -1,0 +1,276 @@
+"""The keeper: the small process that is `condor_master`'s parent.
+
+It holds the pool's lock, adopts orphans, notices the death of the pool's owner, restarts a
+detached pool's master, and carries out every shutdown, so that an interrupted caller cannot
+abandon one. It imports only the standard library, and little of that.
+
+The owner talks to it through a pipe, and anyone may signal it: SIGTERM stops the pool as the
+stop request file says, and SIGQUIT stops it in a hurry.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import time
+
+from personalpool import processes, storage
+from personalpool.lifecycle import shutdown
+from personalpool.lifecycle.record import RUNNING_LOCK, Record, stop_request_file
+from personalpool.processes import Process
+from personalpool.state import Event, PersonalPoolState
+
+READY = b"R"
+DETACH = b"D"
+
+MAX_RESTARTS = 5
+QUIET_SECONDS = 3600  # without a crash, after which the count starts again
+ORPHANED_STOP_SECONDS = 2
+RECONNECT_WATCH_SECONDS = 20
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_CLEAN_EXITS = (0, 99)  # 99 is HTCondor's "do not restart me"
+
+
+def command(module: str, *args: object) -> list[str]:
+    """The command line that runs `main` of a lifecycle module, with no site-packages to read."""
+    packages = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    code = (
+        "import sys; sys.path.append(sys.argv[1]);"
+        f" from personalpool.lifecycle.{module} import main; main(*sys.argv[2:])"
+    )
+    return [sys.executable, "-I", "-S", "-c", code, packages, *map(str, args)]
+
+
+def _now() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # a ttl runs on while a laptop sleeps
+
+
+def _log(message: str) -> None:
+    now = time.time()
+    stamp = time.strftime("%m/%d/%y %H:%M:%S", time.localtime(now)) + f".{int(now % 1 * 1000):03}"
+    with contextlib.suppress(OSError):
+        os.write(2, f"{stamp} {message}\n".encode(errors="replace"))
+
+
+def describe_exit(code: int) -> str:
+    return f"exited with status {code}" if code >= 0 else f"died of signal {-code}"
+
+
+class Keeper:
+    def __init__(self, root: str, owner_pipe: int, owner_pid: int) -> None:
+        self.root = root
+        self.record = Record.load(root)
+        self.owner_pipe: int | None = owner_pipe  # None once the pool is detached or orphaned
+        self.owner_pid = owner_pid
+        self.detached = self.orphaned = self.stop_requested = self.hurried = False
+        self.expires = _now() + (self.record.options.get("ttl") or float("inf"))
+        self.last_crash = self.watch_reconnects_until = 0.0
+        self.first_schedd: Process | None = None
+        self.probe_pid = 0
+        self.probe_failed = False
+        self.wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        os.set_blocking(owner_pipe, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        handled = (*_STOP_SIGNALS, signal.SIGQUIT, signal.SIGCHLD)
+        for number in handled:
+            signal.signal(number, self.on_signal)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def run(self) -> None:
+        processes.adopt_orphans()
+        self.record.keeper = Process.of(os.getpid())
+        self.launch()
+        try:
+            reason, is_fault, timeout = self.watch()
+        except Exception as error:  # whatever went wrong, the daemons must not be left behind
+            reason, is_fault, timeout = f"The keeper failed: {error!r}.", True, 2
+        self.record.reason = reason
+        self.fire(Event.FAULT if is_fault else Event.STOP, reason)
+        self.record.stopped_by = self.end_processes(timeout)
+        self.fire(Event.ENDED_BY_FAULT if is_fault else Event.ENDED, self.record.stopped_by)
+        if self.orphaned and self.record.temporary and not is_fault:
+            import shutil
+
+            shutil.rmtree(self.root, ignore_errors=True)
+
+    def watch(self) -> tuple[str, bool, float]:
+        """Wait for a reason to stop. Returns it, whether it is a fault, and the time allowed."""
+        record = self.record
+        while True:
+            if self.orphaned:
+                return "Its owner exited.", False, ORPHANED_STOP_SECONDS
+            if self.stop_requested:
+                return self.read_stop_request()
+            if _now() >= self.expires:
+                return "Its time to live was over.", False, record.stop_timeout
+            if record.exit_code in _CLEAN_EXITS and record.state is PersonalPoolState.READY:
+                return "Its master was told to exit.", False, 0
+            if record.exit_code is not None or self.probe_failed:
+                crash = "did not become ready again"
+                crash = crash if record.exit_code is None else describe_exit(record.exit_code)
+                if not self.detached:
+                    return f"The master {crash}.", True, 0
+                if record.restarts >= MAX_RESTARTS:
+                    return f"The master {crash}, after {MAX_RESTARTS} restarts.", True, 0
+                self.restart(f"The master {crash}.")
+            if record.restarts and _now() > self.last_crash + QUIET_SECONDS:
+                record.restarts = 0
+                self.save()
+            busy = _now() < self.watch_reconnects_until
+            if busy:
+                self.end_reconnects()
+            # A fork of the owner can hold the pipe open, so an owned pool also polls its parent.
+            self.pause(min(0.25 if busy or not self.detached else 5, self.expires - _now()))
+
+    def launch(self) -> None:
+        record = self.record
+        for key, path in record.settings.items():
+            if key.endswith("_ADDRESS_FILE"):
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+        # On a head, a job that was running may still be running on a worker.
+        if os.path.exists(record.settings["JOB_QUEUE_LOG"]) and not record.options.get("listen"):
+            self.watch_reconnects_until = _now() + RECONNECT_WATCH_SECONDS
+            self.first_schedd = None
+        record.exit_code, self.probe_failed = None, False
+        record.master = Process.of(self.spawn(record.command))
+        _log(f"Started the master, pid {record.master and record.master.pid}")
+        self.save()
+
+    def spawn(self, argv: list[str]) -> int:
+        if pid := os.fork():
+            return pid
+        try:
+            signal.set_wakeup_fd(-1)
+            for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+                signal.signal(number, signal.SIG_DFL)
+            processes.set_mark(self.record.mark)
+            processes.signal_when_parent_dies(signal.SIGQUIT)
+            os.execvp(argv[0], argv)
+        except OSError as error:
+            _log(f"Cannot execute {argv[0]}: {error.strerror}")
+        finally:
+            os._exit(127)
+
+    def restart(self, why: str) -> None:
+        self.record.restarts += 1
+        self.last_crash = _now()
+        self.fire(Event.RESTART, why)
+        self.end_processes(0)
+        self.launch()
+        self.probe_pid = self.spawn(command("readiness", self.root))
+
+    def end_reconnects(self) -> None:
+        """Free the jobs that were running when the pool last died.
+
+        Their starters are gone, but the schedd would try to reach them for the whole lease, 40
+        minutes. Killing a reconnecting shadow puts its job back to idle. A later schedd's
+        shadows are spared: those starters are alive.
+        """
+        if self.first_schedd is None and self.record.master:
+            daemons = processes.children(self.record.master.pid)
+            self.first_schedd = next((d for d in daemons if d.program == "condor_schedd"), None)
+        if self.first_schedd and self.first_schedd.alive:
+            for child in processes.children(self.first_schedd.pid):
+                if child.program == "condor_shadow" and "--reconnect" in child.argv:
+                    _log("Requeueing a job that was running when the pool ended")
+                    child.signal(signal.SIGKILL)
+
+    def end_processes(self, timeout: float) -> str:
+        def everyone() -> list[Process]:
+            self.reap()
+            return processes.descendants(os.getpid())
+
+        self.probe_pid = 0
+        step = shutdown.escalate(
+            self.record.master, everyone, timeout, self.pause, lambda: self.hurried
+        )
+        # A listing can miss a process that is moving to a new parent. Having no child is proof.
+        end = _now() + 5
+        while self.reap() and _now() < end:
+            processes.sweep(everyone, 0.1)
+            time.sleep(0.001)
+        return step
+
+    def read_stop_request(self) -> tuple[str, bool, float]:
+        request = {}
+        with contextlib.suppress(OSError, ValueError):
+            request = storage.load(stop_request_file(self.root)) or {}
+        fault = request.get("fault", "")
+        return fault, bool(fault), request.get("timeout", self.record.stop_timeout)
+
+    def on_signal(self, number: int, frame: object) -> None:
+        self.stop_requested |= number != signal.SIGCHLD
+        self.hurried |= number == signal.SIGQUIT
+
+    def pause(self, seconds: float) -> None:
+        """Sleep until something happens, and take note of it."""
+        watched = [self.wakeups] + ([] if self.owner_pipe is None else [self.owner_pipe])
+        poll = select.poll()
+        for fd in watched:
+            poll.register(fd, select.POLLIN)
+        poll.poll(max(seconds, 0) * 1000)
+        with contextlib.suppress(BlockingIOError):
+            os.read(self.wakeups, 4096)
+        self.listen_to_owner()
+        self.reap()
+
+    def listen_to_owner(self) -> None:
+        if self.owner_pipe is None:
+            return
+        gone = os.getppid() != self.owner_pid  # before reading: its last words may be DETACH
+        said = b""
+        with contextlib.suppress(BlockingIOError):
+            said = os.read(self.owner_pipe, 4096)
+            gone |= not said
+        if READY in said:
+            self.probe_passed()
+        if gone or DETACH in said:
+            os.close(self.owner_pipe)
+            self.owner_pipe = None
+            self.detached = DETACH in said
+            self.orphaned = not self.detached
+            self.hurried |= self.orphaned and self.record.state is PersonalPoolState.STOPPING
+
+    def reap(self) -> bool:
+        """Collect the children that have ended. Returns whether any is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            master = self.record.master
+            if master and pid == master.pid and self.record.exit_code is None:
+                self.record.exit_code = os.waitstatus_to_exitcode(status)
+            elif pid == self.probe_pid:
+                self.probe_pid, self.probe_failed = 0, status != 0
+                if status == 0:
+                    self.probe_passed()
+
+    def probe_passed(self) -> None:
+        if self.record.state is PersonalPoolState.STARTING:
+            self.fire(Event.PROBE_PASSED)
+
+    def fire(self, event: Event, detail: str = "") -> None:
+        self.record.advance(event)
+        _log(f"{self.record.state.name} {detail}".strip())
+        self.save()
+
+    def save(self) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not keep a pool from stopping
+            self.record.save(self.root)
+
+
+def main(root: str, lock: str, owner_pipe: str, owner_pid: str) -> None:
+    for fd in (lock, owner_pipe):
+        os.set_inheritable(int(fd), False)
+    Keeper(root, int(owner_pipe), int(owner_pid)).run()
+    # Closing would not do, if the owner forked while it had the descriptor.
+    processes.unlock(int(lock), RUNNING_LOCK)
+    os._exit(0)

@@ -1,0 +1,69 @@
+"""The owner's end of the line to a keeper. Ownership is apart from a pool's state."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterator
+
+from personalpool.lifecycle import keeper
+
+# Keepers of detached pools stay this process's children, and are reaped once they have ended.
+_released: list[subprocess.Popen[bytes]] = []
+
+
+class Ownership:
+    """While it is held, the pool stops when this process exits, however it exits."""
+
+    def __init__(self) -> None:
+        self.mark = 0  # which life of the pool; 0 before the first start and after a stop
+        self.keeper: subprocess.Popen[bytes] | None = None
+        self._pipe: int | None = None
+        self._pid = os.getpid()
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is the copy in a forked child, which must leave the pool alone."""
+        return bool(self.mark) and self._pid != os.getpid()
+
+    @property
+    def held(self) -> bool:
+        return self._pipe is not None and not self.inherited
+
+    @contextlib.contextmanager
+    def begin(self, mark: int) -> Iterator[int]:
+        """Yields the keeper's end of the pipe."""
+        self.end()
+        theirs, self._pipe = os.pipe()
+        self.mark, self._pid = mark, os.getpid()
+        try:
+            yield theirs
+        finally:
+            os.close(theirs)
+
+    def tell(self, message: bytes) -> None:
+        if self._pipe is not None and self.keeper and self.keeper.poll() is None:
+            with contextlib.suppress(BrokenPipeError):
+                os.write(self._pipe, message)
+
+    def detach(self) -> None:
+        if self.held:
+            self.tell(keeper.DETACH)
+            self._hang_up()
+
+    def end(self) -> None:
+        self._hang_up()
+        self.mark = 0
+
+    def _hang_up(self) -> None:
+        pipe, self._pipe = self._pipe, None
+        if pipe is not None:
+            os.close(pipe)
+        if self.keeper:
+            _released.append(self.keeper)
+            self.keeper = None
+        for child in list(_released):
+            if child.poll() is not None:
+                with contextlib.suppress(ValueError):
+                    _released.remove(child)

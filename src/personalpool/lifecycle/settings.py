@@ -1,0 +1,101 @@
+"""Asking HTCondor what a config file means. A subprocess does it, which survives any error."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from personalpool.config import language, layers
+from personalpool.errors import ConfigError, ConfigKeyError
+from personalpool.runtime.tools import NoAnswerError, Tools
+
+# What the bindings need in order to talk to a pool whose config they have not loaded.
+CLIENT_KEYS = (
+    *("SEC_CLIENT_AUTHENTICATION", "SEC_CLIENT_AUTHENTICATION_METHODS", "SEC_TOKEN_DIRECTORY"),
+    *("SEC_FS_ENFORCE_CHANNEL_BINDING", "FILESYSTEM_DOMAIN", "UID_DOMAIN"),
+)
+_OTHER_KEYS = ("DAEMON_LIST", "LOG", "HISTORY", "JOB_QUEUE_LOG", "COLLECTOR_HOST")
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str
+    value: str
+    layer: str
+
+
+def daemon_names(settings: dict[str, str]) -> list[str]:
+    names = language.split_list(settings.get("DAEMON_LIST", "").upper())
+    return list(dict.fromkeys(["MASTER", *names]))
+
+
+def needed(tools: Tools) -> dict[str, str]:
+    """Check the config, and return the expanded settings that personalpool itself uses."""
+    values = {key: value for key, (_, value, _) in _dump(tools).items()}
+    daemons = daemon_names(values)
+    keys = (*CLIENT_KEYS, *_OTHER_KEYS, *daemons, *(f"{name}_ADDRESS_FILE" for name in daemons))
+    return {key: values[key] for key in keys if values.get(key)}
+
+
+def effective(tools: Tools) -> list[Setting]:
+    config = tools.config_file.read_text(errors="replace")
+    found = []
+    for key, value, comments in _dump(tools, "-verbose").values():
+        at = next((line[7:] for line in comments if line.startswith(" # at: ")), "")
+        if line := re.match(rf"{re.escape(str(tools.config_file))}, line (\d+)", at):
+            at = layers.origin(config, int(line[1]))[0]
+        found.append(Setting(key, value, "HTCondor" if at.startswith("<") else at))
+    return found
+
+
+def value(tools: Tools, key: str) -> str:
+    done = tools.run("condor_config_val", key) if re.fullmatch(r"[\w.]+", key) else None
+    if done and done.returncode and "Not defined" not in done.stderr:
+        raise _config_error(tools.config_file, done.stderr)
+    if not (done and done.returncode == 0 and done.stdout.strip()):
+        raise ConfigKeyError(f"{key} has no value.", remedy="`pool config` lists the settings.")
+    return done.stdout.removesuffix("\n")
+
+
+def check_daemons_exist(settings: dict[str, str]) -> list[str]:
+    """One line for each configured daemon that could not be executed."""
+    problems = []
+    for name in daemon_names(settings):
+        path = settings.get(name)
+        if not path:
+            problems.append(f"{name} is in DAEMON_LIST, but no setting names its program")
+        elif not (os.path.isfile(path) and os.access(path, os.X_OK)):
+            why = "is not executable" if os.path.exists(path) else "does not exist"
+            problems.append(f"Cannot execute the {name.lower()}: {path} {why}")
+    return problems
+
+
+def _dump(tools: Tools, *flags: str) -> dict[str, tuple[str, str, list[str]]]:
+    try:
+        done = tools.run("condor_config_val", "-dump", "-expand", *flags, timeout=10)
+    except NoAnswerError:
+        raise ConfigError(
+            "HTCondor did not finish reading the config in 10 s.",
+            remedy="Look for macros that refer to each other, or a host name that does not resolve.",
+        ) from None
+    if done.returncode:
+        raise _config_error(tools.config_file, done.stderr or done.stdout)
+    return language.parse_dump(done.stdout)
+
+
+def _config_error(file: Path, complaint: str) -> ConfigError:
+    said = [line.replace(str(file), "the config") for line in complaint.splitlines() if line.strip()]
+    found = re.search(r"Line (\d+) while reading .*?source (.*)", complaint)
+    if not found or not os.path.isfile(found[2]):
+        return ConfigError("HTCondor rejects the config.", said[:5], "Correct it, then try again.")
+    text = Path(found[2]).read_text(errors="replace")
+    number = min(int(found[1]), text.count("\n"))
+    line = text.split("\n")[number - 1]
+    source, number = layers.origin(text, number) if found[2] == str(file) else (found[2], number)
+    return ConfigError(
+        f"The config has an error in line {number} of {source}.",
+        [line, *(extra for extra in said if "while reading" not in extra)],
+        "Correct it, then try again. A setting is written KEY = value.",
+    )

@@ -1,0 +1,1 @@
+"""HTCondor itself: finding it, fetching it, and calling its tools and bindings."""

@@ -1,0 +1,69 @@
+"""The directory that `pool exec` puts on PATH: the runtime's tools that can run, and no other.
+
+The runtime's own bin/ will not do. For a system-wide HTCondor it is /usr/bin, which would hide
+the user's Python, and its Python tools name an interpreter that has no bindings.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from personalpool.config.units import version_tuple
+from personalpool.runtime import bindings
+from personalpool.runtime.installation import Runtime
+
+_TOOL = re.compile(r"condor_\w+|classad_\w+|htcondor")
+# Scripts that need packages, services or files that a runtime does not bring.
+_NEED_MORE = re.compile(
+    r"condor_(adstash|credmon_\w+|check_password|diagnostics|gather_info|join_pool|pool_job_report"
+    r"|remote_cluster|ssh_start|test_token|upgrade_check|\w+_storer|docker_pat_producer|qsub)"
+)
+_OLD_BINDINGS = re.compile(rb"^\s*(import|from) (htcondor|classad)\b(?!\w)", re.MULTILINE)
+
+
+def fill(directory: Path, runtime: Runtime) -> None:
+    """Make `directory` hold exactly the tools of `runtime`."""
+    for stale in directory.iterdir():
+        stale.unlink()
+    for folder in ("sbin", "bin"):
+        for tool in (runtime.root / folder).iterdir():
+            link = directory / tool.name
+            if not _TOOL.fullmatch(tool.name) or _NEED_MORE.fullmatch(tool.name) or link.exists():
+                continue
+            try:
+                with tool.open("rb") as file:
+                    script = file.read() if file.read(2) == b"#!" else None
+            except OSError:
+                continue
+            interpreter = script.split(b"\n")[0].decode(errors="replace") if script else ""
+            if script and "python" in interpreter:
+                if launcher := _python_launcher(tool, script, runtime, directory):
+                    link.write_text(launcher)
+                    link.chmod(0o700)
+            elif not interpreter or shutil.which(interpreter.replace("/usr/bin/env", "").split()[0]):
+                link.symlink_to(tool)
+
+
+def _python_launcher(tool: Path, script: bytes, runtime: Runtime, directory: Path) -> str | None:
+    if _OLD_BINDINGS.search(script):
+        return None
+    if b"htcondor2" in script or b"htcondor_cli" in script:
+        # The tools use private parts of the bindings of their own release.
+        if version_tuple(bindings.installed_version())[:1] < version_tuple(runtime.version)[:1]:
+            return None
+    if b"htcondor_cli" in script:
+        places = ("lib*/python3*/*-packages/htcondor_cli", "lib/python3/htcondor_cli")
+        package = next((path for place in places for path in runtime.root.glob(place)), None)
+        if package is None or _OLD_BINDINGS.search((package / "job.py").read_bytes()):
+            return None
+        (directory / "htcondor_cli").symlink_to(package)
+    # Only that package is put on the path: its neighbours are bindings for another Python.
+    code = (
+        f"import runpy, sys; sys.path[0] = {str(directory)!r}; sys.argv[0] = {tool.name!r};"
+        f" runpy.run_path({str(tool)!r}, run_name='__main__')"
+    )
+    return f'#!/bin/sh\nexec {shlex.join([sys.executable, "-B", "-c", code])} "$@"\n'

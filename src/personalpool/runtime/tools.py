@@ -1,0 +1,98 @@
+"""Running HTCondor's command-line tools against one pool.
+
+personalpool asks the daemons through these rather than through the bindings: a subprocess gets
+its pool from `env=`, can be given a time limit, and cannot take the interpreter down with it.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from personalpool.errors import PoolFailedError
+from personalpool.runtime import environ
+from personalpool.runtime.installation import Runtime
+
+log = logging.getLogger(__name__)
+
+Ad = dict[str, Any]
+
+
+class NoAnswerError(PoolFailedError):
+    """A tool failed or ran out of time."""
+
+
+@dataclass(frozen=True)
+class Tools:
+    runtime: Runtime
+    config_file: Path
+    tools_dir: Path | None = None
+
+    @property
+    def path(self) -> list[str]:
+        """What goes in front of PATH."""
+        if self.tools_dir and self.tools_dir.is_dir() and ":" not in str(self.tools_dir):
+            return [str(self.tools_dir)]
+        return [str(self.runtime.root / "bin"), str(self.runtime.root / "sbin")]
+
+    def env(self) -> dict[str, str]:
+        return environ.for_pool(self.config_file, self.path)
+
+    def run(
+        self,
+        tool: str,
+        *args: str | Path,
+        timeout: float = 30,
+        cwd: str | Path | None = "/",
+        env: Mapping[str, str] | None = None,
+    ) -> subprocess.CompletedProcess[str]:
+        log.debug("Running %s %s", tool, " ".join(map(str, args)))
+        try:
+            done = subprocess.run(
+                [self.runtime.program(tool), *args],
+                env=self.env() | dict(env or {}),
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=timeout,
+                start_new_session=True,  # Ctrl-C is for the caller, who may need this to clean up
+            )
+        except subprocess.TimeoutExpired:
+            raise NoAnswerError(
+                f"{tool} got no answer in {timeout:.0f} s.", remedy="See `pool status`."
+            ) from None
+        except OSError as error:
+            raise self.runtime.broken(tool, str(error)) from None
+        if done.returncode == 127 or "` not found (required by" in done.stderr.replace("'", "`"):
+            raise self.runtime.broken(tool, done.stderr)
+        return done
+
+    def output(self, tool: str, *args: str | Path, timeout: float = 30) -> str:
+        done = self.run(tool, *args, timeout=timeout)
+        if done.returncode:
+            lines = [line for line in (done.stderr or done.stdout).splitlines() if line.strip()]
+            raise NoAnswerError(f"{tool} failed.", lines[:4], "See `pool status` and `pool logs`.")
+        return done.stdout
+
+    def ads(self, tool: str, *args: str, attributes: Iterable[str], timeout: float = 30) -> list[Ad]:
+        """Query with condor_q or condor_status. Expressions come back as their text."""
+        wanted = ("-attributes", ",".join(attributes))
+        text = self.output(tool, *args, "-json", *wanted, timeout=timeout)
+        ads: list[Ad] = json.loads(text, strict=False) if text.strip() else []
+        return ads
+
+    def jobs(self, constraint: str, attributes: Iterable[str], timeout: float = 30) -> list[Ad]:
+        args = ("-allusers", "-constraint", constraint)
+        return self.ads("condor_q", *args, attributes=attributes, timeout=timeout)
+
+    def count_gpus(self) -> int:
+        found = re.search(r'DetectedGPUs="(.+)"', self.run("condor_gpu_discovery").stdout)
+        return len(found[1].split(",")) if found else 0
