@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         JobError,
         JobFailedError,
         JobHeldError,
+        JobTimeoutError,
         JobUnmatchableError,
         JoinError,
         NotRunningError,
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     )
     from personalpool.jobs.handle import Jobs
     from personalpool.jobs.result import JobResult
-    from personalpool.lifecycle.status import PoolStatus
+    from personalpool.status import PoolStatus
     from personalpool.pool import PersonalPool
     from personalpool.runtime.activation import SetCondorConfig
     from personalpool.state import PersonalPoolState
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AlreadyRunningError", "CommandNotFoundError", "ConfigError", "ConfigExistsError",
     "ConfigKeyError", "DagFailedError", "DirectoryError", "JobError", "JobFailedError",
-    "JobHeldError", "JobResult", "JobUnmatchableError", "Jobs", "JoinError", "NotRunningError",
+    "JobHeldError", "JobResult", "JobTimeoutError", "JobUnmatchableError", "Jobs", "JoinError", "NotRunningError",
     "OptionError", "PersonalPool", "PersonalPoolState", "PoolError", "PoolFailedError",
     "PoolStatus", "PoolTimeoutError", "PortInUseError", "RuntimeUnavailableError",
     "SetCondorConfig", "SubmitError", "Worker",
@@ -49,7 +50,7 @@ _HOMES = {
     "Jobs": "jobs.handle",
     "PersonalPool": "pool",
     "PersonalPoolState": "state",
-    "PoolStatus": "lifecycle.status",
+    "PoolStatus": "status",
     "SetCondorConfig": "runtime.activation",
     "Worker": "cluster.head",
 }

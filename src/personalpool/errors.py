@@ -102,10 +102,15 @@ class DagFailedError(JobError):
     nodes: tuple[str, ...] = ()
 
 
+class JobTimeoutError(PoolTimeoutError, subprocess.TimeoutExpired):
+    """`run_job` ran out of time, and removed its job."""
+
+
 class JobFailedError(JobError, subprocess.CalledProcessError):
     """`run_job(check=True)` ran a job that failed. `result` is its `JobResult`."""
 
     result: Any = None
+    cmd: Any = None
 
     def __getattr__(self, name: str) -> Any:
         # CalledProcessError's attributes, so that output is read only if someone asks.

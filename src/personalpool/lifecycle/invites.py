@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 
 from personalpool import storage
 from personalpool.errors import DirectoryError
 from personalpool.layout import Layout
 from personalpool.lifecycle import directory
+from personalpool.lifecycle.view import View
 
 
 @dataclass(frozen=True)
@@ -37,3 +39,12 @@ def save(layout: Layout, invites: list[Invite]) -> None:
 
 def revoked_ids(layout: Layout) -> list[str]:
     return [invite.token_id for invite in load(layout) if invite.revoked]
+
+
+def awaited(view: View) -> bool:
+    """Whether a worker with a good ticket is missing from a head."""
+    names = {i.name for i in load(view.layout) if not i.revoked and i.expires > time.time()}
+    if not (names and view.options.listen):
+        return False
+    slots = view.tools.ads("condor_status", attributes=["AuthenticatedIdentity"])
+    return bool(names - {slot.get("AuthenticatedIdentity", "").split("@")[0] for slot in slots})

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from personalpool.config import language, layers
 from personalpool.errors import ConfigError, ConfigKeyError
+from personalpool.lifecycle.record import Record
 from personalpool.runtime.tools import NoAnswerError, Tools
 
 # What the bindings need in order to talk to a pool whose config they have not loaded.
-CLIENT_KEYS = (
+_CLIENT_KEYS = (
     *("SEC_CLIENT_AUTHENTICATION", "SEC_CLIENT_AUTHENTICATION_METHODS", "SEC_TOKEN_DIRECTORY"),
     *("SEC_FS_ENFORCE_CHANNEL_BINDING", "FILESYSTEM_DOMAIN", "UID_DOMAIN"),
 )
@@ -35,8 +36,12 @@ def needed(tools: Tools) -> dict[str, str]:
     """Check the config, and return the expanded settings that personalpool itself uses."""
     values = {key: value for key, (_, value, _) in _dump(tools).items()}
     daemons = daemon_names(values)
-    keys = (*CLIENT_KEYS, *_OTHER_KEYS, *daemons, *(f"{name}_ADDRESS_FILE" for name in daemons))
+    keys = (*_CLIENT_KEYS, *_OTHER_KEYS, *daemons, *(f"{name}_ADDRESS_FILE" for name in daemons))
     return {key: values[key] for key in keys if values.get(key)}
+
+
+def for_clients(record: Record) -> dict[str, str]:
+    return {key: record.settings[key] for key in _CLIENT_KEYS if key in record.settings}
 
 
 def effective(tools: Tools) -> list[Setting]:

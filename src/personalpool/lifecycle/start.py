@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import logging
 import os
-import re
 import subprocess
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -35,6 +34,8 @@ from personalpool.waiting import Deadline
 
 log = logging.getLogger(__name__)
 
+START_TIMEOUT = 60
+STOP_TIMEOUT = 10
 _KEEPER_LOG_LIMIT = 2**20
 
 
@@ -44,11 +45,15 @@ class Request:
 
     layout: Layout
     options: Options  # as given; the remembered ones fill the gaps
-    start_timeout: float
-    stop_timeout: float
+    start_timeout: float = START_TIMEOUT
+    stop_timeout: float = STOP_TIMEOUT
     temporary: bool = False
     forget: Collection[str] = ()  # remembered options that do not apply
     author: str = field(default_factory=lambda: os.urandom(8).hex())
+
+    def wrote(self, view: View) -> bool:
+        """Whether the config on disk is this request's, and has not been started yet."""
+        return view.state is PersonalPoolState.INITIALIZED and view.record.author == self.author
 
     def resolve(self) -> tuple[Options, Runtime]:
         manifest = directory.read_manifest(self.layout)
@@ -89,12 +94,12 @@ def initialize(request: Request, overwrite_config: bool) -> None:
         record.save(layout.root)
 
 
-def check(request: Request, view: View) -> None:
+def _check(request: Request, view: View) -> None:
     """Raise what a start would, as far as that can be told while the pool is still running."""
     options, runtime = request.resolve()
     if manifest := directory.read_manifest(request.layout):
-        held = re.match(r"<[\d.]+:(\d+)", view.local_address("COLLECTOR"))
-        own_port = int(held[1]) if held else None
+        address = view.collector_address
+        own_port = int(address.rpartition(":")[2]) if address else None
         plan = configure.plan(request.layout, manifest, options, runtime, own_port=own_port)
         configure.check_daemons(plan)
 
@@ -124,6 +129,25 @@ def start(request: Request, ownership: Ownership) -> None:
             lost.append(plan.port)  # another program bound it between our look and the daemon's
 
 
+def restart(request: Request, ownership: Ownership) -> None:
+    """If the new options turn out not to work, the pool comes back with the old ones."""
+    layout = request.layout
+    before = observe(layout)
+    if before.running:
+        _check(request, before)
+    stop.stop(layout, request.stop_timeout)
+    request = dataclasses.replace(request, author=os.urandom(8).hex())
+    try:
+        start(request, ownership)
+    except PoolError as error:
+        if before.running and request.resolve()[0] != before.options:
+            with contextlib.suppress(PoolError):
+                every = [option.name for option in dataclasses.fields(Options)]
+                start(dataclasses.replace(request, options=before.options, forget=every), ownership)
+                error.remedy += "\nThe pool is running again, with its old options."
+        raise
+
+
 def _launch(
     request: Request, options: Options, runtime: Runtime, lost: list[int], ownership: Ownership
 ) -> configure.Plan:
@@ -131,8 +155,7 @@ def _launch(
     with _at_rest(request) as (view, manifest), contextlib.ExitStack() as fds:
         plan = configure.plan(layout, manifest, options, runtime, avoid=lost)
         # A config that this object wrote, and that its user may have edited since, stays.
-        mine = view.state is PersonalPoolState.INITIALIZED and view.record.author == request.author
-        keep = mine and not (plan.port or options.head) and layout.config_file.exists()
+        keep = request.wrote(view) and not (plan.port or options.head) and layout.config_file.exists()
         record = configure.write(layout, plan, request.author, view.record, keep_config=keep)
         configure.check_daemons(dataclasses.replace(plan, settings=record.settings))
         view = dataclasses.replace(view, record=record)

@@ -54,6 +54,15 @@ def stop(
     return step
 
 
+def kill(layout: Layout) -> None:
+    """End every process with no goodbye. All are frozen first, so none sees another die."""
+    view = observe(layout)
+    if keeper := _keeper(view):
+        for process in (keeper, *processes.descendants(keeper.pid)):
+            process.signal(signal.SIGSTOP)
+        _overrule(view, keeper)
+
+
 def _keeper(view: View) -> Process | None:
     keeper = view.record.keeper
     return keeper if keeper and keeper.alive else None

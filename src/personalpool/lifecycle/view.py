@@ -19,6 +19,7 @@ from personalpool.runtime import find
 from personalpool.runtime.installation import Runtime
 from personalpool.runtime.tools import Tools
 from personalpool.state import RUNNING, PersonalPoolState
+from personalpool.waiting import Deadline
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,20 @@ class View:
         except (KeyError, OSError):
             return None
         return (lines[0], lines[1]) if len(lines) > 1 else None
+
+    def await_address(self, daemon: str) -> tuple[str, str]:
+        """As `address`, allowing for a daemon that is being started or restarted."""
+        self.require_running(daemon)
+        Deadline(15).until(lambda: self.address(daemon))
+        if address := self.address(daemon):
+            return address
+        remedy = f"See `{self.layout.command('status')}`."
+        raise PoolFailedError(f"The {daemon.lower()} has published no address.", remedy=remedy)
+
+    @property
+    def collector_address(self) -> str | None:
+        found = re.match(r"<([^?>]+)", self.local_address("COLLECTOR"))
+        return found[1] if found else None
 
     def local_address(self, daemon: str) -> str:
         """For a direct connection: a worker's published address leads through its head."""

@@ -38,7 +38,8 @@ class SetCondorConfig:
             if bindings.imported() and str(self.config_file) not in bindings.trusted:
                 bindings.trial_load(environ.for_pool(self.config_file, self._path))
             params = bindings.snapshot()
-            undo = environ.apply(environ.changes_for(self.config_file, self._path))
+            changes = environ.changes_for(self.config_file, self._path, environ.current())
+            undo = environ.apply(changes)
             self.previous_value = undo["CONDOR_CONFIG"]
             _stack.append(_Saved(self, undo, params))
             bindings.reload()

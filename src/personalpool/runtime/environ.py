@@ -26,9 +26,8 @@ def current() -> dict[str, str]:
         return dict(os.environ)
 
 
-def changes_for(config_file: Path, path: Sequence[str]) -> Changes:
-    """What turns the current environment into the pool's."""
-    now = current()
+def changes_for(config_file: Path, path: Sequence[str], now: Mapping[str, str]) -> Changes:
+    """What turns the environment `now` into the pool's."""
     changes: Changes = dict.fromkeys(filter(overrides_config, now))
     changes["CONDOR_CONFIG"] = str(config_file)
     if path:
@@ -42,9 +41,11 @@ def without_tools(path: str) -> str:
     return ":".join(entry for entry in path.split(":") if not entry.endswith("/tools.d"))
 
 
-def for_pool(config_file: Path, path: Sequence[str]) -> dict[str, str]:
-    with lock:
-        merged = {**current(), **changes_for(config_file, path)}
+def for_pool(
+    config_file: Path, path: Sequence[str], base: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    base = current() if base is None else base
+    merged = {**base, **changes_for(config_file, path, base)}
     return {name: value for name, value in merged.items() if value is not None}
 
 

@@ -41,8 +41,8 @@ class Tools:
             return [str(self.tools_dir)]
         return [str(self.runtime.root / "bin"), str(self.runtime.root / "sbin")]
 
-    def env(self) -> dict[str, str]:
-        return environ.for_pool(self.config_file, self.path)
+    def env(self, base: Mapping[str, str] | None = None) -> dict[str, str]:
+        return environ.for_pool(self.config_file, self.path, base)
 
     def run(
         self,

@@ -1,0 +1,71 @@
+"""The shell script through which `run_job` starts a command.
+
+A submit description cannot carry every string: newlines and `$$(...)` have no spelling. A
+script can, and it also finds the command on whichever machine runs it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from shlex import quote
+
+from personalpool.runtime import environ
+
+WORK = "work"  # the command's directory within a sandbox
+NOT_FOUND = ": command not found by the job"
+
+# Names to which some /bin/sh gives a meaning of its own. These are set with env(1), and the rest
+# by the shell, which keeps their values out of `ps`.
+_SHELLS_OWN = re.compile(
+    r"_|BASH\w*|COMP_\w+|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO|OLDPWD|OPTIND"
+    r"|PIPESTATUS|PPID|PS\d|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL|personalpool_\w+"
+)
+# What HTCondor sets for the slot, and what describes the caller's own shell.
+_NOT_INHERITED = re.compile(
+    r"CUDA_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|NVIDIA_VISIBLE_DEVICES|ROCR_VISIBLE_DEVICES"
+    r"|PERSONALPOOL_WORKER|PWD|OLDPWD|SHLVL|_"
+)
+
+
+def write(folder: Path, args: Sequence[str], cwd: Path, env: Mapping[str, str] | None) -> Path:
+    """Without `env`, a job on this machine gets the caller's, and one on a worker the worker's."""
+    program = quote(args[0])
+    here = folder / "here"  # never transferred, so it is not in a sandbox
+    inherited = {
+        name: value
+        for name, value in environ.current().items()
+        if not (_NOT_INHERITED.fullmatch(name) or environ.overrides_config(name))
+    }
+    _save(here, _exports(inherited if env is None else {}))
+    lines = [
+        "#!/bin/sh",
+        f"if [ -e here ]; then cd {quote(str(cwd))}; else mkdir -p {WORK} && cd {WORK}; fi || exit 126",
+        "unset OLDPWD; personalpool_env=$(command -v env || echo /usr/bin/env); set --",
+        f'[ -n "$PERSONALPOOL_WORKER" ] || . {quote(str(here))}',
+        _exports(env or {}),
+        f"command -v -- {program} >/dev/null || [ -e {program} -a {program} != {quote(Path(args[0]).name)} ] ||",
+        f"  {{ printf '%s\\n' {quote(args[0] + NOT_FOUND)} >&2; exit 127; }}",
+        # env(1) would take a program with '=' in its name for a variable.
+        f'[ $# = 0 ] || set -- "$personalpool_env" -- "$@"{" /usr/bin/nice -n 0 --" * ("=" in args[0])}',
+        f'exec "$@" {" ".join(map(quote, args))}',
+    ]
+    # The name is what condor_q shows.
+    script = folder / ("run-" + re.sub(r"[^\w.-]", "_", Path(args[0]).name, flags=re.ASCII)[:40])
+    _save(script, "\n".join(lines) + "\n")
+    return script
+
+
+def _exports(env: Mapping[str, str]) -> str:
+    lines = []
+    for name, value in env.items():
+        plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not _SHELLS_OWN.fullmatch(name)
+        lines.append(("export " if plain else 'set -- "$@" ') + quote(f"{name}={value}"))
+    return "\n".join(lines) + "\n"
+
+
+def _save(path: Path, text: str) -> None:
+    path.write_bytes(os.fsencode(text))
+    path.chmod(0o700)

@@ -1,0 +1,114 @@
+"""How a job ended."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import re
+import signal
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from personalpool.errors import JobError, JobFailedError
+from personalpool.jobs import output
+from personalpool.jobs.output import Output
+from personalpool.runtime import bindings
+
+
+class Remains:
+    """What an ended job left: its ad, which is looked up when first needed, and its output."""
+
+    def __init__(self, pool_root: Path, find_ad: Callable[[], str]) -> None:
+        self.pool_root = pool_root
+        self.find_ad = find_ad
+        self.outputs: dict[str, Output] = {}
+        _in_use.add(self)
+
+    def output(self, stream: str) -> Output:
+        if not self.outputs:
+            ad = self.find_ad()
+            for name, attribute in (("stdout", "Out"), ("stderr", "Err")):
+                # With file transfer, the ad names a file in the sandbox and where it is put.
+                path = _text(ad, attribute) or os.devnull
+                remaps = _text(ad, "TransferOutputRemaps")
+                if moved := re.search(rf"(?:^|;)\s*{re.escape(path)}\s*=((?:\\.|[^;])*)", remaps):
+                    path = re.sub(r"\\(.)", r"\1", moved[1].strip())
+                self.outputs[name] = Output(Path(_text(ad, "Iwd"), path))
+        return self.outputs[stream]
+
+
+_in_use: weakref.WeakSet[Remains] = weakref.WeakSet()
+
+
+def _text(ad: str, attribute: str) -> str:
+    found = re.search(rf'^{attribute} = "(.*)"$', ad, re.MULTILINE | re.IGNORECASE)
+    return found[1].replace('\\"', '"') if found else ""
+
+
+def keep_readable(pool_root: Path) -> None:
+    """Before a pool's directory is deleted: save what the results that are still in use need."""
+    outputs = []
+    for reference in list(_in_use.data):  # type: ignore[attr-defined]  # safe beside other threads
+        if (remains := reference()) and remains.pool_root == pool_root:
+            try:
+                remains.find_ad()
+                outputs += [remains.output(stream) for stream in ("stdout", "stderr")]
+            except JobError:
+                continue
+    output.keep(each for each in outputs if each.path.is_relative_to(pool_root))
+
+
+@dataclass(frozen=True)
+class JobResult:
+    """One ended job. Its output and its ad are read when they are asked for."""
+
+    id: str  # "12.0"
+    exit_code: int | None  # None if it was killed by a signal, or removed
+    signal: int | None
+    removed: bool
+    submitted_at: datetime.datetime | None = field(repr=False)
+    started_at: datetime.datetime | None = field(repr=False)
+    ended_at: datetime.datetime | None = field(repr=False)
+    _remains: Remains = field(repr=False, compare=False)
+
+    @property
+    def returncode(self) -> int:
+        """As in `subprocess`: the exit code, or -N for signal N. A removed job counts as killed."""
+        return -(self.signal or signal.SIGKILL) if self.exit_code is None else self.exit_code
+
+    @property
+    def stdout(self) -> str:
+        return self._remains.output("stdout").text()
+
+    @property
+    def stderr(self) -> str:
+        return self._remains.output("stderr").text()
+
+    def open(self, stream: Literal["stdout", "stderr"] = "stdout") -> IO[bytes]:
+        """The output as a binary file, for output that is large or is not text."""
+        return self._remains.output(stream).open()
+
+    @property
+    def ad(self) -> Any:
+        """The job's final `classad2.ClassAd`."""
+        classad = bindings.classad()
+        return classad.parseOne(self._remains.find_ad(), classad.ParserType.Old)
+
+    def check_returncode(self) -> None:
+        """Raise `JobFailedError` unless the job exited with 0."""
+        if self.returncode:
+            said = self._remains.output("stderr").last_lines(5)
+            error = JobFailedError(f"Job {self.id} {outcome(self)}.", said)
+            error.result = self
+            raise error
+
+
+def outcome(result: JobResult) -> str:
+    if result.removed:
+        return "was removed"
+    if result.exit_code is None:
+        return f"was killed by signal {result.signal}"
+    return f"exited with status {result.exit_code}"

@@ -1,0 +1,172 @@
+"""Running one command as a job, in the manner of `subprocess.run`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from personalpool.config import units
+from personalpool.errors import (
+    CommandNotFoundError,
+    JobFailedError,
+    JobTimeoutError,
+    OptionError,
+    PoolError,
+    PoolTimeoutError,
+)
+from personalpool.jobs import description, launcher, output, queue, sandbox, submit
+from personalpool.jobs.output import Output
+from personalpool.jobs.result import JobResult
+from personalpool.lifecycle.view import View, observe
+from personalpool.waiting import Deadline
+
+StrPath = str | os.PathLike[str]
+_STREAMS = ("stdout", "stderr")
+
+
+@dataclass(frozen=True)
+class Command:
+    args: list[str]
+    cwd: Path
+    env: dict[str, str] | None
+    requests: dict[str, int]
+    inputs: list[StrPath] | None
+    timeout: float | None
+
+    @classmethod
+    def parse(
+        cls,
+        args: Sequence[Any] | StrPath,
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, Any] | None = None,
+        cpus: int | None = None,
+        memory: units.Size | None = None,
+        gpus: int | None = None,
+        inputs: Iterable[StrPath] | StrPath | None = None,
+        timeout: units.Duration | None = None,
+    ) -> Command:
+        words = [args] if isinstance(args, (str, bytes, os.PathLike)) else list(args)
+        if not words or not _text(words[0]):
+            raise OptionError("There is no command to run.", remedy='Give one, like ["echo", "hi"].')
+        if not os.path.isdir(cwd or "."):
+            raise OptionError(f"cwd: {cwd} is not a directory.", remedy="Check the path.")
+        variables = None if env is None else {_text(k): _text(v) for k, v in env.items()}
+        if bad := [name for name in variables or () if not name or "=" in name]:
+            raise OptionError(f"env: {bad[0]!r} is not a variable's name.", remedy="Rename it.")
+        requests = {
+            "request_cpus": None if cpus is None else units.count(cpus, "cpus", 1),
+            "request_memory": None if memory is None else units.size_mib(memory),
+            "request_gpus": None if gpus is None else units.count(gpus, "gpus"),
+        }
+        if isinstance(inputs, (str, os.PathLike)):
+            inputs = [inputs]
+        return cls(
+            [_text(word) for word in words],
+            Path(os.path.abspath(cwd or ".")),
+            variables,
+            {key: amount for key, amount in requests.items() if amount},
+            None if inputs is None else list(inputs),
+            units.time_limit(timeout),
+        )
+
+
+def _text(value: object) -> str:
+    text = os.fsdecode(value) if isinstance(value, (bytes, os.PathLike)) else str(value)
+    if "\0" in text:
+        raise OptionError(f"{text!r} has a NUL, which no program can get.", remedy="Remove it.")
+    return text
+
+
+def run(
+    view: View,
+    command: Command,
+    *,
+    check: bool = False,
+    show: Callable[[str, bytes], object] | None = None,
+) -> JobResult:
+    """`show` gets the output as it comes. However this ends, the job has left the queue."""
+    deadline = Deadline(command.timeout)
+    with submit.new_folder(view) as folder:
+        digests = sandbox.stage(command.inputs or (), command.cwd, folder / "in" / launcher.WORK)
+        file = description.write(_describe(command, folder), None, None, folder)
+    outputs = {name: Output(folder / name) for name in _STREAMS}
+    shown = dict.fromkeys(_STREAMS, 0)
+    try:
+        tracker = submit.send(view, file, folder, cwd=folder)
+        for _ in tracker.rounds(deadline):
+            done = tracker.done
+            for name in _STREAMS if show else ():
+                shown[name] = _show_more(outputs[name], shown[name], name, show)
+            if done:
+                break
+        tracker.settle()
+    except BaseException as error:
+        with contextlib.suppress(PoolError):
+            # By name, because an interrupt may have come before the job's number was known.
+            mine = f'PersonalPoolRun =?= "{folder.name}"'
+            queue.remove(observe(view.layout).require_running(), mine, Deadline(30))
+            output.keep(outputs.values())
+            shutil.rmtree(folder, ignore_errors=True)
+        if isinstance(error, PoolTimeoutError):
+            raise _timed_out(command, error, outputs) from None
+        raise
+    result = tracker.result(tracker.ended[0])
+    result._remains.outputs = outputs
+    output.keep(outputs.values())
+    sandbox.collect(folder / launcher.WORK, command.cwd, digests)
+    shutil.rmtree(folder, ignore_errors=True)
+
+    if result.exit_code == 127 and "".join(outputs["stderr"].last_lines(1)).endswith(launcher.NOT_FOUND):
+        hint = " Give the arguments as a list." if " " in command.args[0] else ""
+        what = f"There is no command {command.args[0]!r} where the job ran."
+        raise CommandNotFoundError(what, remedy=f"Check its name, and PATH.{hint}")
+    try:
+        if check:
+            result.check_returncode()
+    except JobFailedError as error:
+        error.cmd = command.args
+        raise
+    return result
+
+
+def _describe(command: Command, folder: Path) -> dict[str, object]:
+    return {
+        "executable": launcher.write(folder, command.args, command.cwd, command.env).name,
+        "output": "stdout",
+        "error": "stderr",
+        "stream_output": True,
+        "stream_error": True,
+        "should_transfer_files": "IF_NEEDED" if command.inputs is None else "YES",
+        "transfer_input_files": f"in/{launcher.WORK}",
+        "transfer_output_files": launcher.WORK,
+        "job_max_vacate_time": 1,
+        "MY.PersonalPoolRun": f'"{folder.name}"',
+        **command.requests,
+    }
+
+
+def _show_more(stream: Output, position: int, name: str, show: Any) -> int:
+    with stream.open() as file:
+        size = file.seek(0, os.SEEK_END)
+        position = file.seek(position if position <= size else 0)  # a rerun starts the file again
+        while position < size and (chunk := file.read(2**16)):
+            show(name, chunk)
+            position += len(chunk)
+    return position
+
+
+def _timed_out(command: Command, cause: PoolError, outputs: dict[str, Output]) -> JobTimeoutError:
+    error = JobTimeoutError(
+        f"{command.args[0]} had not ended after {command.timeout:g} s, so its job was removed.",
+        cause.details,
+        "Allow more time.",
+    )
+    error.cmd, error.timeout = command.args, command.timeout or 0
+    error.output, error.stderr = ("\n".join(outputs[name].last_lines(50)) for name in _STREAMS)  # type: ignore[assignment]
+    return error

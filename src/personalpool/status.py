@@ -1,0 +1,138 @@
+"""A pool's health, slots and jobs at one moment. `pool status --json` prints these fields."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from personalpool.cluster import slots
+from personalpool.cluster.slots import Slot
+from personalpool.errors import PoolError
+from personalpool.jobs import events, matching, queue
+from personalpool.lifecycle import readiness
+from personalpool.lifecycle.view import View
+from personalpool.state import PersonalPoolState
+
+_ANSWER_SECONDS = 4
+_SAMPLE_IDS = 5
+
+
+@dataclass(frozen=True)
+class Daemon:
+    name: str
+    pid: int | None
+    running: bool
+
+
+@dataclass(frozen=True)
+class Stuck:
+    """Jobs that will not run as they are, for one reason."""
+
+    status: str  # "held" or "unmatchable"
+    reason: str
+    count: int
+    ids: tuple[str, ...]  # the first few
+
+
+@dataclass(frozen=True)
+class PoolStatus:
+    name: str | None
+    dir: Path
+    state: PersonalPoolState
+    healthy: bool  # ready, with every daemon running and answering
+    problems: tuple[str, ...]  # why it is not healthy
+    reason: str  # why it stopped or failed
+    pid: int | None  # the master's
+    address: str | None  # the collector's, which on a worker is its head's
+    role: str  # "pool", "head" or "worker"
+    condor_version: str | None
+    uptime_seconds: float | None
+    restarts: int
+    daemons: tuple[Daemon, ...]
+    slots: tuple[Slot, ...]
+    jobs: dict[str, int]  # by status, and "total"
+    stuck: tuple[Stuck, ...]
+
+    def as_dict(self) -> dict[str, Any]:
+        """Ready for `json.dumps`."""
+        return dataclasses.asdict(self) | {"dir": str(self.dir), "state": self.state.value}
+
+
+def of(view: View, *, explain: bool = True) -> PoolStatus:
+    record, options = view.record, view.options
+    ready = view.state is PersonalPoolState.READY
+    problems = [view.reason] if view.state is PersonalPoolState.FAILED else []
+    daemons = []
+    for name, process in view.daemon_processes().items() if view.running else ():
+        state = process.state if process else ""
+        daemons.append(Daemon(name.lower(), process and process.pid, state not in ("", "T")))
+        if ready and not daemons[-1].running:
+            problems.append(f"The {name.lower()} is {'frozen' if state else 'not running'}.")
+    up = {daemon.name for daemon in daemons if daemon.running and ready}
+
+    found: list[Slot] = []
+    stuck: list[Stuck] = []
+    counts = Counter[str]() if "schedd" in up else queue.stored_statuses(view.layout.queue_file)
+    source = "startd" if options.head else "collector"
+    with ThreadPoolExecutor(1) as thread:
+        slot_query = thread.submit(slots.look, view, _ANSWER_SECONDS) if source in up else None
+        try:
+            if "schedd" in up:
+                jobs = queue.look(view, timeout=_ANSWER_SECONDS)
+                counts.update(job.status for job in jobs)
+                stuck = _stuck(view, jobs, explain and "collector" in up)
+        except PoolError:
+            problems.append("The schedd does not answer.")
+        try:
+            found = slot_query.result() if slot_query else []
+        except PoolError:
+            problems.append(f"The {source} does not answer.")
+    if options.head and ready:
+        counts[events.RUNNING] = sum(slot.jobs for slot in found)
+        problems += _head_problems(view)
+
+    alive = record.master if view.running and record.master and record.master.alive else None
+    since = (record.keeper or alive) if view.running else None
+    return PoolStatus(
+        name=view.layout.name,
+        dir=view.layout.root,
+        state=view.state,
+        healthy=ready and not problems,
+        problems=tuple(problems),
+        reason=view.reason,
+        pid=alive and alive.pid,
+        address=(options.head or view.collector_address) if view.running else None,
+        role="worker" if options.head else "head" if options.listen else "pool",
+        condor_version=record.version or None,
+        uptime_seconds=round(since.age, 1) if since else None,
+        restarts=record.restarts,
+        daemons=tuple(daemons),
+        slots=tuple(found),
+        jobs={"total": counts.total()} | {status: counts[status] for status in events.STATUSES},
+        stuck=tuple(stuck),
+    )
+
+
+def _head_problems(view: View) -> list[str]:
+    try:
+        accepted = readiness.head_accepts(view, _ANSWER_SECONDS)
+    except PoolError:
+        accepted = False
+    return [] if accepted else ["Its head is unreachable, or refuses its ticket."]
+
+
+def _stuck(view: View, jobs: list[queue.Queued], analyse: bool) -> list[Stuck]:
+    verdicts = matching.unmatchable(view, jobs, _ANSWER_SECONDS) if analyse else {}
+    groups: dict[tuple[str, str], list[str]] = {}
+    for job in jobs:
+        if job.status == events.HELD:
+            groups.setdefault((events.HELD, job.hold_reason), []).append(events.format_id(job.id))
+        elif job.wants_slot and job.shape in verdicts:
+            key = ("unmatchable", verdicts[job.shape])
+            groups.setdefault(key, []).append(events.format_id(job.id))
+    found = [Stuck(*key, len(ids), tuple(ids[:_SAMPLE_IDS])) for key, ids in groups.items()]
+    return sorted(found, key=lambda group: -group.count)
