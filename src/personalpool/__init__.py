@@ -31,18 +31,40 @@ if TYPE_CHECKING:
     )
     from personalpool.jobs.handle import Jobs
     from personalpool.jobs.result import JobResult
-    from personalpool.status import PoolStatus
     from personalpool.pool import PersonalPool
     from personalpool.runtime.activation import SetCondorConfig
     from personalpool.state import PersonalPoolState
+    from personalpool.status import PoolStatus
 
 __all__ = [
-    "AlreadyRunningError", "CommandNotFoundError", "ConfigError", "ConfigExistsError",
-    "ConfigKeyError", "DagFailedError", "DirectoryError", "JobError", "JobFailedError",
-    "JobHeldError", "JobResult", "JobTimeoutError", "JobUnmatchableError", "Jobs", "JoinError", "NotRunningError",
-    "OptionError", "PersonalPool", "PersonalPoolState", "PoolError", "PoolFailedError",
-    "PoolStatus", "PoolTimeoutError", "PortInUseError", "RuntimeUnavailableError",
-    "SetCondorConfig", "SubmitError", "Worker",
+    "AlreadyRunningError",
+    "CommandNotFoundError",
+    "ConfigError",
+    "ConfigExistsError",
+    "ConfigKeyError",
+    "DagFailedError",
+    "DirectoryError",
+    "JobError",
+    "JobFailedError",
+    "JobHeldError",
+    "JobResult",
+    "JobTimeoutError",
+    "JobUnmatchableError",
+    "Jobs",
+    "JoinError",
+    "NotRunningError",
+    "OptionError",
+    "PersonalPool",
+    "PersonalPoolState",
+    "PoolError",
+    "PoolFailedError",
+    "PoolStatus",
+    "PoolTimeoutError",
+    "PortInUseError",
+    "RuntimeUnavailableError",
+    "SetCondorConfig",
+    "SubmitError",
+    "Worker",
 ]
 
 _HOMES = {

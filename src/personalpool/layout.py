@@ -11,6 +11,7 @@ from pathlib import Path
 from personalpool.errors import OptionError
 
 DEFAULT_NAME = "default"
+TEMPORARY_PREFIX = "personalpool-"
 
 # The first eight are those of htcondor2.personal.
 SUBDIRECTORIES = (

@@ -24,7 +24,7 @@ from personalpool.errors import ConfigKeyError, OptionError, PoolError
 from personalpool.jobs import dag, description, result, run, submit
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.result import JobResult
-from personalpool.layout import Layout
+from personalpool.layout import TEMPORARY_PREFIX, Layout
 from personalpool.lifecycle import directory, settings, start, stop
 from personalpool.lifecycle.master import MasterHandle
 from personalpool.lifecycle.ownership import Ownership
@@ -140,14 +140,16 @@ class PersonalPool:
             raise OptionError(what, remedy="Use PersonalPool(...) for that.")
         options = {key: value for key, value in options.items() if value is not None}
         use_config = options.pop("use_config", True)
-        root = Path(tempfile.gettempdir(), f"personalpool-{os.urandom(6).hex()}")
+        root = Path(tempfile.gettempdir(), TEMPORARY_PREFIX + os.urandom(6).hex())
         pool = cls(root, use_config=False, **{"profile": "test", **options})
         pool._request = dataclasses.replace(pool._request, temporary=True)
         pool._activate_at_start = use_config
         return pool
 
     @classmethod
-    def attach(cls: type[Self], local_dir: StrPath | None = None, *, name: str | None = None) -> Self:
+    def attach(
+        cls: type[Self], local_dir: StrPath | None = None, *, name: str | None = None
+    ) -> Self:
         """A running pool, whoever started it. Its config becomes this process's own.
 
         Nothing is written. The pool outlives this process, unless it calls `stop` or uses `with`.
@@ -229,7 +231,9 @@ class PersonalPool:
             if self._request.temporary:
                 self._deactivate()
                 if failed and not (self._killed or self._keep_logs):
-                    log.warning("A pool failed. %s Its logs are kept in %s", view.reason, self.log_dir)
+                    log.warning(
+                        "A pool failed. %s Its logs are kept in %s", view.reason, self.log_dir
+                    )
                     self._keep_logs = True
                 self._delete()
         return self
@@ -314,7 +318,9 @@ class PersonalPool:
     def collector(self) -> Any:
         """A stock `htcondor2.Collector`. Ask again after a restart, which changes the address."""
         view = self._view()
-        return bindings.collector(view.await_address("COLLECTOR")[0], settings.for_clients(view.record))
+        return bindings.collector(
+            view.await_address("COLLECTOR")[0], settings.for_clients(view.record)
+        )
 
     def who(self) -> Any:
         """`condor_who -quick` as a `classad2.ClassAd`, which is empty if no master is running."""
@@ -422,7 +428,9 @@ class PersonalPool:
     def add_worker(self, name: str | None = None, **options: Any) -> PersonalPool:
         """Add a second "machine" on this one: a temporary worker, which stops with this pool."""
         view = self._view()
-        added = PersonalPool.temporary(**{"runtime": view.record.runtime, **options, "use_config": False})
+        added = PersonalPool.temporary(
+            **{"runtime": view.record.runtime, **options, "use_config": False}
+        )
         with self._lock:
             self._workers.append(added)
             name = name or f"worker{len(self._workers)}"
@@ -439,7 +447,9 @@ class PersonalPool:
 
     def _join(self: Self, ticket: Ticket, idle_timeout: Duration | None) -> Self:
         options = Options.parse(idle_timeout=idle_timeout).over(self._request.options)
-        self._request = worker.with_ticket(dataclasses.replace(self._request, options=options), ticket)
+        self._request = worker.with_ticket(
+            dataclasses.replace(self._request, options=options), ticket
+        )
         self._bring_up(lambda: worker.join(self._request, ticket, self._ownership))
         return self
 

@@ -153,8 +153,18 @@ def masters_of(config_file: str) -> list[Process]:
     return _living(filter(matches, _pids()))
 
 
+def masters_from(directory: str) -> list[Process]:
+    """The condor_master processes whose program is under this directory, whoever started them."""
+    prefix = os.path.join(os.path.realpath(directory), "")
+    masters = _living(pid for pid in _pids() if _read(f"/proc/{pid}/comm") == "condor_master\n")
+    return [m for m in masters if m.argv[0].startswith(prefix) or executable(m).startswith(prefix)]
+
+
 def executable(process: Process) -> str:
-    return os.path.realpath(f"/proc/{process.pid}/exe")
+    try:
+        return os.readlink(f"/proc/{process.pid}/exe")
+    except OSError:
+        return process.argv[0]
 
 
 def new_mark() -> int:

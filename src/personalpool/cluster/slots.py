@@ -14,7 +14,6 @@ from personalpool.waiting import Deadline
 _ATTRIBUTES = (
     *("Name", "Machine", "DynamicSlot", "Activity", "State", "AuthenticatedIdentity", "Cpus"),
     *("Memory", "GPUs", "TotalSlotCpus", "TotalSlotMemory", "TotalSlotGPUs", "PersonalPoolHost"),
-
 )
 
 

@@ -51,7 +51,9 @@ class Ticket:
                 return ticket
             except (ValueError, TypeError, AttributeError):
                 pass
-        why = "Its checksum is wrong or missing." if compact[:2] == "pp" else "Tickets start with pp."
+        why = (
+            "Its checksum is wrong or missing." if compact[:2] == "pp" else "Tickets start with pp."
+        )
         raise JoinError(
             "The ticket is mangled.", [why], "Copy the whole line that `pool invite` printed."
         )

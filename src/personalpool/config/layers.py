@@ -13,7 +13,9 @@ from personalpool.config.options import Options
 from personalpool.config.units import version_tuple
 from personalpool.layout import Layout
 
-HEADER = "# Written by personalpool at each start. Later layers win; `pool config` shows the result."
+HEADER = (
+    "# Written by personalpool at each start. Later layers win; `pool config` shows the result."
+)
 _LAYER = "#### layer: "
 WORKERS = "workers"
 

@@ -38,3 +38,8 @@ def resolve(profile: str) -> str:
 def read(profile: str) -> str:
     path = _DIR / f"{profile}.conf" if profile in names() else profile
     return textfile.read(path, "profile")
+
+
+def summaries() -> list[str]:
+    """Each profile's first line says what it is for."""
+    return [read(name).partition("\n")[0].removeprefix("# ") for name in names()]

@@ -14,7 +14,9 @@ Duration = float | str | datetime.timedelta
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _MIB = {"": 1, "k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_PART = rf"({_NUMBER})\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w)\s*"
+_PART = (
+    rf"({_NUMBER})\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w)\s*"
+)
 _INT_MAX = 2**31 - 1  # HTCondor's integer settings
 
 

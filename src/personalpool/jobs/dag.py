@@ -9,12 +9,14 @@ from pathlib import Path
 from personalpool.config import textfile
 from personalpool.errors import DagFailedError
 from personalpool.jobs import description, submit
+from personalpool.jobs.output import Output
 from personalpool.jobs.result import JobResult, outcome
 from personalpool.jobs.tracker import Tracker, abbreviate
 from personalpool.lifecycle.view import View
 
 _NODE = re.compile(
-    r"^([ \t]*(?:JOB|NODE|FINAL|SERVICE)[ \t]+\S+[ \t]+)([^\s{]+)(.*)$", re.IGNORECASE | re.MULTILINE
+    r"^([ \t]*(?:JOB|NODE|FINAL|SERVICE)[ \t]+\S+[ \t]+)([^\s{]+)(.*)$",
+    re.IGNORECASE | re.MULTILINE,
 )
 
 
@@ -63,13 +65,24 @@ def failure(result: JobResult, log: Path) -> DagFailedError:
     text = log.read_text(errors="replace") if log.exists() else ""
     lines = re.sub(r"^[\d/]+ [\d:.]+ ", "", text.rpartition("STARTING UP")[2], flags=re.MULTILINE)
     report = re.split(r"ERROR: the following \S+ failed", lines, flags=re.IGNORECASE)[1:]
-    nodes = dict(re.findall(r"Node Name: (\S+)\n(?:(?!.*Node Name:).*\n)*?\s*Error: (.*)", "".join(report)))
+    nodes = dict(
+        re.findall(r"Node Name: (\S+)\n(?:(?!.*Node Name:).*\n)*?\s*Error: (.*)", "".join(report))
+    )
     if nodes:
         what = f"The DAG failed, in node{'s' * (len(nodes) > 1)} {abbreviate(list(nodes))}."
         details = [f"{node}: {why}" for node, why in nodes.items()]
     else:
         what = f"The DAG failed: DAGMan {outcome(result)}."
-        details = [line.strip() for line in lines.splitlines() if re.match(r"\s*(ERROR|Error)", line)]
+        details = [
+            line.strip() for line in lines.splitlines() if re.match(r"\s*(ERROR|Error)", line)
+        ]
     error = DagFailedError(what, details[:10], f"Fix that and submit it again. More: {log}")
     error.nodes = tuple(nodes)
     return error
+
+
+def progress(log: Path) -> tuple[int, int]:
+    """How many nodes are done, and how many there are, from the end of DAGMan's log."""
+    text = "\n".join(Output(log).last_lines(100))
+    counts = re.findall(r"Of (\d+) nodes total:\n.*\n.*\n\S+ \S+ +(\d+)", text)
+    return (int(counts[-1][1]), int(counts[-1][0])) if counts else (0, 0)

@@ -70,7 +70,9 @@ def _command(key: object, value: object) -> str:
         )
     key = re.sub(r"^\+", "MY.", str(key))
     if key.lower() == "arguments" and isinstance(value, (list, tuple)):
-        words = (language.as_text(key, word).replace("'", "''").replace('"', '""') for word in value)
+        words = (
+            language.as_text(key, word).replace("'", "''").replace('"', '""') for word in value
+        )
         value = '"' + " ".join(f"'{word}'" for word in words) + '"'
     text = language.as_text(key, value).strip()
     if re.search("[\r\n]", text):
@@ -104,5 +106,7 @@ def _write_items(items: Items, path: Path) -> str:
             # The columns at both ends keep an empty value, a '#' or a '\\' from being syntax.
             file.write("\x1f".join(["-", *cells, "-"]) + "\n")
     if not names:
-        raise OptionError("itemdata is empty, so there is no job.", remedy="Give at least one item.")
+        raise OptionError(
+            "itemdata is empty, so there is no job.", remedy="Give at least one item."
+        )
     return ",".join(["PersonalPoolFirst", *map(language.check_key, names), "PersonalPoolLast"])

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Collection
 from pathlib import Path
 
-from personalpool.jobs.events import JobId
+from personalpool.jobs.events import COMPLETED, REMOVED, JobId
 
 _BANNER = re.compile(rb"\*\*\* .*ClusterId ?= ?(\d+) ProcId ?= ?(\d+)")
 
@@ -36,6 +36,11 @@ class History:
             place = self._places.get(job)
         return os.pread(*place).decode(errors="replace") if place else None
 
+    def jobs(self) -> list[JobId]:
+        with self._lock:
+            self._scan()
+            return list(self._places)
+
     def has_all(self, jobs: Collection[JobId]) -> bool:
         with self._lock:
             self._scan()
@@ -52,7 +57,10 @@ class History:
         for name, stat in self._files():
             if stat.st_size == self._scanned.get(stat.st_ino):
                 continue
-            with contextlib.suppress(FileNotFoundError, IsADirectoryError), open(name, "rb") as file:
+            with (
+                contextlib.suppress(FileNotFoundError, IsADirectoryError),
+                open(name, "rb") as file,
+            ):
                 inode = os.fstat(file.fileno()).st_ino
                 start = self._scanned.get(inode, 0)
                 start = position = file.seek(start if start <= stat.st_size else 0)
@@ -67,6 +75,16 @@ class History:
                         start = position + len(line)
                     position += len(line)
                 self._scanned[inode] = start
+
+
+def ending(ad: str) -> tuple[str, int | None, int | None]:
+    """An ended job's status, exit code and signal."""
+    numbers = dict(re.findall(r"^(JobStatus|ExitCode|ExitSignal) = (\d+)$", ad, re.MULTILINE))
+    if numbers.get("JobStatus") != "4":
+        return REMOVED, None, None
+    if re.search("^ExitBySignal = true$", ad, re.MULTILINE):
+        return COMPLETED, None, int(numbers.get("ExitSignal", 0))
+    return COMPLETED, int(numbers.get("ExitCode", 0)), None
 
 
 def _close(descriptors: dict[int, int]) -> None:

@@ -61,7 +61,9 @@ def explain(job: Any, slots: list[Any]) -> str | None:
             alone = any(_could_hold(clause, job, slot) for slot in slots)
             if "FileSystemDomain" in clause:
                 return "needs a shared file system; no slot has one (should_transfer_files = YES)"
-            return f"requires {clause}; no slot " + ("has that and the rest" if alone else "has that")
+            return f"requires {clause}; no slot " + (
+                "has that and the rest" if alone else "has that"
+            )
         candidates = fitting
     if not any(_could_hold("START", slot, job) for slot in candidates):
         return f"is refused by every slot that fits: START = {candidates[0].get('Start')}"
@@ -113,7 +115,9 @@ def _shortage(job: Any, slots: list[Any]) -> str | None:
     ):
         amounts = _number(job, f"Request{resource}"), max(_number(s, resource) for s in slots)
         if amounts[0] > amounts[1]:
-            wanted, most = (units.format_size(n / per_mib) if per_mib else f"{n:.0f}" for n in amounts)
+            wanted, most = (
+                units.format_size(n / per_mib) if per_mib else f"{n:.0f}" for n in amounts
+            )
             return f"requests {wanted} {noun}; the largest slot has {most}"
     return None
 

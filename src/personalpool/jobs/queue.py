@@ -67,6 +67,10 @@ def look(view: View, constraint: str = "true", timeout: float = 30) -> list[Queu
     return sorted(found, key=lambda job: job.id)
 
 
+def last_cluster(view: View) -> int:
+    return max((job.id[0] for job in look(view)), default=0)
+
+
 def stored_statuses(queue_file: Path) -> Counter[str]:
     """Count the jobs of a pool that is not running, from the schedd's own file."""
     statuses: dict[bytes, bytes] = {}

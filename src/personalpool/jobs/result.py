@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import os
 import re
@@ -25,7 +26,7 @@ class Remains:
         self.pool_root = pool_root
         self.find_ad = find_ad
         self.outputs: dict[str, Output] = {}
-        _in_use.add(self)
+        _in_use[id(self)] = self
 
     def output(self, stream: str) -> Output:
         if not self.outputs:
@@ -40,7 +41,7 @@ class Remains:
         return self.outputs[stream]
 
 
-_in_use: weakref.WeakSet[Remains] = weakref.WeakSet()
+_in_use: weakref.WeakValueDictionary[int, Remains] = weakref.WeakValueDictionary()
 
 
 def _text(ad: str, attribute: str) -> str:
@@ -48,16 +49,30 @@ def _text(ad: str, attribute: str) -> str:
     return found[1].replace('\\"', '"') if found else ""
 
 
+def stderr_tail(pool_root: Path, ad: str) -> list[str]:
+    """The end of a job's stderr. `run_job` deletes the file, so a result in use is asked first."""
+    stderr = Remains(pool_root, lambda: ad).output("stderr")
+    for remains in _of_pool(pool_root):
+        if (kept := remains.outputs.get("stderr")) and kept.path == stderr.path:
+            return kept.last_lines(5)
+    return stderr.last_lines(5)
+
+
+def _of_pool(pool_root: Path) -> list[Remains]:
+    return [
+        remains
+        for ref in _in_use.valuerefs()
+        if (remains := ref()) and remains.pool_root == pool_root
+    ]
+
+
 def keep_readable(pool_root: Path) -> None:
     """Before a pool's directory is deleted: save what the results that are still in use need."""
     outputs = []
-    for reference in list(_in_use.data):  # type: ignore[attr-defined]  # safe beside other threads
-        if (remains := reference()) and remains.pool_root == pool_root:
-            try:
-                remains.find_ad()
-                outputs += [remains.output(stream) for stream in ("stdout", "stderr")]
-            except JobError:
-                continue
+    for remains in _of_pool(pool_root):
+        with contextlib.suppress(JobError):
+            remains.find_ad()
+            outputs += [remains.output(stream) for stream in ("stdout", "stderr")]
     output.keep(each for each in outputs if each.path.is_relative_to(pool_root))
 
 

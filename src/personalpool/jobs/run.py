@@ -53,7 +53,9 @@ class Command:
     ) -> Command:
         words = [args] if isinstance(args, (str, bytes, os.PathLike)) else list(args)
         if not words or not _text(words[0]):
-            raise OptionError("There is no command to run.", remedy='Give one, like ["echo", "hi"].')
+            raise OptionError(
+                "There is no command to run.", remedy='Give one, like ["echo", "hi"].'
+            )
         if not os.path.isdir(cwd or "."):
             raise OptionError(f"cwd: {cwd} is not a directory.", remedy="Check the path.")
         variables = None if env is None else {_text(k): _text(v) for k, v in env.items()}
@@ -122,7 +124,9 @@ def run(
     sandbox.collect(folder / launcher.WORK, command.cwd, digests)
     shutil.rmtree(folder, ignore_errors=True)
 
-    if result.exit_code == 127 and "".join(outputs["stderr"].last_lines(1)).endswith(launcher.NOT_FOUND):
+    if result.exit_code == 127 and "".join(outputs["stderr"].last_lines(1)).endswith(
+        launcher.NOT_FOUND
+    ):
         hint = " Give the arguments as a list." if " " in command.args[0] else ""
         what = f"There is no command {command.args[0]!r} where the job ran."
         raise CommandNotFoundError(what, remedy=f"Check its name, and PATH.{hint}")

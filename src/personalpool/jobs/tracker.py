@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import datetime
 import functools
-import re
 import threading
 import time
 from collections import Counter
@@ -20,7 +19,7 @@ from pathlib import Path
 from personalpool.errors import JobError, JobHeldError, JobUnmatchableError, PoolTimeoutError
 from personalpool.jobs import events, matching, queue
 from personalpool.jobs.events import ENDED, JobId
-from personalpool.jobs.history import History
+from personalpool.jobs.history import History, ending
 from personalpool.jobs.queue import Queued
 from personalpool.jobs.result import JobResult, Remains
 from personalpool.layout import Layout
@@ -131,7 +130,9 @@ class Tracker:
             known = [job for job, progress in self.jobs.items() if progress.status not in ENDED]
         queued = queue.look(view, self.constraint, timeout)
         with self._lock:
-            self._dagmen |= {job.id[0] for job in queued if job.universe == queue.SCHEDULER_UNIVERSE}
+            self._dagmen |= {
+                job.id[0] for job in queued if job.universe == queue.SCHEDULER_UNIVERSE
+            }
             self.follow()
             for job in queued:
                 progress = self.jobs.get(job.id)
@@ -155,13 +156,8 @@ class Tracker:
         ad = ""
         with contextlib.suppress(JobError):
             ad = self._ad(job)
-        numbers = dict(re.findall(r"^(JobStatus|ExitCode|ExitSignal) = (\d+)$", ad, re.MULTILINE))
         progress = self.jobs[job]
-        progress.status = events.COMPLETED if numbers.get("JobStatus") == "4" else events.REMOVED
-        if progress.status == events.COMPLETED and "\nExitBySignal = true" in ad:
-            progress.signal = int(numbers.get("ExitSignal", 0))
-        elif progress.status == events.COMPLETED:
-            progress.exit_code = int(numbers.get("ExitCode", 0))
+        progress.status, progress.exit_code, progress.signal = ending(ad)
         progress.ended = time.time()
         self.ended.append(job)
 

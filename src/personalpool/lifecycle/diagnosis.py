@@ -48,7 +48,9 @@ def _failure(view: View, daemon: str, what: str) -> PoolError:
     own = [line for line in lines if line.daemon == daemon]
     stray = [line for line in lines if line.daemon == "keeper" and not _is_keepers_own(line.text)]
     master = [line for line in lines if line.daemon == "master" and line.is_problem]
-    evidence = [line for line in own if line.is_problem][-4:] + stray[-4:] or own[-3:] or master[-3:]
+    evidence = (
+        [line for line in own if line.is_problem][-4:] + stray[-4:] or own[-3:] or master[-3:]
+    )
     return PoolFailedError(
         f"{what} while the pool was starting.",
         dict.fromkeys(map(str, evidence)),

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from personalpool import processes, storage
-from personalpool.config.options import Options
 from personalpool.errors import DirectoryError, PoolError
 from personalpool.layout import SUBDIRECTORIES, Layout, default_dir, named_pools_dir
 from personalpool.lifecycle.record import EDITING_LOCK, lock_file
@@ -77,9 +76,11 @@ def read_manifest(layout: Layout) -> Manifest | None:
             ) from None
 
 
-def remembered_options(layout: Layout) -> Options:
-    manifest = read_manifest(layout)
-    return Options(**manifest.options) if manifest else Options()
+def remembered_runtime(layout: Layout) -> str | None:
+    with contextlib.suppress(DirectoryError):
+        if manifest := read_manifest(layout):
+            return manifest.runtime
+    return None
 
 
 def known_pools() -> list[Layout]:

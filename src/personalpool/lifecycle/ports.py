@@ -17,7 +17,9 @@ _HEAD_PORTS = range(20000, 30000)
 _LOOPBACK = "127.0.0.1"
 
 
-def choose(options: Options, kept: int | None, avoid: Collection[int], own: int | None) -> int | None:
+def choose(
+    options: Options, kept: int | None, avoid: Collection[int], own: int | None
+) -> int | None:
     """The first free port that the options allow, or None if the collector may take any.
 
     A head keeps its port. The daemon binds it later, so a caller must be ready to lose the race

@@ -124,7 +124,9 @@ class _Probe:
             self._look_at_collector(view, timeout)
 
     def _look_at_collector(self, view: View, timeout: float) -> None:
-        ads = view.tools.ads("condor_status", "-any", attributes=["MyType", "Name"], timeout=timeout)
+        ads = view.tools.ads(
+            "condor_status", "-any", attributes=["MyType", "Name"], timeout=timeout
+        )
         types = {None, *(ad.get("MyType") for ad in ads)}
         for name, ad_type in _AD_TYPES.items():
             if ad_type in types:
@@ -134,7 +136,9 @@ class _Probe:
 
     def _look_at_head(self, view: View, timeout: float) -> None:
         """A worker may not query its head. It sees its ads go out, and then has a round trip."""
-        self._advertised |= any("Initial update sent" in line.text for line in self._startd_log.read())
+        self._advertised |= any(
+            "Initial update sent" in line.text for line in self._startd_log.read()
+        )
         brokered = "CCBID" in (view.address("STARTD") or ("",))[0]
         if self._advertised and brokered and head_accepts(view, timeout):
             self._seen(SLOTS)

@@ -12,6 +12,8 @@ from personalpool.errors import ConfigError, ConfigKeyError
 from personalpool.lifecycle.record import Record
 from personalpool.runtime.tools import NoAnswerError, Tools
 
+BUILT_IN = "HTCondor's default"
+
 # What the bindings need in order to talk to a pool whose config they have not loaded.
 _CLIENT_KEYS = (
     *("SEC_CLIENT_AUTHENTICATION", "SEC_CLIENT_AUTHENTICATION_METHODS", "SEC_TOKEN_DIRECTORY"),
@@ -51,7 +53,7 @@ def effective(tools: Tools) -> list[Setting]:
         at = next((line[7:] for line in comments if line.startswith(" # at: ")), "")
         if line := re.match(rf"{re.escape(str(tools.config_file))}, line (\d+)", at):
             at = layers.origin(config, int(line[1]))[0]
-        found.append(Setting(key, value, "HTCondor" if at.startswith("<") else at))
+        found.append(Setting(key, value, BUILT_IN if at.startswith("<") else at))
     return found
 
 
@@ -91,7 +93,9 @@ def _dump(tools: Tools, *flags: str) -> dict[str, tuple[str, str, list[str]]]:
 
 
 def _config_error(file: Path, complaint: str) -> ConfigError:
-    said = [line.replace(str(file), "the config") for line in complaint.splitlines() if line.strip()]
+    said = [
+        line.replace(str(file), "the config") for line in complaint.splitlines() if line.strip()
+    ]
     found = re.search(r"Line (\d+) while reading .*?source (.*)", complaint)
     if not found or not os.path.isfile(found[2]):
         return ConfigError("HTCondor rejects the config.", said[:5], "Correct it, then try again.")

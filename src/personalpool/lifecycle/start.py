@@ -84,7 +84,8 @@ def initialize(request: Request, overwrite_config: bool) -> None:
     layout = request.layout
     if not overwrite_config and layout.config_file.exists():
         raise ConfigExistsError(
-            f"{layout.config_file} exists already.", remedy="Pass overwrite_config=True to replace it."
+            f"{layout.config_file} exists already.",
+            remedy="Pass overwrite_config=True to replace it.",
         )
     options, runtime = request.resolve()
     with _at_rest(request) as (view, manifest):
@@ -155,7 +156,9 @@ def _launch(
     with _at_rest(request) as (view, manifest), contextlib.ExitStack() as fds:
         plan = configure.plan(layout, manifest, options, runtime, avoid=lost)
         # A config that this object wrote, and that its user may have edited since, stays.
-        keep = request.wrote(view) and not (plan.port or options.head) and layout.config_file.exists()
+        keep = (
+            request.wrote(view) and not (plan.port or options.head) and layout.config_file.exists()
+        )
         record = configure.write(layout, plan, request.author, view.record, keep_config=keep)
         configure.check_daemons(dataclasses.replace(plan, settings=record.settings))
         view = dataclasses.replace(view, record=record)

@@ -132,13 +132,17 @@ def drain(layout: Layout, deadline: Deadline) -> bool:
     process = view.daemon_processes().get(daemon)
     if process is None:
         return True
-    view.tools.output("condor_off", "-peaceful", "-daemon", daemon, "-addr", view.local_address("MASTER"))
+    view.tools.output(
+        "condor_off", "-peaceful", "-daemon", daemon, "-addr", view.local_address("MASTER")
+    )
 
     def drained() -> bool:
         if daemon == "SCHEDD":
             # DAGMan would wait for ever for nodes that cannot start. It resumes after `up`.
             with contextlib.suppress(NoAnswerError):
-                return not view.tools.jobs("(JobStatus == 2 || JobStatus == 6) && JobUniverse != 7", ["ProcId"])
+                return not view.tools.jobs(
+                    "(JobStatus == 2 || JobStatus == 6) && JobUniverse != 7", ["ProcId"]
+                )
         return not process.alive
 
     return deadline.until(drained, 0.2)

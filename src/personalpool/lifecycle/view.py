@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 from dataclasses import dataclass
@@ -96,6 +97,11 @@ class View:
                 children.remove(child)
         return found
 
+    def differences(self, wanted: Options) -> list[str]:
+        if wanted.runtime:
+            wanted = dataclasses.replace(wanted, runtime=str(find.named(wanted.runtime).root))
+        return wanted.differences(self.options)
+
     def require_running(self, daemon: str | None = None) -> View:
         if self.state not in (PersonalPoolState.STARTING, PersonalPoolState.READY):
             raise self.not_running()
@@ -112,7 +118,9 @@ class View:
         layout = self.layout
         subject = layout.label[0].upper() + layout.label[1:]
         if self.state is PersonalPoolState.FAILED:
-            remedy = f"Run `{layout.command('up')}` again. More: {layout.command('logs --problems')}"
+            remedy = (
+                f"Run `{layout.command('up')}` again. More: {layout.command('logs --problems')}"
+            )
             return PoolFailedError(f"{subject} has failed.", [self.reason], remedy)
         remedy = f"Start it with `{layout.command('up')}`, or start() in Python."
         return NotRunningError(f"{subject} is not running.", filter(None, [self.reason]), remedy)

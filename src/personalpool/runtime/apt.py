@@ -144,7 +144,9 @@ def _sources(suite: str | None) -> list[Source]:
     uri = system.mirror() or _machine_mirror(distribution, codename)
     if distribution == "ubuntu":
         return [Source(uri, suite or codename, "main universe", keyring)]
-    return [Source(uri, name, "main", keyring) for name in ([suite] if suite else [codename, "stable"])]
+    return [
+        Source(uri, name, "main", keyring) for name in ([suite] if suite else [codename, "stable"])
+    ]
 
 
 def _machine_mirror(distribution: str, codename: str) -> str:
@@ -215,7 +217,9 @@ class _Apt(contextlib.AbstractContextManager["_Apt"]):
             "Cache::srcpkgcache": "cache/srcpkgcache.bin",
             "Log": "cache",
         }
-        options = [part for key, path in paths.items() for part in ("-o", f"Dir::{key}={state / path}")]
+        options = [
+            part for key, path in paths.items() for part in ("-o", f"Dir::{key}={state / path}")
+        ]
         self._name = f"{program} {args[0]}"
         self._deadline = Deadline(900)
         self._output = tempfile.TemporaryFile("w+", errors="replace", dir=state)  # noqa: SIM115

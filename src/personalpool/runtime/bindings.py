@@ -18,9 +18,11 @@ from typing import Any
 from personalpool.errors import ConfigError
 from personalpool.runtime import environ
 
-_NEUTRAL = str(Path(__file__).with_name("neutral.conf"))
+NEUTRAL_CONFIG = str(Path(__file__).with_name("neutral.conf"))
 _MACHINE_CONFIGS = (
-    "/etc/condor/condor_config", "/usr/local/etc/condor_config", "~condor/condor_config"
+    "/etc/condor/condor_config",
+    "/usr/local/etc/condor_config",
+    "~condor/condor_config",
 )
 
 # Config files that are known to load, which spares them the trial in a subprocess.
@@ -79,7 +81,7 @@ def _loadable_config(known_good: bool = False) -> Iterator[None]:
             trial_load(env)
         except ConfigError:
             usable = False
-    undo = environ.apply({} if usable else {"CONDOR_CONFIG": _NEUTRAL})
+    undo = environ.apply({} if usable else {"CONDOR_CONFIG": NEUTRAL_CONFIG})
     try:
         yield
     finally:

@@ -38,7 +38,9 @@ def fetch(url: str, target: Path, *, verified: bool = False) -> None:
         except urllib.error.HTTPError as error:
             error.close()
             if error.code in (404, 410):
-                raise NotFoundError(f"There is nothing at {shown}.", remedy="Check the URL.") from None
+                raise NotFoundError(
+                    f"There is nothing at {shown}.", remedy="Check the URL."
+                ) from None
             problem, lasting = str(error), error.code < 500 and error.code != 429
         except (OSError, http.client.HTTPException, ValueError) as error:
             reason = getattr(error, "reason", error)

@@ -24,7 +24,9 @@ def find(choice: str | None = None, remembered: str | None = None) -> Runtime:
         system.require_online()
         return install().runtime
     except RuntimeUnavailableError as error:
-        raise not_found(f"a download: {error.what}", *(f"  {line}" for line in error.details)) from None
+        raise not_found(
+            f"a download: {error.what}", *(f"  {line}" for line in error.details)
+        ) from None
 
 
 def existing(choice: str | None = None, remembered: str | None = None) -> Runtime | None:
@@ -34,19 +36,28 @@ def existing(choice: str | None = None, remembered: str | None = None) -> Runtim
         return named(choice)
     if remembered and (runtime := Runtime.at(Path(remembered))):
         return runtime
+    return unchosen()
+
+
+def unchosen() -> Runtime | None:
     return installed() or next((entry.runtime for entry in cache.entries()), None)
 
 
 def named(choice: str) -> Runtime:
     if entry := cache.lookup(choice):
         return entry.runtime
+    if choice == "system" and (runtime := installed()):
+        return runtime
     directory = Path(os.path.expanduser(choice))
     if runtime := Runtime.at(directory):
         return runtime
     names = ", ".join(entry.name for entry in cache.entries()) or "none"
     raise RuntimeUnavailableError(
         f"{choice!r} is not an HTCondor runtime.",
-        [f"There is no {directory.absolute()}/sbin/condor_master.", f"Installed runtimes: {names}."],
+        [
+            f"There is no {directory.absolute()}/sbin/condor_master.",
+            f"Installed runtimes: {names}.",
+        ],
         f"Correct --runtime, runtime= or {VARIABLE}, or run `pool runtime install`.",
     )
 

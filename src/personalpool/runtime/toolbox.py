@@ -44,7 +44,9 @@ def fill(directory: Path, runtime: Runtime) -> None:
                 if launcher := _python_launcher(tool, script, runtime, directory):
                     link.write_text(launcher)
                     link.chmod(0o700)
-            elif not interpreter or shutil.which(interpreter.replace("/usr/bin/env", "").split()[0]):
+            elif not interpreter or shutil.which(
+                interpreter.replace("/usr/bin/env", "").split()[0]
+            ):
                 link.symlink_to(tool)
 
 

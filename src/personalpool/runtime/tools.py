@@ -82,7 +82,9 @@ class Tools:
             raise NoAnswerError(f"{tool} failed.", lines[:4], "See `pool status` and `pool logs`.")
         return done.stdout
 
-    def ads(self, tool: str, *args: str, attributes: Iterable[str], timeout: float = 30) -> list[Ad]:
+    def ads(
+        self, tool: str, *args: str, attributes: Iterable[str], timeout: float = 30
+    ) -> list[Ad]:
         """Query with condor_q or condor_status. Expressions come back as their text."""
         wanted = ("-attributes", ",".join(attributes))
         text = self.output(tool, *args, "-json", *wanted, timeout=timeout)

@@ -1,0 +1,3 @@
+from personalpool.cli import main
+
+main()

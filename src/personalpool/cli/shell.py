@@ -1,0 +1,149 @@
+"""`exec` and `env`: reaching a pool with other programs."""
+
+import os
+import re
+import shlex
+import signal
+import sys
+from collections.abc import Mapping
+from typing import Annotated, NoReturn
+
+import typer
+
+from personalpool.cli import console, flags
+from personalpool.errors import CommandNotFoundError, OptionError
+from personalpool.layout import DEFAULT_NAME
+from personalpool.runtime import environ
+
+_PREVIOUS = "PERSONALPOOL_PREVIOUS_CONFIG"  # for --unset; empty if there was none
+_SHELLS = ("bash", "zsh", "fish", "sh")
+
+
+def exec_(
+    command: Annotated[list[str], typer.Argument(metavar="-- CMD...", show_default=False)],
+    layout: flags.Pool,
+    options: flags.Machine,
+    temp: Annotated[
+        bool, typer.Option("--temp", help="Use a throw-away pool, which the flags above describe.")
+    ] = False,
+) -> None:
+    """Run a command here, with the pool's environment and HTCondor's tools.
+
+    The exit status is its own, or 125 if the pool failed and 127 for no such command.
+
+    \b
+      pool exec -- condor_q
+      pool exec --temp --cpus 8 -- pytest
+    """
+    from personalpool.lifecycle.view import observe
+
+    if temp and layout.name != DEFAULT_NAME:
+        raise OptionError("--temp and a particular pool exclude each other.", remedy="Give one.")
+    if not temp and options.given():
+        what = "Flags that describe a pool go with --temp."
+        raise OptionError(what, remedy=f"To change this one, use `{layout.command('restart')}`.")
+    if not temp:
+        env = observe(layout).require_running().tools.env()
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which exec would keep
+        try:
+            os.execvpe(command[0], command, env)
+        except (OSError, ValueError) as error:
+            _cannot_run(command[0], error)
+
+    from personalpool.pool import PersonalPool
+
+    given = {key: value for key, value in options.given().items() if key != "raw_config_file"}
+    pool = PersonalPool.temporary(**given, use_config=False)
+    try:
+        code = _run_child(command, pool.start().env())
+    finally:
+        pool.stop()
+    raise typer.Exit(code if code >= 0 else 128 - code)
+
+
+def _run_child(command: list[str], env: Mapping[str, str]) -> int:
+    import subprocess
+
+    try:
+        child = subprocess.Popen(command, env=env, close_fds=False)
+    except OSError as error:
+        _cannot_run(command[0], error)
+
+    def forward(number: int, frame: object) -> None:
+        if not (number == signal.SIGINT and _in_foreground()):  # else the terminal has told it
+            child.send_signal(number)
+
+    passed_on = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {number: signal.signal(number, forward) for number in passed_on}
+    try:
+        return child.wait()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _in_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _cannot_run(program: str, error: Exception) -> NoReturn:
+    if isinstance(error, (FileNotFoundError, ValueError)):
+        raise CommandNotFoundError(
+            f"There is no command {program!r}.", remedy="Check its name, and PATH."
+        )
+    console.say(f"{program} cannot be run: {getattr(error, 'strerror', error)}.", "bold red")
+    raise typer.Exit(126)
+
+
+def env(
+    layout: flags.Pool,
+    shell: Annotated[
+        str | None, flags.text("NAME", "bash, zsh, fish or sh; by default from $SHELL.")
+    ] = None,
+    unset: Annotated[bool, typer.Option("--unset", help="Print the lines that undo it.")] = False,
+) -> None:
+    """Print the lines that point a shell at the pool.
+
+    \b
+      eval "$(pool env)"
+      eval "$(pool env --unset)"
+      pool env --shell fish | source
+    """
+    from personalpool.lifecycle.view import observe
+
+    if shell is not None and shell not in _SHELLS:
+        raise OptionError(
+            f"--shell: {shell!r} is unknown.", remedy=f"Choose from {', '.join(_SHELLS)}."
+        )
+    now = environ.current()
+    changes: environ.Changes
+    if unset:
+        changes = {"PATH": environ.without_tools(now.get("PATH", os.defpath)), _PREVIOUS: None}
+        if _PREVIOUS in now or changes["PATH"] != now.get("PATH") or "CONDOR_CONFIG" not in now:
+            changes["CONDOR_CONFIG"] = now.get(_PREVIOUS) or None
+    else:
+        tools = observe(layout).require_running().tools
+        changes = environ.changes_for(tools.config_file, tools.path, now)
+        changes[_PREVIOUS] = now.get(_PREVIOUS, now.get("CONDOR_CONFIG", ""))
+    fish = (shell or os.path.basename(now.get("SHELL", ""))) == "fish"
+    for name, value in changes.items():
+        if re.fullmatch(r"\w+", name, re.ASCII):
+            line = _fish_line(name, value) if fish else _posix_line(name, value)
+            sys.stdout.buffer.write(os.fsencode(line + "\n"))
+
+
+def _posix_line(name: str, value: str | None) -> str:
+    return f"unset {name};" if value is None else f"export {name}={shlex.quote(value)};"
+
+
+def _fish_line(name: str, value: str | None) -> str:
+    if value is None:
+        return f"set -e {name}; or true;"
+    words = (
+        re.sub(r"(['\\])", r"\\\1", w) for w in (value.split(":") if name == "PATH" else [value])
+    )
+    return f"set -gx {name} " + " ".join(f"'{word}'" for word in words) + ";"

@@ -1,0 +1,95 @@
+"""The pytest plugin. pytest imports it for every run, so the real work is imported on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from personalpool.pool import PersonalPool
+    from personalpool.pytest_plugin.pools import Pools
+
+_POOLS: pytest.StashKey[Pools] = pytest.StashKey()
+_OPTIONS = {
+    "runtime": ("NAME|DIR", "the HTCondor to run on"),
+    "profile": ("NAME", "the pools' profile (default: test)"),
+    "config": ("KEY=VALUE", "an HTCondor setting for the pools; may be repeated"),
+    "keep": (None, "keep the pools' directories after the run"),
+    "reuse": ("NAME", "use this named pool, starting it if need be, and leave it running"),
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("personalpool", "a real HTCondor pool for tests")
+    for name, (metavar, help) in _OPTIONS.items():
+        flag, key = f"--personal-pool-{name}", f"personal_pool_{name}"
+        if metavar is None:
+            group.addoption(flag, action="store_true", default=None, help=help)
+            parser.addini(key, help, type="bool")
+        else:
+            many = name == "config"
+            group.addoption(flag, action="append" if many else "store", metavar=metavar, help=help)
+            parser.addini(key, help, type="linelist" if many else "string")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "personal_pool(**options): give personal_pool these options of PersonalPool"
+    )
+
+
+@pytest.fixture(scope="session")
+def _personal_pools(pytestconfig: pytest.Config) -> Iterator[Pools]:
+    from personalpool.pytest_plugin.pools import Pools
+
+    pools = pytestconfig.stash[_POOLS] = Pools(pytestconfig)
+    yield pools
+    pools.close()
+
+
+@pytest.fixture(scope="session")
+def personal_pool_factory(_personal_pools: Pools) -> Callable[..., PersonalPool]:
+    """Starts a new pool with the given options of `PersonalPool`, for fixtures of any scope.
+
+    A pool that is made inside a test ends with that test, and any other with the run.
+    """
+    return _personal_pools.make
+
+
+@pytest.fixture
+def personal_pool(request: pytest.FixtureRequest, _personal_pools: Pools) -> Iterator[PersonalPool]:
+    """A running HTCondor pool with an empty queue, whose environment is active during the test."""
+    options: dict[str, Any] = {}
+    for marker in reversed(list(request.node.iter_markers("personal_pool"))):
+        if marker.args:
+            pytest.fail("personal_pool takes keyword options only, like cpus=4.", pytrace=False)
+        config = {**options.get("config", {}), **(marker.kwargs.get("config") or {})}
+        options |= {**marker.kwargs, "config": config}
+    with _personal_pools.lease(options, request.node.nodeid) as pool:
+        yield pool
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+    pools = item.config.stash.get(_POOLS, None)
+    if pools:
+        pools.begin_test(item, "personal_pool_factory" in getattr(item, "fixturenames", ()))
+    yield
+    if pools:
+        pools.test = None
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    pools = item.config.stash.get(_POOLS, None)
+    if pools and report.failed and report.when != "teardown":
+        report.sections += [("HTCondor pool", text) for text in pools.explain_failure()]
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if pools := config.stash.get(_POOLS, None):
+        for path in pools.kept:
+            terminalreporter.line(f"personalpool: kept {path}")
