@@ -18,7 +18,7 @@ import sys
 import time
 
 from personalpool import processes, storage
-from personalpool.lifecycle import shutdown
+from personalpool.lifecycle import chores, shutdown
 from personalpool.lifecycle.record import RUNNING_LOCK, Record, stop_request_file
 from personalpool.processes import Process
 from personalpool.state import Event, PersonalPoolState
@@ -29,7 +29,6 @@ DETACH = b"D"
 MAX_RESTARTS = 5
 QUIET_SECONDS = 3600  # without a crash, after which the count starts again
 ORPHANED_STOP_SECONDS = 2
-RECONNECT_WATCH_SECONDS = 20
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _CLEAN_EXITS = (0, 99)  # 99 is HTCondor's "do not restart me"
@@ -68,8 +67,7 @@ class Keeper:
         self.owner_pid = owner_pid
         self.detached = self.orphaned = self.stop_requested = self.hurried = False
         self.expires = _now() + (self.record.options.get("ttl") or float("inf"))
-        self.last_crash = self.watch_reconnects_until = 0.0
-        self.first_schedd: Process | None = None
+        self.last_crash = 0.0
         self.probe_pid = 0
         self.probe_failed = False
         self.wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -120,11 +118,9 @@ class Keeper:
             if record.restarts and _now() > self.last_crash + QUIET_SECONDS:
                 record.restarts = 0
                 self.save()
-            busy = _now() < self.watch_reconnects_until
-            if busy:
-                self.end_reconnects()
             # A fork of the owner can hold the pipe open, so an owned pool also polls its parent.
-            self.pause(min(0.25 if busy or not self.detached else 5, self.expires - _now()))
+            soonest = min(chore.do() for chore in self.chores)
+            self.pause(min(soonest, 5 if self.detached else 0.25, self.expires - _now()))
 
     def launch(self) -> None:
         record = self.record
@@ -132,10 +128,7 @@ class Keeper:
             if key.endswith("_ADDRESS_FILE"):
                 with contextlib.suppress(OSError):
                     os.unlink(path)
-        # On a head, a job that was running may still be running on a worker.
-        if os.path.exists(record.settings["JOB_QUEUE_LOG"]) and not record.options.get("listen"):
-            self.watch_reconnects_until = _now() + RECONNECT_WATCH_SECONDS
-            self.first_schedd = None
+        self.chores = (chores.StaleJobs(record, _log), chores.KeptClaims(record, self.spawn))
         record.exit_code, self.probe_failed = None, False
         record.master = Process.of(self.spawn(record.command))
         _log(f"Started the master, pid {record.master and record.master.pid}")
@@ -163,22 +156,6 @@ class Keeper:
         self.end_processes(0)
         self.launch()
         self.probe_pid = self.spawn(command("readiness", self.root))
-
-    def end_reconnects(self) -> None:
-        """Free the jobs that were running when the pool last died.
-
-        Their starters are gone, but the schedd would try to reach them for the whole lease, 40
-        minutes. Killing a reconnecting shadow puts its job back to idle. A later schedd's
-        shadows are spared: those starters are alive.
-        """
-        if self.first_schedd is None and self.record.master:
-            daemons = processes.children(self.record.master.pid)
-            self.first_schedd = next((d for d in daemons if d.program == "condor_schedd"), None)
-        if self.first_schedd and self.first_schedd.alive:
-            for child in processes.children(self.first_schedd.pid):
-                if child.program == "condor_shadow" and "--reconnect" in child.argv:
-                    _log("Requeueing a job that was running when the pool ended")
-                    child.signal(signal.SIGKILL)
 
     def end_processes(self, timeout: float) -> str:
         def everyone() -> list[Process]:

@@ -1,0 +1,137 @@
+"""One timed life of one kind of pool, in a process of its own. `speed.py` runs this.
+
+Usage: contender.py personalpool|personal|bare cycle|work RUNTIME DIRECTORY
+"""
+
+import contextlib
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+os.environ["CONDOR_CONFIG"] = os.devnull
+
+import htcondor2
+import htcondor2.personal
+
+from personalpool import PersonalPool
+from personalpool.runtime import find
+
+DIAMOND = """\
+JOB A node.sub
+JOB B node.sub
+JOB C node.sub
+JOB D node.sub
+PARENT A CHILD B C
+PARENT B C CHILD D
+"""
+
+
+class Product:
+    def __init__(self, runtime, directory):
+        self.make = lambda: PersonalPool(directory, runtime=runtime.root)
+
+    def start(self):
+        self.pool = self.make().start()
+
+    def stop(self):
+        self.pool.stop()
+
+
+class Personal(Product):
+    """With only the settings that it needs to run on the same daemons, on loopback."""
+
+    def __init__(self, runtime, directory):
+        config = runtime.paths | {
+            "NETWORK_INTERFACE": "127.0.0.1",
+            "BIND_ALL_INTERFACES": "false",
+            "NETWORK_HOSTNAME": "localhost",
+            "SEC_FS_ENFORCE_CHANNEL_BINDING": "false",
+            "DAGMAN_AVOID_SLASH_TMP": "false",
+        }
+        os.environ["PATH"] = f"{runtime.root}/bin:{runtime.root}/sbin:{os.environ['PATH']}"
+        self.make = lambda: htcondor2.personal.PersonalPool(directory, config=config)
+
+
+class Bare:
+    """The floor: the product's config, written beforehand, and nothing but condor_master."""
+
+    def __init__(self, runtime, directory):
+        self.log_dir = PersonalPool(directory, runtime=runtime.root).log_dir
+        self.command = [runtime.program("condor_master"), "-f"]
+
+    def address(self, daemon):
+        return (self.log_dir / f".{daemon}_address").read_text().splitlines()[0]
+
+    def start(self):
+        self.master = subprocess.Popen(self.command)
+        while True:
+            with contextlib.suppress(OSError, IndexError, htcondor2.HTCondorException):
+                # Asking the startd wakes it, so that it advertises at the start of a second.
+                htcondor2.Collector(self.address("startd")).query(htcondor2.AdType.Startd)
+                ads = htcondor2.Collector(self.address("collector")).query(projection=["MyType"])
+                types = {ad["MyType"] for ad in ads}
+                if {"Scheduler", "Negotiator"} <= types and types & {"Machine", "Slot"}:
+                    return
+            time.sleep(0.005)
+
+    def stop(self):
+        self.master.terminate()
+        self.master.wait()
+
+
+def run(description, count=1):
+    """Submit through the stock bindings, and wait on the event log."""
+    log = Path(description.get("log") or f"{os.urandom(4).hex()}.log").absolute()
+    description["log"] = str(log)
+    htcondor2.Schedd().submit(description, count=count)
+    deadline = time.monotonic() + 600
+    while (text := log.read_text() if log.exists() else "").count("(return value 0)") < count:
+        if time.monotonic() > deadline:
+            sys.exit(f"Stalled:\n{text[-500:]}")
+        time.sleep(0.002 if count == 1 else 0.02)
+
+
+def jobs(count):
+    run(htcondor2.Submit({"executable": "/bin/true"}), count)
+
+
+def diamond():
+    Path("node.sub").write_text("executable = /bin/true\nqueue\n")
+    Path("diamond.dag").write_text(DIAMOND)
+    run(htcondor2.Submit.from_dag("diamond.dag"))
+
+
+def main(kind, scenario, runtime, directory):
+    os.chdir(directory)
+    kinds = {"personalpool": Product, "personal": Personal, "bare": Bare}
+    pool = kinds[kind](find.named(runtime), Path(directory, "pool"))
+    times = {}
+
+    def timed(name, action, *args):
+        began = time.perf_counter()
+        action(*args)
+        times[name] = time.perf_counter() - began
+
+    time.sleep(random.random())  # HTCondor's timers tick on whole seconds
+    timed("start", pool.start)
+    try:
+        timed("first", jobs, 1)
+        if scenario == "work":
+            timed("next", jobs, 1)
+            timed("hundred", jobs, 100)
+            timed("dag", diamond)
+    finally:
+        timed("stop", pool.stop)
+    if scenario == "cycle":
+        times["cycle"] = sum(times.values())
+    else:
+        times = {name: times[name] for name in ("next", "hundred", "dag")}
+    print(json.dumps(times))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

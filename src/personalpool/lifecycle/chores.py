@@ -1,0 +1,99 @@
+"""What the keeper does for the schedd. Standard library only."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+
+from personalpool import processes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from personalpool.lifecycle.record import Record
+    from personalpool.processes import Process
+
+_NEVER = float("inf")
+
+
+class StaleJobs:
+    """Frees the jobs that were running when the pool last died.
+
+    Their starters are gone, but the schedd would try to reach them for the whole lease, 40
+    minutes. Killing a reconnecting shadow puts its job back to idle. A later schedd's shadows
+    are spared, because their starters are alive, and so are a head's, whose workers may be.
+    """
+
+    def __init__(self, record: Record, log: Callable[[str], None]) -> None:
+        self._record, self._log = record, log
+        self._schedd: Process | None = None
+        had_queue = os.path.exists(record.settings["JOB_QUEUE_LOG"])
+        self._wanted = had_queue and not record.options.get("listen")
+
+    def do(self) -> float:
+        """Returns how soon to be called again."""
+        if self._wanted and self._schedd is None and self._record.master:
+            daemons = processes.children(self._record.master.pid)
+            self._schedd = next((d for d in daemons if d.program == "condor_schedd"), None)
+        if self._schedd:
+            self._wanted &= self._schedd.alive and self._schedd.age < 60
+            for child in processes.children(self._schedd.pid) if self._wanted else ():
+                if child.program == "condor_shadow" and "--reconnect" in child.argv:
+                    self._log("Requeueing a job that was running when the pool ended")
+                    child.signal(signal.SIGKILL)
+        return 0.25 if self._wanted and "SCHEDD" in self._record.settings else _NEVER
+
+
+class KeptClaims:
+    """Has the schedd look at a claim that a job has kept (see claim-reuse.conf) when it matters.
+
+    That is when the job ends, when another is submitted, and when the claim lapses. By itself,
+    a schedd looks every 5 s, and not at all in its first 10. Letting the startd end such a claim
+    instead would race with its next job, which then stalls for 15 s.
+    """
+
+    def __init__(self, record: Record, spawn: Callable[[list[str]], int]) -> None:
+        self._spawn = spawn
+        self._history = _Tail(record.settings.get("HISTORY", os.devnull))
+        self._queue = _Tail(record.settings["JOB_QUEUE_LOG"])
+        tools = (f"{record.runtime}/{folder}/condor_reschedule" for folder in ("bin", "sbin"))
+        self._tool = next(filter(os.path.exists, tools), None)
+        self._wanted = "SCHEDD" in record.settings
+        self._clients_ask = record.version.startswith("23.")  # after each submission
+        self._young_until = time.monotonic() + 15
+        self._lively_until = 0.0
+        self._lapses = _NEVER
+
+    def do(self) -> float:
+        """Returns how soon to be called again."""
+        if not (self._wanted and self._tool):
+            return _NEVER
+        now, changes = time.monotonic(), self._queue.read()
+        self._lively_until = now + 3 if changes else self._lively_until
+        submitted = b"\n101 " in changes and self._lapses < _NEVER and not self._clients_ask
+        kept = b"KeepClaimIdle = " in self._history.read()
+        lapsed = now >= self._lapses
+        if kept or lapsed:
+            self._lapses = now + 2.01 - time.time() % 1 if kept else _NEVER
+        if submitted or lapsed or (kept and (now < self._young_until or b"\n101 " in changes)):
+            self._spawn(["/bin/sh", "-c", 'exec "$0" >/dev/null 2>&1', self._tool])
+        return 0.02 if now < self._lively_until else 0.25
+
+
+class _Tail:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._position = os.path.getsize(path) if os.path.exists(path) else 0
+
+    def read(self) -> bytes:
+        """The end of what was added since the last call."""
+        with contextlib.suppress(OSError):
+            if (size := os.path.getsize(self._path)) != self._position:
+                start = max(self._position if self._position < size else 0, size - 2**16)
+                self._position = size
+                with open(self._path, "rb") as file:
+                    return os.pread(file.fileno(), size - start, start)
+        return b""
