@@ -59,9 +59,15 @@ def chart(times):
     parts = [f'<rect width="700" height="{bottom + 30}" fill="white"/>']
     for tick in (0.01, 0.1, 1, 10, 100):
         parts.append(f'<path d="M{x(tick):.0f} 34V{bottom}" stroke="#ddd"/>')
-        parts.append(f'<text x="{x(tick):.0f}" y="{bottom + 18}" text-anchor="middle">{tick} s</text>')
-    for offset, (kind, colour) in enumerate({"personal": "#999", "personalpool": "#0b6fb8"}.items()):
-        parts.append(f'<rect x="{190 + 170 * offset}" y="10" width="12" height="12" fill="{colour}"/>')
+        parts.append(
+            f'<text x="{x(tick):.0f}" y="{bottom + 18}" text-anchor="middle">{tick} s</text>'
+        )
+    for offset, (kind, colour) in enumerate(
+        {"personal": "#999", "personalpool": "#0b6fb8"}.items()
+    ):
+        parts.append(
+            f'<rect x="{190 + 170 * offset}" y="10" width="12" height="12" fill="{colour}"/>'
+        )
         parts.append(f'<text x="{208 + 170 * offset}" y="21">{KINDS[kind].strip("`")}</text>')
         for number, row in enumerate(ROWS):
             median, y = statistics.median(times[kind, row]), 40 + 42 * number + 16 * offset

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import logging
 import os
+import shutil
 import subprocess
 import tempfile
 import threading
@@ -227,7 +228,6 @@ class PersonalPool:
             stop.stop(self._layout, self._request.stop_timeout, mark=mark)
         with self._lock:
             self._ownership.end()
-            _to_stop.pop(self, None)
             if self._request.temporary:
                 self._deactivate()
                 if failed and not (self._killed or self._keep_logs):
@@ -236,6 +236,7 @@ class PersonalPool:
                     )
                     self._keep_logs = True
                 self._delete()
+            _to_stop.pop(self, None)
         return self
 
     def restart(self: Self, **options: Any) -> Self:
@@ -303,9 +304,9 @@ class PersonalPool:
     def condor_master(self) -> MasterHandle | None:
         """Like a `subprocess.Popen` of the master; None before the first start."""
         view = self._view()
-        if view.running and (master := view.record.master):
-            if self._master is None or self._master.pid != master.pid:
-                self._master = MasterHandle(view, master)
+        master = view.record.master if view.running else None
+        if master and (self._master is None or self._master.pid != master.pid):
+            self._master = MasterHandle(view, master)
         return self._master
 
     @property
@@ -345,7 +346,7 @@ class PersonalPool:
     # Reaching it from other code
 
     def env(self) -> dict[str, str]:
-        """A whole environment, for `env=`, in which HTCondor's tools and bindings find this pool."""
+        """A whole environment, for `env=`, in which the tools and bindings find this pool."""
         return self._configured().tools.env()
 
     def use_config(self) -> SetCondorConfig:
@@ -500,6 +501,8 @@ class PersonalPool:
             with directory.editing(self._layout):
                 if not self._view().running:
                     directory.delete(self._layout)
+        elif not self._keep_logs:  # an interrupt came as the directory was being made or deleted
+            shutil.rmtree(self.local_dir, ignore_errors=True)
         self._deleted = not self.local_dir.exists()
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -82,7 +83,9 @@ def _add(group: typer.Typer, command: Callable[..., None], epilog: str | None = 
             raise typer.Exit(128 + signal.SIGINT) from None
 
     settings = {"allow_interspersed_args": command not in _PASSES_ON}
-    group.command(command.__name__.rstrip("_"), epilog=epilog, context_settings=settings)(guarded)
+    summary = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]  # click would cut it short
+    name = command.__name__.rstrip("_")
+    group.command(name, short_help=summary, epilog=epilog, context_settings=settings)(guarded)
 
 
 def _show_version(wanted: bool) -> None:

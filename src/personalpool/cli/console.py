@@ -109,7 +109,11 @@ def progress_bar() -> Progress:
     label = TextColumn("{task.description}", markup=False)
     columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     return Progress(
-        *columns, console=rich(stderr=True), transient=True, disable=not is_terminal(stderr=True)
+        *columns,
+        console=rich(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not is_terminal(stderr=True),
     )
 
 

@@ -26,7 +26,7 @@ class Group:
 def expand(command: Callable[..., Any]) -> Callable[..., Any]:
     """`command` with each group replaced by its flags, as typer needs to see it."""
     groups: dict[str, tuple[Callable[..., Any], list[str]]] = {}
-    parameters = []
+    parameters: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
         group = getattr(parameter.annotation, "__metadata__", [None])[0]
         if isinstance(group, Group):

@@ -60,7 +60,7 @@ def _watch(layout: Layout, json: bool) -> None:
 
     in_place = console.is_terminal() and not json
     with (
-        Live(console=console.rich(), auto_refresh=False)
+        Live(console=console.rich(), auto_refresh=False, redirect_stdout=False)
         if in_place
         else contextlib.nullcontext() as live
     ):

@@ -39,8 +39,8 @@ def require_head(view: View) -> View:
     if not view.require_running("COLLECTOR").options.listen:
         raise PoolError(
             f"No other machine can reach {view.layout.label}: it listens on loopback only.",
-            remedy=f"Open it with `{view.layout.command('restart')} --listen ADDRESS`, where ADDRESS"
-            " is one of `hostname -I`. In a test, use add_worker().",
+            remedy=f"Open it with `{view.layout.command('restart')} --listen ADDRESS`, where"
+            " ADDRESS is one of `hostname -I`. In a test, use add_worker().",
         )
     return view
 
@@ -49,7 +49,8 @@ def invite(view: View, name: str, lifetime: float) -> Ticket:
     check_name(name, "worker")
     layout = view.require_running("COLLECTOR").layout
     token = view.tools.output(
-        "condor_token_create", "-identity", f"{name}@workers", "-lifetime", str(math.ceil(lifetime)),
+        "condor_token_create", "-identity", f"{name}@workers",
+        "-lifetime", str(math.ceil(lifetime)),
         "-authz", "ADVERTISE_STARTD", "-authz", "ADVERTISE_MASTER",
     ).strip()  # fmt: skip
     claims = tokens.claims(token)
@@ -129,9 +130,8 @@ def _update_config(view: View) -> None:
 
 
 def _restart_collector(view: View) -> None:
-    old = view.daemon_processes()["COLLECTOR"]
-    master = ("-addr", view.local_address("MASTER"))
-    view.tools.output("condor_restart", "-daemon", "collector", *master)
+    if old := view.daemon_processes()["COLLECTOR"]:
+        old.signal(signal.SIGTERM)  # the master starts another
 
     def back() -> bool:
         now = observe(view.layout).require_running()

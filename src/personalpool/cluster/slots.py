@@ -75,6 +75,6 @@ def wait(layout: Layout, count: int, deadline: Deadline) -> list[Slot]:
         raise PoolTimeoutError(
             f"The pool has {len(found)} of {count} slots after {deadline.seconds:g} s.",
             [f"{slot.name}: {slot.cpus} cpus" for slot in found[:10]],
-            "By default each machine is one slot, whatever its CPUs. Check that the workers are up.",
+            "By default a machine is one slot, whatever its CPUs. Check that the workers are up.",
         )
     return found

@@ -8,7 +8,7 @@ import re
 from personalpool.errors import OptionError
 
 _KEYWORDS = {"use", "include", "if", "elif", "else", "endif", "error", "warning"}
-_NOTHING = "$(PERSONALPOOL_NOTHING)"  # never defined, so it expands to nothing
+NOTHING = "$(PERSONALPOOL_NOTHING)"  # never defined, so it expands to nothing
 
 
 def check_key(key: object) -> str:
@@ -52,7 +52,7 @@ def as_text(key: str, value: object) -> str:
 def protect_line_end(line: str) -> str:
     """Keep a trailing backslash from swallowing the next line."""
     line = line.strip(" \t\r\f\v")
-    return line + _NOTHING if line.endswith("\\") else line
+    return line + NOTHING if line.endswith("\\") else line
 
 
 def assignment(key: str, text: str) -> str:

@@ -99,7 +99,8 @@ def _defaults(facts: Facts) -> str:
         "UID_DOMAIN": facts.uid_domain,
         "FILESYSTEM_DOMAIN": facts.filesystem_domain,
     }
-    parts = ["isolation", "security", "speed", "claim-reuse"]
+    parts = ["isolation", "security", "speed"]
+    parts += ["claim-reuse"] if version_tuple(facts.version) < (24,) else []
     parts += ["root"] if facts.as_root else []
     parts += ["older-daemons"] if lacks_channel_binding(facts.version) else []
     return _settings(identity) + "".join(profiles.base(part) for part in parts)

@@ -35,13 +35,10 @@ class Options:
 
     @classmethod
     def parse(cls, **given: Any) -> Options:
-        return cls(
-            **{
-                field: _PARSERS.get(field, str)(value)
-                for field, value in given.items()
-                if value is not None
-            }
-        )
+        values: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+        for field, value in values.items():
+            values[field] = _PARSERS.get(field, str)(value)
+        return cls(**values)
 
     def given(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value is not None}
@@ -114,7 +111,7 @@ def _listen(value: str) -> str:
     return str(address)
 
 
-_PARSERS: dict[str, Callable[[Any], object]] = {
+_PARSERS: dict[str, Callable[[Any], Any]] = {
     "profile": lambda value: profiles.resolve(os.fspath(value)),
     "runtime": os.fspath,
     "cpus": lambda value: units.count(value, "cpus"),

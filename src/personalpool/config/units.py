@@ -86,7 +86,8 @@ def format_size(mib: float) -> str:
 
 def format_duration(total: float) -> str:
     """The two largest units, in a form that `seconds` reads back."""
-    left, parts = int(total), []
+    left = int(total)
+    parts: list[str] = []
     for unit in "dhms":
         amount, left = divmod(left, int(_SECONDS[unit]))
         if amount or parts:

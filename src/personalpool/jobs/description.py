@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from personalpool.config import language, textfile, units
+from personalpool.config.language import NOTHING
 from personalpool.errors import OptionError
 
 Description = Mapping[str, Any] | str | os.PathLike[str]
@@ -17,6 +18,7 @@ Items = Iterable[Mapping[str, Any] | str]
 FILE_LIMIT_MB = 100
 _QUEUE = re.compile(r"^[ \t]*queue\b(?![ \t]*=)(.*)$", re.IGNORECASE | re.MULTILINE)
 _MOST_JOBS = 10**7
+_SEPARATORS = {" ": "PersonalPoolSpace", "\t": "PersonalPoolTab", ",": "PersonalPoolComma"}
 
 
 def write(description: Description, count: int | None, items: Items | None, folder: Path) -> Path:
@@ -46,6 +48,8 @@ def write(description: Description, count: int | None, items: Items | None, fold
             f"A {type(description).__name__} is not a submit description.",
             remedy="Give a mapping, an htcondor2.Submit or the path of a submit file.",
         )
+    if items is not None:
+        text += "".join(f"{name} = {NOTHING}{it}{NOTHING}\n" for it, name in _SEPARATORS.items())
     text += f"queue {units.count(1 if count is None else count, 'count', 1, _MOST_JOBS)}"
     if items is not None:
         text += f" {_write_items(items, folder / 'items')} from {folder / 'items'}"
@@ -66,7 +70,7 @@ def _command(key: object, value: object) -> str:
     if str(key).lower() == "queue" or not re.fullmatch(r"\+?[A-Za-z_][\w.]*", str(key), re.ASCII):
         raise OptionError(
             f"{key!r} is not a submit command.",
-            remedy="Commands have letters, digits, '_' and '.'. For `queue`, use count or itemdata.",
+            remedy="Commands have letters, digits, '_' and '.'. For `queue`, use count.",
         )
     key = re.sub(r"^\+", "MY.", str(key))
     if key.lower() == "arguments" and isinstance(value, (list, tuple)):
@@ -103,10 +107,15 @@ def _write_items(items: Items, path: Path) -> str:
             if any(re.search("[\r\n\x1f]", cell) for cell in cells):
                 what = f"Item {number} of itemdata has a line break, which HTCondor cannot pass on."
                 raise OptionError(what, remedy="Remove it.")
-            # The columns at both ends keep an empty value, a '#' or a '\\' from being syntax.
-            file.write("\x1f".join(["-", *cells, "-"]) + "\n")
+            file.write(",".join(map(_cell, cells)) + "\n")
     if not names:
         raise OptionError(
             "itemdata is empty, so there is no job.", remedy="Give at least one item."
         )
-    return ",".join(["PersonalPoolFirst", *map(language.check_key, names), "PersonalPoolLast"])
+    return ",".join(map(language.check_key, names))
+
+
+def _cell(text: str) -> str:
+    """Spell with macros what condor_submit would take for a separator, a comment or a line end."""
+    spelled = re.sub("[ \t,]", lambda found: f"$({_SEPARATORS[found[0]]})", text)
+    return spelled if re.fullmatch(r"[^#].*(?<!\\)", spelled) else f"{NOTHING}{spelled}{NOTHING}"

@@ -30,9 +30,19 @@ _NOT_INHERITED = re.compile(
 )
 
 
-def write(folder: Path, args: Sequence[str], cwd: Path, env: Mapping[str, str] | None) -> Path:
-    """Without `env`, a job on this machine gets the caller's, and one on a worker the worker's."""
+def write(
+    folder: Path, args: Sequence[str], cwd: Path, env: Mapping[str, str] | None, *, live: bool
+) -> Path:
+    """Without `env`, a job on this machine gets the caller's, and one on a worker the worker's.
+
+    Output goes to the files `stdout` and `stderr`. With `live`, a job in a sandbox also copies it
+    to HTCondor's streams, which alone will not do: they drop up to 64 KB when a job exits.
+    """
     program = quote(args[0])
+    # A path that exists but cannot be run is left to the shell, which says why and exits 126.
+    found = f"command -v -- {program} >/dev/null" + f" || [ -e {program} ]" * ("/" in args[0])
+    # env(1) would take a program with '=' in its name for a variable.
+    shield = " /usr/bin/nice -n 0 --" * ("=" in args[0])
     here = folder / "here"  # never transferred, so it is not in a sandbox
     inherited = {
         name: value
@@ -42,14 +52,16 @@ def write(folder: Path, args: Sequence[str], cwd: Path, env: Mapping[str, str] |
     _save(here, _exports(inherited if env is None else {}))
     lines = [
         "#!/bin/sh",
-        f"if [ -e here ]; then cd {quote(str(cwd))}; else mkdir -p {WORK} && cd {WORK}; fi || exit 126",
+        ": >stdout; : >stderr",
+        "[ -e here ] || (tail -c +1 -f stdout & tail -c +1 -f stderr >&2 &)" * live,
+        "exec >stdout 2>stderr",
+        f"if [ -e here ]; then cd {quote(str(cwd))}",
+        f"else mkdir -p {WORK} && cd {WORK}; fi || exit 126",
         "unset OLDPWD; personalpool_env=$(command -v env || echo /usr/bin/env); set --",
         f'[ -n "$PERSONALPOOL_WORKER" ] || . {quote(str(here))}',
         _exports(env or {}),
-        f"command -v -- {program} >/dev/null || [ -e {program} -a {program} != {quote(Path(args[0]).name)} ] ||",
-        f"  {{ printf '%s\\n' {quote(args[0] + NOT_FOUND)} >&2; exit 127; }}",
-        # env(1) would take a program with '=' in its name for a variable.
-        f'[ $# = 0 ] || set -- "$personalpool_env" -- "$@"{" /usr/bin/nice -n 0 --" * ("=" in args[0])}',
+        f"{found} || {{ printf '%s\\n' {quote(args[0] + NOT_FOUND)} >&2; exit 127; }}",
+        f'[ $# = 0 ] || set -- "$personalpool_env" -- "$@"{shield}',
         f'exec "$@" {" ".join(map(quote, args))}',
     ]
     # The name is what condor_q shows.

@@ -132,7 +132,8 @@ def _could_hold(clause: str, mine: Any, target: Any) -> bool:
     # Slots list only the GPUs that are free, so a busy one's properties cannot be checked.
     if "AvailableGPUs" in clause and target.get("GPUsInUse"):
         return True
-    texts, seen = [clause], set()
+    texts = [clause]
+    seen: set[str] = set()
     for text in texts:
         bare = re.sub(r'"(?:\\.|[^"\\])*"', "", text)
         if _CHANGING.search(bare):

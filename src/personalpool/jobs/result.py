@@ -52,6 +52,8 @@ def _text(ad: str, attribute: str) -> str:
 def stderr_tail(pool_root: Path, ad: str) -> list[str]:
     """The end of a job's stderr. `run_job` deletes the file, so a result in use is asked first."""
     stderr = Remains(pool_root, lambda: ad).output("stderr")
+    if _text(ad, "PersonalPoolRun"):
+        stderr = Output(Path(_text(ad, "Iwd"), "stderr"))
     for remains in _of_pool(pool_root):
         if (kept := remains.outputs.get("stderr")) and kept.path == stderr.path:
             return kept.last_lines(5)

@@ -45,9 +45,9 @@ class Command:
         *,
         cwd: StrPath | None = None,
         env: Mapping[str, Any] | None = None,
-        cpus: int | None = None,
+        cpus: int | str | None = None,
         memory: units.Size | None = None,
-        gpus: int | None = None,
+        gpus: int | str | None = None,
         inputs: Iterable[StrPath] | StrPath | None = None,
         timeout: units.Duration | None = None,
     ) -> Command:
@@ -96,7 +96,7 @@ def run(
     deadline = Deadline(command.timeout)
     with submit.new_folder(view) as folder:
         digests = sandbox.stage(command.inputs or (), command.cwd, folder / "in" / launcher.WORK)
-        file = description.write(_describe(command, folder), None, None, folder)
+        file = description.write(_describe(command, folder, live=bool(show)), None, None, folder)
     outputs = {name: Output(folder / name) for name in _STREAMS}
     shown = dict.fromkeys(_STREAMS, 0)
     try:
@@ -104,7 +104,7 @@ def run(
         for _ in tracker.rounds(deadline):
             done = tracker.done
             for name in _STREAMS if show else ():
-                shown[name] = _show_more(outputs[name], shown[name], name, show)
+                shown[name] = _show_more(folder, name, shown[name], show)
             if done:
                 break
         tracker.settle()
@@ -139,24 +139,27 @@ def run(
     return result
 
 
-def _describe(command: Command, folder: Path) -> dict[str, object]:
+def _describe(command: Command, folder: Path, *, live: bool) -> dict[str, object]:
+    script = launcher.write(folder, command.args, command.cwd, command.env, live=live)
     return {
-        "executable": launcher.write(folder, command.args, command.cwd, command.env).name,
-        "output": "stdout",
-        "error": "stderr",
-        "stream_output": True,
-        "stream_error": True,
+        "executable": script.name,
+        "output": "stdout.live" if live else None,
+        "error": "stderr.live" if live else None,
+        "stream_output": live,
+        "stream_error": live,
         "should_transfer_files": "IF_NEEDED" if command.inputs is None else "YES",
         "transfer_input_files": f"in/{launcher.WORK}",
-        "transfer_output_files": launcher.WORK,
+        "transfer_output_files": [launcher.WORK, *_STREAMS],
         "job_max_vacate_time": 1,
         "MY.PersonalPoolRun": f'"{folder.name}"',
         **command.requests,
     }
 
 
-def _show_more(stream: Output, position: int, name: str, show: Any) -> int:
-    with stream.open() as file:
+def _show_more(folder: Path, name: str, position: int, show: Any) -> int:
+    copies = filter(Path.exists, (folder / name, folder / f"{name}.live"))
+    longest = max(copies, key=os.path.getsize, default=folder / name)
+    with Output(longest).open() as file:
         size = file.seek(0, os.SEEK_END)
         position = file.seek(position if position <= size else 0)  # a rerun starts the file again
         while position < size and (chunk := file.read(2**16)):

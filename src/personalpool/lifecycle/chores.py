@@ -50,37 +50,33 @@ class StaleJobs:
 class KeptClaims:
     """Has the schedd look at a claim that a job has kept (see claim-reuse.conf) when it matters.
 
-    That is when the job ends, when another is submitted, and when the claim lapses. By itself,
-    a schedd looks every 5 s, and not at all in its first 10. Letting the startd end such a claim
-    instead would race with its next job, which then stalls for 15 s.
+    That is when the job ends, and when the claim lapses. By itself, a schedd looks every 5 s, and
+    not at all in its first 10. Letting the startd end such a claim instead would race with its
+    next job, which then stalls for 15 s.
     """
 
     def __init__(self, record: Record, spawn: Callable[[list[str]], int]) -> None:
         self._spawn = spawn
         self._history = _Tail(record.settings.get("HISTORY", os.devnull))
-        self._queue = _Tail(record.settings["JOB_QUEUE_LOG"])
         tools = (f"{record.runtime}/{folder}/condor_reschedule" for folder in ("bin", "sbin"))
         self._tool = next(filter(os.path.exists, tools), None)
-        self._wanted = "SCHEDD" in record.settings
-        self._clients_ask = record.version.startswith("23.")  # after each submission
+        keeps_claims = "PersonalPoolKeepClaim" in record.settings.get("JOB_TRANSFORM_NAMES", "")
+        self._wanted = keeps_claims and "SCHEDD" in record.settings
         self._young_until = time.monotonic() + 15
-        self._lively_until = 0.0
         self._lapses = _NEVER
 
     def do(self) -> float:
         """Returns how soon to be called again."""
         if not (self._wanted and self._tool):
             return _NEVER
-        now, changes = time.monotonic(), self._queue.read()
-        self._lively_until = now + 3 if changes else self._lively_until
-        submitted = b"\n101 " in changes and self._lapses < _NEVER and not self._clients_ask
-        kept = b"KeepClaimIdle = " in self._history.read()
+        now = time.monotonic()
+        kept = b"KeepClaimIdle = 1\n" in self._history.read()
         lapsed = now >= self._lapses
         if kept or lapsed:
             self._lapses = now + 2.01 - time.time() % 1 if kept else _NEVER
-        if submitted or lapsed or (kept and (now < self._young_until or b"\n101 " in changes)):
+        if lapsed or (kept and now < self._young_until):
             self._spawn(["/bin/sh", "-c", 'exec "$0" >/dev/null 2>&1', self._tool])
-        return 0.02 if now < self._lively_until else 0.25
+        return min(self._lapses - now, 0.05 if now < self._young_until else 0.25)
 
 
 class _Tail:

@@ -106,6 +106,8 @@ class Keeper:
             if _now() >= self.expires:
                 return "Its time to live was over.", False, record.stop_timeout
             if record.exit_code in _CLEAN_EXITS and record.state is PersonalPoolState.READY:
+                if "idle_timeout" in record.options:
+                    return "It was idle for too long, or was told to exit.", False, 0
                 return "Its master was told to exit.", False, 0
             if record.exit_code is not None or self.probe_failed:
                 crash = "did not become ready again"
@@ -193,8 +195,8 @@ class Keeper:
         poll.poll(max(seconds, 0) * 1000)
         with contextlib.suppress(BlockingIOError):
             os.read(self.wakeups, 4096)
-        self.listen_to_owner()
         self.reap()
+        self.listen_to_owner()  # second, so that a DETACH that came before a crash counts
 
     def listen_to_owner(self) -> None:
         if self.owner_pipe is None:

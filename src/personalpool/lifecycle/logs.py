@@ -23,6 +23,7 @@ _HARMLESS = re.compile(
     r"Daemon Log is logging|\.update\.ad|Failed to open /proc/|cgroup|condor_gpu_utilization"
     r"|Can't find address for negotiator|Failed to send RESCHEDULE|Can't open directory \"/dev"
     r"|ERROR in transform \w+ : *$|SharedPortEndpoint|/proc/\d+|no match found"
+    r"|ToE tag| 0 failed to load|DockerAPI::detect|Incoming datagram improperly sized"
 )
 
 

@@ -58,7 +58,8 @@ def wait(view: View, deadline: Deadline) -> None:
             raise PoolTimeoutError(
                 f"The pool was not ready after {deadline.seconds:g} s. Still waiting for {names}.",
                 diagnosis.recent_problems(view),
-                f"Allow more time (--timeout, start_timeout=), or see `{view.layout.command('logs')}`.",
+                "Allow more time (--timeout, start_timeout=), or see"
+                f" `{view.layout.command('logs')}`.",
             )
 
 
@@ -139,8 +140,7 @@ class _Probe:
         self._advertised |= any(
             "Initial update sent" in line.text for line in self._startd_log.read()
         )
-        brokered = "CCBID" in (view.address("STARTD") or ("",))[0]
-        if self._advertised and brokered and head_accepts(view, timeout):
+        if self._advertised and head_accepts(view, timeout):
             self._seen(SLOTS)
 
 
@@ -157,7 +157,7 @@ def _wake_startd(view: View, timeout: float) -> None:
 def head_accepts(view: View, timeout: float) -> bool:
     """Whether a worker's head takes its token. A refused worker would look ready otherwise."""
     done = view.tools.run(
-        "condor_ping", "-address", f"<{view.options.head}?sock=collector>", "-quiet", "ADVERTISE_STARTD",
+        "condor_ping", "-address", f"<{view.options.head}>", "-quiet", "ADVERTISE_STARTD",
         env={"_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS"}, timeout=timeout,
     )  # fmt: skip
     return done.returncode == 0

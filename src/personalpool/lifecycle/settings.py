@@ -19,7 +19,10 @@ _CLIENT_KEYS = (
     *("SEC_CLIENT_AUTHENTICATION", "SEC_CLIENT_AUTHENTICATION_METHODS", "SEC_TOKEN_DIRECTORY"),
     *("SEC_FS_ENFORCE_CHANNEL_BINDING", "FILESYSTEM_DOMAIN", "UID_DOMAIN"),
 )
-_OTHER_KEYS = ("DAEMON_LIST", "LOG", "HISTORY", "JOB_QUEUE_LOG", "COLLECTOR_HOST")
+_OTHER_KEYS = (
+    *("DAEMON_LIST", "LOG", "HISTORY", "JOB_QUEUE_LOG", "COLLECTOR_HOST"),
+    "JOB_TRANSFORM_NAMES",
+)
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ def _dump(tools: Tools, *flags: str) -> dict[str, tuple[str, str, list[str]]]:
     except NoAnswerError:
         raise ConfigError(
             "HTCondor did not finish reading the config in 10 s.",
-            remedy="Look for macros that refer to each other, or a host name that does not resolve.",
+            remedy="Look for macros that refer to each other, or a host name that is unknown.",
         ) from None
     if done.returncode:
         raise _config_error(tools.config_file, done.stderr or done.stdout)

@@ -132,9 +132,7 @@ def drain(layout: Layout, deadline: Deadline) -> bool:
     process = view.daemon_processes().get(daemon)
     if process is None:
         return True
-    view.tools.output(
-        "condor_off", "-peaceful", "-daemon", daemon, "-addr", view.local_address("MASTER")
-    )
+    view.tools.output("condor_off", "-peaceful", "-daemon", daemon.lower())
 
     def drained() -> bool:
         if daemon == "SCHEDD":

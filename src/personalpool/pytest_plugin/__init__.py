@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from personalpool.pool import PersonalPool
     from personalpool.pytest_plugin.pools import Pools
 
-_POOLS: pytest.StashKey[Pools] = pytest.StashKey()
+_POOLS = pytest.StashKey["Pools"]()
 _OPTIONS = {
     "runtime": ("NAME|DIR", "the HTCondor to run on"),
     "profile": ("NAME", "the pools' profile (default: test)"),
@@ -28,10 +28,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         if metavar is None:
             group.addoption(flag, action="store_true", default=None, help=help)
             parser.addini(key, help, type="bool")
+        elif name == "config":
+            group.addoption(flag, action="append", metavar=metavar, help=help)
+            parser.addini(key, help, type="linelist")
         else:
-            many = name == "config"
-            group.addoption(flag, action="append" if many else "store", metavar=metavar, help=help)
-            parser.addini(key, help, type="linelist" if many else "string")
+            group.addoption(flag, metavar=metavar, help=help)
+            parser.addini(key, help)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -120,9 +120,8 @@ class Pools:
 
     def _retire(self, shared: SharedPool) -> None:
         if shared.reused:
-            shared.pool.stop(
-                force=not shared.is_healthy()
-            )  # so that the next test starts it afresh
+            # One that is broken is stopped, so that the next test starts it afresh.
+            shared.pool.stop(force=not shared.is_healthy())
         else:
             self._end(shared.pool)
 

@@ -44,7 +44,7 @@ class Watch:
         with contextlib.suppress(PoolError):
             queued = queue.look(view.require_running("SCHEDD"), self._jobs, 5)
             verdicts = matching.unmatchable(view, queued, 5)
-        jobs = {}
+        jobs: dict[events.JobId, tuple[int, str]] = {}  # a rank, which puts the telling ones first
         for job in queued:
             why = verdicts.get(job.shape) if job.wants_slot else job.hold_reason
             jobs[job.id] = (job.status != events.HELD, job.status + (f": {why}" if why else ""))
@@ -56,9 +56,7 @@ class Watch:
                 status if status == events.REMOVED else f"{status}, {how}",
             )
         lines = []
-        for id in sorted(jobs, key=lambda id: (jobs[id][0], id))[
-            :_MOST_JOBS
-        ]:  # the telling ones first
+        for id in sorted(jobs, key=lambda id: (jobs[id][0], id))[:_MOST_JOBS]:
             lines.append(f"Job {events.format_id(id)} {jobs[id][1]}")
             with contextlib.suppress(PoolError, OSError):
                 ad = self._history.find(id) or view.tools.output(

@@ -69,18 +69,27 @@ def trial_load(env: Mapping[str, str]) -> None:
         raise ConfigError(f"HTCondor cannot load {config}.", problems, "Correct the file.")
 
 
+@functools.cache
+def _loads(env: frozenset[tuple[str, str]], modified: tuple[float, ...]) -> bool:
+    """Whether the present config loads. The arguments only say when to try it again."""
+    try:
+        trial_load(environ.current())
+    except ConfigError:
+        return False
+    return True
+
+
 @contextlib.contextmanager
-def _loadable_config(known_good: bool = False) -> Iterator[None]:
+def _loadable_config() -> Iterator[None]:
     """Leave the environment's config in force if it loads, or else a neutral one."""
     env = environ.current()
     config = env.get("CONDOR_CONFIG")
     candidates = [config] if config else map(os.path.expanduser, _MACHINE_CONFIGS)
-    usable = config == "ONLY_ENV" or any(map(os.path.exists, candidates))
-    if usable and not known_good and config not in trusted:
-        try:
-            trial_load(env)
-        except ConfigError:
-            usable = False
+    modified = tuple(os.path.getmtime(path) for path in candidates if os.path.exists(path))
+    relevant = frozenset(item for item in env.items() if "CONDOR" in item[0].upper())
+    usable = config == "ONLY_ENV" or (
+        bool(modified) and (config in trusted or _loads(relevant, modified))
+    )
     undo = environ.apply({} if usable else {"CONDOR_CONFIG": NEUTRAL_CONFIG})
     try:
         yield
@@ -98,7 +107,7 @@ def reload(saved: Mapping[str, str] | None = None) -> None:
     if not imported():
         return
     module = htcondor()
-    with _loadable_config(known_good=saved is not None):
+    with _loadable_config():
         module.reload_config()
     if saved is not None:
         loaded = _values()
@@ -108,8 +117,13 @@ def reload(saved: Mapping[str, str] | None = None) -> None:
 
 
 def _values() -> dict[str, str]:
-    param = htcondor().param
-    return {key: value for key in param if (value := param.get(key)) is not None}
+    return {key: value for key in htcondor().param if (value := _value(key))}
+
+
+def _value(key: str) -> str:
+    """`param` returns numbers and booleans as such, but takes only text."""
+    value = htcondor().param.get(key)
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def schedd(address: str, version: str, settings: Mapping[str, str]) -> Any:
@@ -129,7 +143,7 @@ def _bound_to(settings: Mapping[str, str], client: Any) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
             param = htcondor().param
             with environ.lock:
-                undo = {k: old for k, new in settings.items() if (old := param.get(k, "")) != new}
+                undo = {k: old for k, new in settings.items() if (old := _value(k)) != new}
                 param.update({key: settings[key] for key in undo})
                 try:
                     return method(*args, **kwargs)

@@ -28,6 +28,8 @@ def install(
             "--sha256 takes 64 hexadecimal digits, and goes with --from or --version.",
             remedy="`sha256sum FILE` prints them.",
         )
+    if version is not None:
+        tarball.official_urls(version, "")  # refuses what is no version
     with cache.locked() as scratch:
         if origin is not None:
             return _from_tarball(origin, sha256, scratch)

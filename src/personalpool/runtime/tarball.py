@@ -27,7 +27,9 @@ _BUILDS = {
 _FAMILIES = {
     **dict.fromkeys(("almalinux", "rhel", "rocky", "centos", "ol"), "AlmaLinux"),
     **dict.fromkeys(("opensuse-leap", "opensuse", "sles", "suse"), "openSUSE"),
-    "amzn": "AmazonLinux", "ubuntu": "Ubuntu", "debian": "Debian",
+    "amzn": "AmazonLinux",
+    "ubuntu": "Ubuntu",
+    "debian": "Debian",
 }
 _UBUNTU_BASES = {"jammy": "22", "noble": "24"}  # derivatives number their releases differently
 

@@ -16,7 +16,12 @@ from personalpool.config.units import version_tuple
 from personalpool.runtime import bindings
 from personalpool.runtime.installation import Runtime
 
-_TOOL = re.compile(r"condor_\w+|classad_\w+|htcondor")
+_TOOL = re.compile(r"condor_\w+|classad_(eval|version)|htcondor")
+# What only the daemons start.
+_INTERNAL = re.compile(
+    r"condor_(master|collector|negotiator|schedd|startd|starter|shadow|procd|credd|had|replication"
+    r"|gridmanager|librarian|kbdd|preen|\w+_gahp|aklog)"
+)
 # Scripts that need packages, services or files that a runtime does not bring.
 _NEED_MORE = re.compile(
     r"condor_(adstash|credmon_\w+|check_password|diagnostics|gather_info|join_pool|pool_job_report"
@@ -32,7 +37,8 @@ def fill(directory: Path, runtime: Runtime) -> None:
     for folder in ("sbin", "bin"):
         for tool in (runtime.root / folder).iterdir():
             link = directory / tool.name
-            if not _TOOL.fullmatch(tool.name) or _NEED_MORE.fullmatch(tool.name) or link.exists():
+            left_out = _INTERNAL.fullmatch(tool.name) or _NEED_MORE.fullmatch(tool.name)
+            if left_out or link.exists() or not _TOOL.fullmatch(tool.name):
                 continue
             try:
                 with tool.open("rb") as file:
@@ -53,10 +59,11 @@ def fill(directory: Path, runtime: Runtime) -> None:
 def _python_launcher(tool: Path, script: bytes, runtime: Runtime, directory: Path) -> str | None:
     if _OLD_BINDINGS.search(script):
         return None
-    if b"htcondor2" in script or b"htcondor_cli" in script:
-        # The tools use private parts of the bindings of their own release.
-        if version_tuple(bindings.installed_version())[:1] < version_tuple(runtime.version)[:1]:
-            return None
+    # The tools use private parts of the bindings of their own release.
+    if (b"htcondor2" in script or b"htcondor_cli" in script) and (
+        version_tuple(bindings.installed_version())[:1] < version_tuple(runtime.version)[:1]
+    ):
+        return None
     if b"htcondor_cli" in script:
         places = ("lib*/python3*/*-packages/htcondor_cli", "lib/python3/htcondor_cli")
         package = next((path for place in places for path in runtime.root.glob(place)), None)

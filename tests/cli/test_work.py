@@ -1,0 +1,91 @@
+import signal
+from pathlib import Path
+
+import pytest
+
+from support import PATIENCE, lines, write
+
+
+@pytest.fixture
+def on_pool(cli, personal_pool):
+    return lambda verb, *args, **options: cli(verb, "-d", personal_pool.local_dir, *args, **options)
+
+
+def test_run_uses_a_throw_away_pool_if_none_is_up(cli, temp_dir, home, left, tmp_path):
+    done = cli("run", "--", "sh", "-c", "pwd; echo $HOME >&2")
+    assert (done.stdout, done.stderr) == (f"{tmp_path}\n", f"{home}\n")
+    assert (left(), list(temp_dir.iterdir()), list(home.iterdir())) == ({}, [], [])
+
+
+@pytest.mark.parametrize(
+    ("args", "code"),
+    [
+        (["sh", "-c", "exit 7"], 7),
+        (["sh", "-c", "kill -9 $$"], 137),
+        (["--timeout", "1", "sleep", "600"], 124),
+        (["--cpus", "9999", "true"], 125),
+        (["/etc/passwd"], 126),
+        (["no-such-command"], 127),
+    ],
+)
+def test_runs_exit_status(args, code, on_pool, personal_pool):
+    assert on_pool("run", *args, code=None).returncode == code
+    assert personal_pool.schedd.query() == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("inputs", [[], ["--input", "home"]])
+def test_run_streams_and_removes_its_job_when_interrupted(number, inputs, cli, personal_pool):
+    script = "echo out; echo err >&2; sleep 600"
+    run = cli.start("run", "-d", personal_pool.local_dir, *inputs, "sh", "-c", script)
+    assert (run.stdout.readline(), run.stderr.readline()) == ("out\n", "err\n")
+    run.send_signal(number)
+    assert run.wait(PATIENCE) == 128 + number
+    assert personal_pool.schedd.query() == []
+
+
+@pytest.mark.parametrize("inputs", [[], ["--input", "home"]])
+def test_run_passes_on_every_byte_of_a_burst_at_the_end(inputs, on_pool):
+    done = on_pool("run", *inputs, "sh", "-c", "echo 0; sleep 1; seq 100000; seq 100000 >&2")
+    assert done.stdout == "0\n" + done.stderr == "".join(f"{n}\n" for n in range(100001))
+
+
+def test_run_ends_quietly_when_its_pipe_closes(cli, personal_pool):
+    run = cli.start(
+        "run", "-d", personal_pool.local_dir, "sh", "-c", "while :; do date; sleep .1; done"
+    )
+    run.stdout.readline()
+    run.stdout.close()
+    assert (run.wait(PATIENCE), run.stderr.read(), personal_pool.schedd.query()) == (141, "", [])
+
+
+def test_submit_waits_and_sums_up(on_pool):
+    write("exit", "#!/bin/sh\nexit $1\n")
+    good = write("good.sub", "executable = exit\narguments = 0\nqueue 2\n")
+    done = on_pool("submit", good, "--wait")
+    assert done.stdout.strip().isdigit()
+    assert "2 jobs succeeded" in done.stderr
+    bad = write("bad.sub", "executable = exit\narguments = $(ProcId)\nqueue 2\n")
+    assert "1 of 2 jobs failed" in on_pool("submit", bad, "--wait", code=1).stderr
+    held = write("held.sub", "executable = exit\nhold = true\nqueue\n")
+    assert "is held" in on_pool("submit", held, "--wait", code=1).stderr
+
+
+def test_submit_takes_a_dag_saved_on_windows_and_shows_progress(cli, personal_pool):
+    files = {
+        "flow.txt": "JOB A a.sub",
+        "a.sub": "executable = /bin/echo\narguments = hi\noutput = out\nqueue",
+    }
+    for name, text in files.items():
+        Path(name).write_text(text, "utf-8-sig", newline="\r\n")
+    terminal = cli.on_terminal("submit", "-d", personal_pool.local_dir, "--wait", "flow.txt")
+    shown = terminal.read()
+    assert all(part in shown for part in ("Nodes", "━", "The DAG succeeded"))
+    assert (terminal.child.wait(PATIENCE), lines("out")) == (0, ["hi"])
+
+
+def test_submit_needs_a_pool(cli):
+    assert (
+        "pool up"
+        in cli("submit", write("job.sub", "executable = /bin/true\nqueue\n"), code=1).stderr
+    )

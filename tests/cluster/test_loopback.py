@@ -1,0 +1,153 @@
+"""Heads and workers on one machine."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from personalpool import JoinError, PersonalPool, PoolError
+from personalpool import PersonalPoolState as State
+from personalpool.cluster.ticket import Ticket
+from personalpool.config import tokens
+
+from support import PATIENCE, eventually, leaks, lines, shell_job, write
+
+
+@pytest.fixture
+def head(new_pool):
+    return lambda: new_pool("head", listen="127.0.0.1", cpus=0).start()
+
+
+def test_add_worker_adds_a_machine_that_stops_with_the_pool(left, temp_dir):
+    with PersonalPool.temporary(cpus=1) as pool:
+        pool.add_worker(cpus=8, config={"STARTD_ATTRS": "$(STARTD_ATTRS) Big", "Big": True})
+        assert [slot.cpus for slot in pool.wait_for_slots(2, PATIENCE)] == [1, 8]
+        write("in", "1")
+        result = pool.run_job(
+            ["sh", "-c", "cp in out; echo $PERSONALPOOL_WORKER"], cpus=8, inputs="in"
+        )
+        assert (result.stdout, lines("out")) == ("1\n", ["1"])
+        assert pool.submit(shell_job("true", requirements="Big")).wait(PATIENCE)[0].exit_code == 0
+    assert (left(), list(temp_dir.iterdir())) == ({}, [])
+
+
+@pytest.mark.slow
+def test_a_job_on_a_killed_worker_runs_again_elsewhere(tmp_path):
+    with PersonalPool.temporary(cpus=0) as pool:
+        first = pool.add_worker()
+        script = f"cd {tmp_path}; echo run >> runs; until [ -e gate ]; do sleep 0.1; done"
+        jobs = pool.submit(shell_job(script))
+        eventually(lambda: lines("runs"))
+        first.kill()
+        pool.add_worker()
+        Path("gate").touch()
+        assert jobs.wait(2 * PATIENCE)[0].exit_code == 0
+        assert (lines("runs"), len(list(pool.schedd.history("true", ["ProcId"])))) == (
+            ["run"] * 2,
+            1,
+        )
+
+
+def test_invite_on_a_loopback_pool_says_what_to_do(personal_pool):
+    with pytest.raises(PoolError, match="--listen ADDRESS"):
+        personal_pool.invite()
+
+
+def test_a_worker_is_a_pool_like_any_other(head, cli, home):
+    pool = head()
+    ticket = cli("invite", "-d", "head", "lab1").stdout
+    assert (
+        "can run any code" in cli("join", "-", "--cpus", "3", "--memory", "1G", stdin=ticket).stderr
+    )
+    [worker] = cli.json("workers", "-d", "head")
+    assert (worker["name"], worker["host"]) == ("lab1", os.uname().nodename)
+    assert (worker["cpus"], worker["memory_mb"], worker["running_jobs"]) == (3, 1024, 0)
+    assert worker["expires"] == pytest.approx(time.time() + 30 * 86400, abs=600)
+    assert "lab1" in cli("workers", "-d", "head").stdout
+    assert "already joined" in cli("join", "-", stdin=ticket).stderr
+    cli("down")
+    assert cli.json("up")["role"] == cli.json("ls")[0]["role"] == "worker"
+    assert pool.run_job(["echo", "hi"], cpus=3, timeout=PATIENCE).stdout == "hi\n"
+
+    signature = Ticket.decode(ticket).token.rpartition(".")[2].encode()
+    files = [path for path in Path().rglob("*") if path.is_file() and not path.is_symlink()]
+    [secret] = [path for path in files if signature in path.read_bytes()]
+    assert signature.decode() not in cli("status", "--json").stdout + cli("config", "--all").stdout
+    assert {path.stat().st_mode & 0o777 for path in (secret, pool.passwords_dir / "POOL")} == {
+        0o600
+    }
+
+
+def test_a_token_can_only_offer_slots(head):
+    pool = head()
+    write("tokens/token", Ticket.decode(pool.invite()).token).chmod(0o600)
+    env = pool.env() | {
+        "_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS",
+        "_CONDOR_SEC_TOKEN_DIRECTORY": os.path.abspath("tokens"),
+        "_CONDOR_SEC_TOKEN_POOL_SIGNING_KEY_FILE": "/no/key",
+        "_CONDOR_SEC_PASSWORD_DIRECTORY": "/no/keys",
+    }
+
+    def allowed(daemon, level):
+        command = ["condor_ping", "-type", daemon, "-quiet", level]
+        return subprocess.run(command, env=env, capture_output=True).returncode == 0
+
+    assert allowed("collector", "ADVERTISE_STARTD")
+    for daemon in ("schedd", "master", "collector"):
+        assert not allowed(daemon, "WRITE")
+        assert not allowed(daemon, "ADMINISTRATOR")
+    assert not allowed("schedd", "READ")
+
+
+def test_a_failed_join_says_which_it_was_and_leaves_nothing(head, new_pool, left, temp_dir):
+    pool, other = head(), new_pool("other", listen="127.0.0.1", cpus=0).start()
+    good, brief = pool.invite(), pool.invite(expires=1)
+    foreign = Ticket(Ticket.decode(good).head, Ticket.decode(other.invite()).token).encode()
+    eventually(lambda: time.time() > tokens.claims(Ticket.decode(brief).token).expires)
+    other.stop()
+
+    def fails(ticket, why):
+        with pytest.raises(JoinError, match=why):
+            PersonalPool.join(ticket, "worker")
+        assert not Path("worker").exists()
+
+    fails(good[:-20], "mangled")
+    fails(brief, "expired")
+    fails(foreign, "refused")
+    leaks.signal_all(left(), signal.SIGSTOP)
+    fails(good, "unreachable")
+    pool.stop()
+    fails(good, "unreachable")
+    assert not left()
+
+
+def test_a_revoked_worker_gets_no_further_job(head, cli, tmp_path):
+    pool = head()
+    ticket = pool.invite("bad")
+    script = (
+        f"cd {tmp_path}; echo $_CONDOR_SCRATCH_DIR >> runs; until [ -e gate ]; do sleep .1; done"
+    )
+    with PersonalPool.join(ticket, "bad", cpus=1):
+        jobs = pool.submit(shell_job(script), count=3)
+        eventually(lambda: lines("runs"))
+        cli("revoke", "-d", "head", "bad")
+        Path("gate").touch()
+        with PersonalPool.join(pool.invite("good"), "good", cpus=1):
+            assert [result.exit_code for result in jobs.wait(PATIENCE)] == [0] * 3
+            assert [(w.name, w.state) for w in pool.workers()] == [
+                ("bad", "revoked"),
+                ("good", "joined"),
+            ]
+    assert [Path(line).parents[1].name for line in lines("runs")] == ["bad", "good", "good", "good"]
+    pool.restart()
+    with pytest.raises(JoinError, match="refused"):
+        PersonalPool.join(ticket, "bad")
+
+
+def test_an_unused_worker_leaves(head):
+    worker = PersonalPool.join(head().invite(), "worker", idle_timeout=10)
+    eventually(lambda: worker.state is State.STOPPED)
+    assert "idle" in worker.status().reason

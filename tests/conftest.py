@@ -1,0 +1,107 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+from personalpool import PersonalPool
+from personalpool.runtime import environ, find
+
+from support import leaks
+from support.commands import Cli, Programs
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+_LABEL = pytest.StashKey()
+
+
+@pytest.fixture(scope="session")
+def runtime():
+    """Found, or fetched, with the real HOME. Everything after this has a scratch one."""
+    return find.find()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _scratch_run(runtime, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("run")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("PERSONALPOOL_", "XDG_")) or environ.overrides_config(name):
+                patch.delenv(name)
+        patch.delenv("CONDOR_CONFIG", raising=False)
+        patch.setenv("PERSONALPOOL_RUNTIME", str(runtime.root))
+        patch.setenv("PERSONALPOOL_OFFLINE", "1")
+        patch.setenv("HOME", str(scratch))
+        patch.setenv("TMPDIR", str(scratch))
+        patch.setattr(tempfile, "tempdir", None)
+        with leaks.labelled(label := leaks.new_label()):
+            yield
+        leaks.check(label)
+
+
+@pytest.fixture(autouse=True)
+def home(request, tmp_path, monkeypatch):
+    """Each test has its own HOME and directory, and fails if it leaves a process behind."""
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    request.node.stash[_LABEL] = label = leaks.new_label()
+    yield tmp_path / "home"
+    leaks.check(label)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    # Pools that are shared between tests start in fixtures, and are checked at the end of the run.
+    with leaks.labelled(item.stash[_LABEL]):
+        return (yield)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    for item in items:
+        if item.get_closest_marker("root") and os.geteuid() != 0:
+            item.add_marker(pytest.mark.skip(reason="needs root"))
+
+
+@pytest.fixture
+def left(request):
+    """Lists the processes that this test has started, however indirectly, and that still run."""
+    return lambda: leaks.find(request.node.stash[_LABEL])
+
+
+@pytest.fixture
+def temp_dir(tmp_path, monkeypatch):
+    """Where this test's temporary pools go."""
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    return tmp_path / "tmp"
+
+
+@pytest.fixture
+def new_pool(tmp_path):
+    """Makes lasting pools, not yet started, and stops them after the test."""
+    made = []
+
+    def make(directory="pool", **options):
+        made.append(PersonalPool(tmp_path / directory, **{"use_config": False, **options}))
+        return made[-1]
+
+    yield make
+    for pool in made:
+        pool.stop(force=True)
+
+
+@pytest.fixture
+def programs():
+    with Programs() as started:
+        yield started
+
+
+@pytest.fixture
+def cli(programs):
+    command = Cli(programs)
+    yield command
+    command.stop_pools()

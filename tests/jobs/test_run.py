@@ -1,0 +1,122 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+
+from personalpool import CommandNotFoundError, JobFailedError, OptionError
+
+from support import PATIENCE, lines, write
+
+_PIECES = [
+    *(" ", "'", '"', "\\", "\n", "\r", "\t", "$(Cluster)", "$$(Name)", "$HOME", "`id`", "é池"),
+    *(";", "#", "*", "-n", "=", "%s", "\udcff"),
+]
+_TEXT = st.lists(st.sampled_from(_PIECES), max_size=5).map("".join)
+_NAMES = st.sampled_from(["A", "b c", "1", "é", "IFS", "PS1", "OPTIND", "-i", "TMPDIR"])
+_ECHO = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"
+
+
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(_TEXT, max_size=6), st.dictionaries(_NAMES, _TEXT, max_size=4))
+@example(["", *_PIECES], {"A": "".join(_PIECES), "b c": ""})
+def test_arguments_and_environment_arrive_byte_for_byte(personal_pool, args, env):
+    result = personal_pool.run_job([sys.executable, "-c", _ECHO, *args], env=env, check=True)
+    got_args, got_env = json.loads(result.stdout)
+    assert got_args == args
+    assert {name: got_env.get(name) for name in env} == env
+
+
+def test_a_job_gets_the_callers_directory_and_environment(personal_pool, monkeypatch, tmp_path):
+    monkeypatch.setenv("COLOUR", "red")
+    command = ["/bin/sh", "-c", "echo $COLOUR; pwd; echo $_CONDOR_SLOT >&2; exit 3"]
+    result = personal_pool.run_job(command)
+    assert (result.stdout, result.returncode) == (f"red\n{tmp_path}\n", 3)
+    assert result.stderr.startswith("slot1")
+    assert personal_pool.run_job(command, env={}, cwd="home").stdout == f"\n{tmp_path}/home\n"
+
+
+def test_check_raises_like_subprocess(personal_pool):
+    with pytest.raises(subprocess.CalledProcessError, match=r"status 2\.\n  oops") as caught:
+        personal_pool.run_job(["sh", "-c", "echo oops >&2; exit 2"], check=True)
+    assert isinstance(caught.value, JobFailedError)
+    assert (caught.value.returncode, caught.value.stderr) == (2, "oops\n")
+
+
+def test_a_signal_is_reported(personal_pool):
+    result = personal_pool.run_job(["sh", "-c", "kill -TERM $$"])
+    assert (result.exit_code, result.signal, result.returncode) == (None, 15, -15)
+
+
+@pytest.mark.parametrize("command", [["no-such-command"], ["./no/such"], "echo hi"])
+def test_a_missing_command(personal_pool, command):
+    with pytest.raises(FileNotFoundError) as caught:
+        personal_pool.run_job(command)
+    assert isinstance(caught.value, CommandNotFoundError)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"args": []},
+        {"args": ["a\0"]},
+        {"cwd": "nowhere"},
+        {"env": {"A=": ""}},
+        {"cpus": 0},
+        {"inputs": ["nothing"]},
+    ],
+    ids=repr,
+)
+def test_bad_arguments_submit_nothing(personal_pool, arguments):
+    with pytest.raises(OptionError):
+        personal_pool.run_job(**{"args": ["true"], **arguments})
+    assert personal_pool.schedd.query() == []
+
+
+def test_a_time_out_removes_the_job_with_its_children(new_pool, left):
+    pool = new_pool().start()
+    with pytest.raises(subprocess.TimeoutExpired, match="1 running") as caught:
+        pool.run_job(["sh", "-c", "trap '' TERM; echo begun; sleep 601 & wait"], timeout=8)
+    assert isinstance(caught.value, TimeoutError)
+    assert (caught.value.output, pool.schedd.query()) == ("begun", [])
+    assert "sleep 601" not in left().values()
+
+
+def test_inputs_go_to_a_scratch_directory_and_new_files_come_back(personal_pool):
+    write("data/deep/a b,c.txt", "1")
+    write("tool", "#!/bin/sh\nls; cat data/deep/*; echo 2 > changed; mkdir out; echo 3 > out/new\n")
+    write("changed", "old")
+    write("not-sent", "")
+    before = Path("tool").stat()
+    result = personal_pool.run_job(["./tool"], inputs=["tool", "data", "changed"], check=True)
+    assert result.stdout == "changed\ndata\ntool\n1"
+    assert (lines("changed"), lines("out/new")) == (["2"], ["3"])
+    assert Path("tool").stat().st_mtime_ns == before.st_mtime_ns
+
+
+@pytest.mark.personal_pool(cpus=32, memory="200G", gpus=2)
+def test_hardware_may_be_pretended(personal_pool):
+    command = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES"]
+    result = personal_pool.run_job(command, cpus=32, memory="200G", gpus=2, timeout=PATIENCE)
+    assert len(result.stdout.split(",")) == 2
+    assert (result.ad["CpusProvisioned"], result.ad["MemoryProvisioned"]) == (32, 204800)
+
+
+def test_large_output_is_not_read_into_memory(personal_pool, programs):
+    child = programs.python(f"""
+        import resource
+        pool = PersonalPool.attach({os.fspath(personal_pool.local_dir)!r})
+        result = pool.run_job(["truncate", "-s", "1G", "/dev/stdout"], check=True)
+        with result.open() as file:
+            print(sum(map(len, iter(lambda: file.read(2**20), b""))))
+        status = open("/proc/self/status").read()
+        print(status.partition("VmHWM:")[2].split()[0])
+    """)
+    size, peak_kib = map(int, child.communicate(timeout=PATIENCE)[0].split())
+    assert size == 2**30
+    assert peak_kib < 2**18
+    assert not list(personal_pool.local_dir.glob("jobs.d/*/stdout"))

@@ -1,0 +1,124 @@
+from pathlib import Path
+
+import pytest
+
+from personalpool import JobUnmatchableError, OptionError, SubmitError
+from personalpool.runtime import bindings
+
+from support import PATIENCE, lines, shell_job, write
+
+ECHO = "executable = /bin/echo\narguments = $(ProcId) $(word)\n"
+
+
+def outputs(jobs):
+    return [result.stdout.strip() for result in jobs.wait(PATIENCE)]
+
+
+def test_results_come_in_job_order_with_all_that_is_known(personal_pool):
+    script = "sleep 0.$INT(delay); echo out$(ProcId); echo err >&2; exit $(ProcId)"
+    jobs = personal_pool.submit(shell_job(script, delay="6 - 3 * $(ProcId)"), count=3)
+    results = jobs.wait(PATIENCE)
+    assert (
+        [result.id for result in results] == jobs.ids == [f"{jobs.cluster}.{n}" for n in range(3)]
+    )
+    for number, result in enumerate(results):
+        assert (result.exit_code, result.stdout, result.stderr) == (
+            number,
+            f"out{number}\n",
+            "err\n",
+        )
+        assert result.submitted_at <= result.started_at <= result.ended_at
+        assert (result.ad["ProcId"], result.ad["JobStatus"]) == (number, 4)
+    assert personal_pool.schedd.query() == []
+
+
+def test_itemdata(personal_pool):
+    items = [{"a": "x y", "b": "1,2"}, {"a": "", "b": "#é"}]
+    jobs = personal_pool.submit(shell_job("echo '[$(a)][$(b)]'"), count=2, itemdata=iter(items))
+    assert outputs(jobs) == ["[x y][1,2]"] * 2 + ["[][#é]"] * 2
+
+
+def test_a_submit_object_with_or_without_its_own_queue(personal_pool):
+    submit = bindings.htcondor().Submit
+    assert outputs(personal_pool.submit(submit(ECHO), count=2)) == ["0", "1"]
+    assert outputs(personal_pool.submit(submit(ECHO + "queue 2"))) == ["0", "1"]
+    assert outputs(personal_pool.submit(submit(ECHO + "queue word in (a, b)"))) == ["0 a", "1 b"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_submit_files_paths_are_relative_to_the_caller(personal_pool, encoding):
+    write("words", "a\nb\n")
+    file = write("elsewhere/job.sub", "")
+    file.write_text(ECHO + "output = $(word).out\nqueue word from words", encoding, newline="\r\n")
+    assert outputs(personal_pool.submit(file)) == ["0 a", "1 b"] == lines("a.out") + lines("b.out")
+
+
+def test_a_submit_file_takes_a_count(personal_pool):
+    assert outputs(personal_pool.submit(write("job.sub", ECHO + "queue\n"), count=2)) == ["0", "1"]
+
+
+@pytest.mark.parametrize("transfer", ["NO", "YES"])
+def test_the_users_own_log_output_and_error_are_respected(personal_pool, transfer):
+    Path("work/sub").mkdir(parents=True)
+    files = {"initialdir": "work", "log": "my.log", "output": "sub/o", "error": "e"}
+    job = shell_job("echo o; echo e >&2", should_transfer_files=transfer, **files)
+    [result] = personal_pool.submit(job).wait(PATIENCE)
+    assert (result.stdout, result.stderr) == ("o\n", "e\n")
+    assert (lines("work/sub/o"), lines("work/e")) == (["o"], ["e"])
+    assert "Job terminated" in Path("work/my.log").read_text()
+
+
+def test_jobs_that_are_materialized_late(personal_pool):
+    job = shell_job("echo $(ProcId)", max_materialize=2)
+    assert outputs(personal_pool.submit(job, count=5)) == list("01234")
+
+
+def test_a_job_that_is_retried_ends_once(personal_pool):
+    job = shell_job("echo run >> runs; [ `wc -l < runs` = 2 ]", max_retries=3)
+    [result] = personal_pool.submit(job).wait(PATIENCE)
+    assert (result.exit_code, lines("runs")) == (0, ["run", "run"])
+
+
+def test_a_refusal_gives_htcondors_reason(personal_pool):
+    with pytest.raises(SubmitError, match="/no/such/program"):
+        personal_pool.submit({"executable": "/no/such/program"})
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"description": {"arguments": "a\nqueue 100"}},
+        {"description": {"a b": "c"}},
+        {"description": "no-such.sub"},
+        {"description": 5},
+        *(
+            {"count": 0},
+            {"itemdata": []},
+            {"itemdata": [{"a": 1}, {"b": 1}]},
+            {"itemdata": ["a\nb"]},
+        ),
+    ],
+    ids=repr,
+)
+def test_bad_descriptions_submit_nothing(personal_pool, arguments):
+    with pytest.raises(OptionError):
+        personal_pool.submit(**{"description": {"executable": "/bin/true"}, **arguments})
+    assert personal_pool.schedd.query() == []
+
+
+def test_a_job_gets_a_basic_path(personal_pool):
+    [environment] = outputs(personal_pool.submit({"executable": "/usr/bin/env"}))
+    assert "PATH=/usr/local/bin:/usr/bin:/bin" in environment.split()
+
+
+@pytest.mark.personal_pool(profile="strict")
+def test_the_strict_profile_has_no_path_and_no_shared_files(personal_pool):
+    write("data", "here")
+    [environment] = outputs(personal_pool.submit({"executable": "/usr/bin/env"}))
+    assert not any(line.startswith("PATH=") for line in environment.split())
+    assert outputs(personal_pool.submit(shell_job("cat data"))) == [""]
+    assert outputs(personal_pool.submit(shell_job("cat data", transfer_input_files="data"))) == [
+        "here"
+    ]
+    with pytest.raises(JobUnmatchableError, match="shared file system"):
+        outputs(personal_pool.submit(shell_job("true", should_transfer_files="NO")))

@@ -1,0 +1,144 @@
+"""Waiting never just times out."""
+
+import asyncio
+import re
+from pathlib import Path
+
+import pytest
+
+from personalpool import (
+    JobError,
+    JobHeldError,
+    JobUnmatchableError,
+    NotRunningError,
+    PersonalPool,
+)
+
+from support import PATIENCE, gated_job, running_job, shell_job
+
+
+def test_a_held_job_raises_with_its_reason(personal_pool):
+    job = shell_job("true", should_transfer_files="YES", transfer_output_files="never-made")
+    with pytest.raises(JobHeldError, match="never-made"):
+        personal_pool.submit(job).wait(PATIENCE)
+
+
+def test_a_job_can_be_waited_for_again_after_its_release(personal_pool):
+    jobs = personal_pool.submit(shell_job("true", hold=True), count=2)
+    jobs.wait_for("held", PATIENCE)
+    with pytest.raises(JobHeldError, match=r"with 1 more.*submitted on hold"):
+        jobs.wait(PATIENCE)
+    personal_pool.run_command(["condor_release", jobs.cluster], check=True)
+    assert [result.exit_code for result in jobs.wait(PATIENCE)] == [0, 0]
+
+
+@pytest.mark.personal_pool(cpus=2, memory="1G")
+@pytest.mark.parametrize(
+    ("commands", "clause"),
+    [
+        ({"request_cpus": 9999}, "requests 9999 cpus; the largest slot has 2"),
+        ({"request_memory": "2G"}, "requests 2 GiB of memory; the largest slot has 1 GiB"),
+        ({"request_gpus": 99}, "requests 99 gpus"),
+        ({"requirements": 'Memory > 1 && OpSys == "WINDOWS"'}, 'requires OpSys == "WINDOWS";'),
+        ({"requirements": "HasUnicorn"}, "requires HasUnicorn;"),
+    ],
+)
+def test_a_job_that_can_never_match_names_the_clause(personal_pool, commands, clause):
+    with pytest.raises(JobUnmatchableError, match=re.escape(clause)):
+        personal_pool.submit(shell_job("true", **commands)).wait(PATIENCE)
+
+
+@pytest.mark.personal_pool(cpus=2, memory="1G")
+def test_a_job_that_is_only_queued_keeps_waiting_and_a_time_out_says_so(personal_pool):
+    gated_job(personal_pool, request_cpus=2, request_memory=1024)
+    queued = personal_pool.submit(shell_job("true", request_cpus=2, request_memory=1024))
+    with pytest.raises(TimeoutError, match=f"1 idle: {queued.ids[0]}"):
+        queued.wait(3)
+    Path("gate").touch()
+    assert queued.wait(PATIENCE)[0].exit_code == 0
+
+
+def test_a_job_that_waits_for_a_time_is_not_unmatchable(personal_pool):
+    jobs = personal_pool.submit(shell_job("true", requirements="time() > QDate + 3"))
+    assert jobs.wait(PATIENCE)[0].exit_code == 0
+
+
+@pytest.mark.personal_pool(config={"START": 'Owner == "somebody else"'})
+def test_a_slot_that_refuses_a_job_is_quoted(personal_pool):
+    with pytest.raises(JobUnmatchableError, match=r"START = .*somebody else"):
+        personal_pool.run_job(["true"], timeout=PATIENCE)
+
+
+@pytest.mark.personal_pool(cpus=2, memory="1G")
+def test_as_completed_yields_in_the_order_of_ending(personal_pool):
+    script = "[ $(ProcId) = 1 ] || until [ -e gate ]; do sleep 0.1; done"
+    results = personal_pool.submit(shell_job(script), count=2).as_completed(PATIENCE)
+    assert next(results).id.endswith(".1")
+    Path("gate").touch()
+    assert [result.id[-2:] for result in results] == [".0"]
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_remove_ends_running_and_idle_jobs(personal_pool, running):
+    idle = shell_job("true", request_cpus=999)
+    jobs = running_job(personal_pool) if running else personal_pool.submit(idle)
+    jobs.remove()
+    [result] = jobs.wait(PATIENCE)
+    assert (result.removed, result.exit_code, personal_pool.schedd.query()) == (True, None, [])
+    with pytest.raises(JobError, match="will never be running"):
+        jobs.wait_for("running", PATIENCE)
+
+
+def test_a_pool_that_stopped_ends_the_wait(new_pool):
+    pool = new_pool().start()
+    jobs = running_job(pool)
+    pool.stop()
+    with pytest.raises(NotRunningError):
+        jobs.wait()
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.01)
+
+
+def test_async_with_and_await_leave_the_loop_free(left):
+    async def main():
+        states = set()
+
+        async def observe():
+            await until(lambda: states.add(pool.state.name))
+
+        pool = PersonalPool.temporary()
+        observer = asyncio.create_task(observe())
+        async with pool:
+            waiting = asyncio.ensure_future(gated_job(pool))
+            await asyncio.sleep(0.1)
+            Path("gate").touch()
+            assert (await waiting)[0].stdout == "done\n"
+        observer.cancel()
+        assert "STARTING" in states
+
+    asyncio.run(main())
+    assert not left()
+
+
+def test_cancelling_a_wait_removes_its_jobs(personal_pool):
+    async def main():
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(running_job(personal_pool), 0.1)
+
+    asyncio.run(main())
+    assert personal_pool.schedd.query() == []
+
+
+def test_cancelling_a_start_leaves_nothing(left, temp_dir):
+    async def main():
+        start = asyncio.create_task(PersonalPool.temporary().__aenter__())
+        await until(lambda: any("condor_master" in command for command in left().values()))
+        start.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await start
+
+    asyncio.run(main())
+    assert (left(), list(temp_dir.iterdir())) == ({}, [])

@@ -1,0 +1,192 @@
+import re
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from personalpool import PersonalPool
+
+from support import PATIENCE, eventually, lines, shell_job
+
+HEAD = """
+import os, subprocess, sys, time
+import pytest
+
+SLEEP = {"executable": "/bin/sleep", "arguments": "600"}
+seen = []
+"""
+
+
+@pytest.fixture
+def run(pytester, temp_dir, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+
+    def run(tests, *args, passed=0, **outcomes):
+        pytester.makepyfile(test_it=HEAD + "if True:" + tests)
+        result = pytester.runpytest_subprocess(*args, timeout=3 * PATIENCE)
+        result.assert_outcomes(passed=passed, warnings=0, **outcomes)
+        return result.stdout.str()
+
+    return run
+
+
+def test_tests_share_one_pool_which_is_empty_and_active_only_meanwhile(run, temp_dir):
+    tests = """
+    @pytest.mark.parametrize("round", range(3))
+    def test_uses_it(personal_pool, round):
+        import htcondor2
+        seen.append(personal_pool.condor_master.pid)
+        assert len(set(seen)) == 1
+        assert htcondor2.Schedd().query() == []
+        assert subprocess.check_output(["condor_q", "-af", "ProcId"]) == b""
+        htcondor2.Schedd().submit(htcondor2.Submit({**SLEEP, "hold": "true"}))
+        personal_pool.submit({**SLEEP, "request_cpus": 3}).wait_for("running", 60)
+
+    test_uses_it = pytest.mark.personal_pool(cpus=3)(test_uses_it)
+
+    def test_does_not():
+        assert "CONDOR_CONFIG" not in os.environ and "tools.d" not in os.environ["PATH"]
+    """
+    run(tests, passed=4)
+    assert not list(temp_dir.iterdir())
+
+
+def test_a_broken_pool_is_replaced(run):
+    tests = """
+    @pytest.mark.parametrize("harm", [
+        "pool.stop()", "pool.kill()", "pool.condor_master.send_signal(19)", "pool.restart()", "",
+    ])
+    def test_it(personal_pool, harm):
+        assert personal_pool.local_dir not in seen
+        seen.append(personal_pool.local_dir)
+        personal_pool.run_job(["true"], check=True)
+        exec(harm, {"pool": personal_pool})
+    """
+    run(tests, passed=5)
+
+
+def test_marks_and_the_factory(run):
+    tests = """
+    @pytest.mark.personal_pool(cpus=64, config={"A": 1, "B": 2})
+    def test_first(personal_pool):
+        assert personal_pool.status().slots[0].cpus == 64
+        seen.append(personal_pool)
+
+    def test_unmarked(personal_pool):
+        assert personal_pool not in seen
+
+    @pytest.mark.personal_pool(config={"B": 2, "A": 1}, cpus=64)
+    def test_equal_options(personal_pool):
+        assert seen == [personal_pool]
+
+    @pytest.fixture(scope="module")
+    def wide(personal_pool_factory):
+        return personal_pool_factory(cpus=9)
+
+    def test_factory(wide, personal_pool_factory):
+        seen[:] = [wide, personal_pool_factory()]
+
+    def test_after(wide):
+        assert [pool.state.name for pool in seen] == ["READY", "STOPPED"]
+
+    @pytest.mark.personal_pool(memory="lots")
+    def test_bad_mark(personal_pool):
+        pass
+    """
+    assert "'lots' is not a size" in run(tests, passed=5, errors=1)
+
+
+def test_a_failure_reports_its_own_jobs_and_problems(run):
+    tests = """
+    def test_earlier(personal_pool):
+        personal_pool.run_job(["sh", "-c", "echo EARLIER | tr A-Z a-z >&2"])
+
+    def test_it(personal_pool):
+        result = personal_pool.run_job(["sh", "-c", "echo OOPS | tr A-Z a-z >&2; exit 3"])
+        missing = {"transfer_input_files": "/no/such", "should_transfer_files": "YES"}
+        personal_pool.submit({**SLEEP, **missing, "skip_filechecks": True}).wait(60)
+    """
+    section = run(tests, passed=1, failed=1).partition("- HTCondor pool -")[2]
+    assert re.search(r"Job 3\.0 held: .*/no/such", section)
+    assert "Job 2.0 completed, exit code 3\n  stderr: oops" in section
+    assert "Problems in the logs" in section
+    assert "earlier" not in section
+    assert Path(re.search(r"Logs are kept in (\S+)", section)[1], "SchedLog").exists()
+
+
+def test_flags_win_over_ini_options(run, pytester, runtime, monkeypatch):
+    monkeypatch.delenv("PERSONALPOOL_RUNTIME")
+    pytester.makeini(f"""
+        [pytest]
+        personal_pool_runtime = {runtime.root}
+        personal_pool_profile = strict
+        personal_pool_keep = true
+        personal_pool_config =
+            A = ini
+            B = ini
+    """)
+    tests = """
+    def test_it(personal_pool):
+        keys = ("A", "B", "JOB_RENICE_INCREMENT")
+        assert [personal_pool.get_config_val(key) for key in keys] == ["ini", "flag", "19"]
+    """
+    said = run(tests, "--personal-pool-profile=desktop", "--personal-pool-config=B=flag", passed=1)
+    assert Path(re.search(r"kept (\S+)", said)[1], "log/MasterLog").exists()
+
+
+def test_a_reused_pool_stays_up_and_keeps_other_jobs(run, cli):
+    tests = """
+    def test_it(personal_pool):
+        personal_pool.submit(SLEEP).wait_for("running", 60)
+    """
+    pool = PersonalPool(name="dev", use_config=False)
+    try:
+        run(tests, "--personal-pool-reuse=dev", passed=1)
+        pid, mine = pool.condor_master.pid, pool.submit(shell_job("true", hold=True))
+        run(tests, "--personal-pool-reuse=dev", passed=1)
+        assert pool.condor_master.pid == pid
+        assert [ad["ClusterId"] for ad in pool.schedd.query()] == [mine.cluster]
+    finally:
+        pool.stop(force=True)
+
+
+def test_each_xdist_worker_has_one_pool(run):
+    tests = """
+    @pytest.mark.parametrize("round", range(4))
+    def test_it(personal_pool, round):
+        with open("pools", "a") as file:
+            print(os.environ["PYTEST_XDIST_WORKER"], personal_pool.local_dir, file=file)
+    """
+    run(tests, "-n", "2", passed=4)
+    pairs = set(lines("pools"))
+    assert len(pairs) == len({pair.split()[1] for pair in pairs}) == 2
+
+
+def test_a_run_without_the_fixture_imports_nothing_of_the_product(run):
+    tests = """
+    def test_it():
+        ours = ("personalpool", "htcondor", "classad")
+        loaded = [name for name in sys.modules if name.startswith(ours)]
+        assert sorted(loaded) == ["personalpool", "personalpool.pytest_plugin"]
+    """
+    run(tests, passed=1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_an_interrupted_run_leaves_nothing(number, workers, pytester, programs, left, temp_dir):
+    pytester.makepyfile(f"""{HEAD}
+def test_it(personal_pool):
+    personal_pool.submit(SLEEP).wait_for("running", 60)
+    open("begun", "w").close()
+    time.sleep(600)
+""")
+    child = programs.start(
+        [sys.executable, "-m", "pytest", "-n", workers, f"--basetemp={pytester.path}/t"]
+    )
+    eventually(Path("begun").exists)
+    child.send_signal(number)
+    child.wait(PATIENCE)
+    eventually(lambda: not left())
+    assert not list(temp_dir.iterdir())

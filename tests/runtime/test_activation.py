@@ -1,0 +1,54 @@
+"""The process's own config, and the stock bindings."""
+
+import os
+
+import pytest
+
+from personalpool import ConfigError, PersonalPool, SetCondorConfig
+from personalpool.runtime import bindings
+
+from support import PATIENCE, write
+
+
+def test_nested_blocks_restore_everything_exactly(monkeypatch):
+    htcondor = bindings.htcondor()
+    monkeypatch.setenv("_CONDOR_STRAY", "1")
+    htcondor.param.update({"MY_OWN": "kept", "UPDATE_INTERVAL": "77"})
+    random = {"PERIODIC_CHECKPOINT": None}  # differs at each look
+    before = dict(os.environ), dict(htcondor.param) | random
+    with PersonalPool.temporary(cpus=3) as outer:
+        inside = dict(os.environ)
+        with PersonalPool.temporary(cpus=5):
+            assert htcondor.Collector().query(constraint="Cpus == 5")
+        assert dict(os.environ) == inside
+        assert htcondor.Collector().query(constraint="Cpus == 3")
+        assert htcondor.param["LOG"] == str(outer.log_dir)
+    assert (dict(os.environ), dict(htcondor.param) | random) == before
+
+
+def test_set_condor_config_refuses_a_file_that_would_end_the_interpreter():
+    param = bindings.htcondor().param
+    with SetCondorConfig(write("good", "NETWORK_HOSTNAME = localhost\nCOLOUR = red\n")):
+        with pytest.raises(ConfigError):
+            SetCondorConfig(write("bad", "this is no setting\n")).set()
+        assert param["COLOUR"] == "red"
+    assert "CONDOR_CONFIG" not in os.environ
+
+
+@pytest.mark.parametrize("use_config", [True, False])
+@pytest.mark.parametrize("first", ["import htcondor2", "pass"])
+def test_stock_objects_work_in_a_new_process_with_two_pools(first, use_config, programs):
+    child = programs.python(f"""
+        {first}
+        pools = [PersonalPool(name, use_config={use_config}).start() for name in "ab"]
+        schedds = [pool.schedd for pool in pools]
+        import htcondor2
+        for pool, schedd in zip(pools, schedds):
+            assert type(schedd) is htcondor2.Schedd and type(pool.collector) is htcondor2.Collector
+            job = dict(executable="/bin/true", log=pool.local_dir.name + ".log")
+            schedd.submit(htcondor2.Submit(job))
+            events = htcondor2.JobEventLog(job["log"]).events(stop_after={PATIENCE})
+            print(next(event["ReturnValue"] for event in events if "ReturnValue" in event))
+            print(len(pool.collector.query(htcondor2.AdType.Schedd)))
+    """)
+    assert child.communicate(timeout=2 * PATIENCE) == ("0\n1\n0\n1\n", "")

@@ -1,0 +1,201 @@
+"""Getting a runtime. The default path through apt is taken by `make test` on a new machine."""
+
+import gzip
+import hashlib
+import os
+import platform
+import signal
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from personalpool import RuntimeUnavailableError
+from personalpool.runtime import archive as unpacking
+from personalpool.runtime import cache, download, system, tarball
+from personalpool.runtime.install import install
+
+from support import PATIENCE, eventually, write
+from support.mirror import Mirror, archive, member, pack_like_the_official_one
+
+
+@pytest.fixture(scope="session")
+def official(runtime, tmp_path_factory):
+    path = tmp_path_factory.mktemp("tarball") / "condor.tar.gz"
+    pack_like_the_official_one(runtime, path)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def mirror(monkeypatch):
+    with Mirror().running() as server:
+        for name in list(os.environ):
+            if name.startswith("PERSONALPOOL_") or name.lower().endswith("_proxy"):
+                monkeypatch.delenv(name)
+        monkeypatch.setenv("PERSONALPOOL_MIRROR", server.url)
+        yield server
+
+
+def publish(mirror, data, version=None, checksum=None):
+    build = tarball.platform_name(system.os_release(), platform.machine())
+    path = tarball.official_urls(version, build)[0].removeprefix(mirror.url)
+    mirror.files[path] = data
+    if checksum is not False:
+        folder, _, name = path.rpartition("/")
+        line = f"{checksum or hashlib.sha256(data).hexdigest()}  {name}\n"
+        mirror.files[f"{folder}/sha256sum.txt"] = line.encode()
+    return path
+
+
+def cached():
+    return sorted(path.name for path in cache.directory().iterdir())
+
+
+def test_eight_first_runs_download_once_and_then_need_no_network(mirror, official, cli):
+    path = publish(mirror, official.read_bytes())
+    racers = [cli.start("runtime", "path") for _ in range(8)]
+    stdout, stderr = zip(*(racer.communicate(timeout=PATIENCE) for racer in racers), strict=True)
+    assert len(set(stdout)) == mirror.served.count(path) == len("".join(stderr).splitlines()) == 1
+    mirror.files.clear()
+    assert cli("run", "--", "echo", "hi").stdout == "hi\n"
+
+
+def test_a_terminal_shows_a_progress_bar(mirror, official, cli):
+    publish(mirror, official.read_bytes(), "25.0.3")
+    assert "━" in cli.on_terminal("runtime", "install", "--version", "25.0.3").read()
+
+
+def test_a_file_is_installed_listed_used_and_removed(official, cli, runtime, monkeypatch):
+    monkeypatch.setenv("PERSONALPOOL_OFFLINE", "1")
+    installed = cli("runtime", "install", "--from", official)
+    assert "No checksum" in installed.stderr
+    [entry] = cli.json("runtime", "list")
+    assert (entry["name"], entry["version"]) == (installed.stdout.strip(), runtime.version)
+    cli("up", "--runtime", entry["name"])
+    assert cli("exec", "condor_config_val", "SBIN").stdout == entry["path"] + "/sbin\n"
+    assert "in use" in cli("runtime", "remove", entry["name"], code=1).stderr
+    cli("down")
+    cli("runtime", "remove", entry["name"])
+    assert cached() == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_install_does_not_look_installed(number, mirror, official, cli):
+    publish(mirror, official.read_bytes(), "25.0.3")
+    mirror.faults = ["stall"]
+    first = cli.start("runtime", "install", "--version", "25.0.3")
+    eventually(lambda: mirror.served)
+    first.send_signal(number)
+    first.wait(PATIENCE)
+    assert cache.entries() == []
+    assert [install(version="25.0.3").name] == cached()
+
+
+def test_passing_faults_are_retried(mirror, official, monkeypatch):
+    monkeypatch.setattr(download, "SILENCE_LIMIT", 3)
+    publish(mirror, official.read_bytes(), "25.0.3")
+    mirror.faults = [503, "stall"]
+    assert [install(version="25.0.3").name] == cached()
+
+
+def test_a_download_that_is_always_cut(mirror):
+    path = publish(mirror, b"x" * 5000, "25.0.3")
+    mirror.faults = ["cut"] * 10
+    with pytest.raises(RuntimeUnavailableError, match="cut off after 1000 of 5000"):
+        install(version="25.0.3")
+    assert (mirror.served, cached()) == ([path] * 3, [])
+
+
+def test_a_missing_version():
+    with pytest.raises(RuntimeUnavailableError, match=r"no HTCondor 99\.0\.1"):
+        install(version="99.0.1")
+    assert cached() == []
+
+
+@pytest.mark.parametrize("given", [None, "0" * 64])
+def test_a_wrong_checksum(mirror, given):
+    publish(mirror, b"anything", "25.0.3", checksum=None if given else "0" * 64)
+    with pytest.raises(RuntimeUnavailableError, match="wrong checksum"):
+        install(version="25.0.3", sha256=given)
+    assert cached() == []
+
+
+def test_a_proxy_is_honoured_and_plain_http_needs_a_checksum(mirror, monkeypatch):
+    monkeypatch.setenv("http_proxy", mirror.url)
+    url = "http://downloads.invalid/condor.tar"
+    mirror.files[url] = data = archive(member("README"))
+    with pytest.raises(RuntimeUnavailableError, match="not an HTTPS address"):
+        install(origin=url)
+    with pytest.raises(RuntimeUnavailableError, match="holds no HTCondor"):
+        install(origin=url, sha256=hashlib.sha256(data).hexdigest())
+    assert mirror.served == [url]
+
+
+_NO_LIBRARY = (
+    b"#!/bin/sh\necho 'x: error while loading shared libraries: libfoo.so.1: cannot open' >&2"
+)
+_BAD_ARCHIVES = {
+    "parent": (archive(member("../../../../../escaped")), "escapes"),
+    "absolute": (archive(member("/proc/escaped")), "escapes"),
+    "link": (archive(member("c/out", link="../../..")), "escapes"),
+    "through a link": (archive(member("c", link="../../../../.."), member("c/escaped")), "escape"),
+    "hard link": (archive(member("c", type=tarfile.LNKTYPE, linkname="../x")), "escapes"),
+    "device": (archive(member("c", type=tarfile.CHRTYPE)), "device"),
+    "huge": (archive(member("c", size=unpacking.SIZE_LIMIT + 1)), "over 5 GB"),
+    "cut": (gzip.compress(archive(member("c"), content=bytes(range(256)) * 999))[:400], "damaged"),
+    "no archive": (b"<html>Please log in</html>", "no tar archive"),
+    "library": (
+        archive(member("c/sbin/condor_master", mode=0o755), content=_NO_LIBRARY),
+        "lacks the library libfoo.so.1",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", _BAD_ARCHIVES)
+def test_a_bad_archive_is_refused_and_leaves_the_cache_as_it_was(kind, tmp_path):
+    data, complaint = _BAD_ARCHIVES[kind]
+    Path("bad.tar").write_bytes(data)
+    with pytest.raises(RuntimeUnavailableError, match=complaint):
+        install(origin="bad.tar")
+    assert (cached(), list(tmp_path.rglob("escaped"))) == ([], [])
+
+
+@pytest.mark.skipif(not Path("/usr/bin/apt-get").exists(), reason="needs apt")
+def test_an_unsigned_apt_mirror_is_refused(mirror):
+    mirror.files["/dists/unstable/Release"] = b"Suite: unstable\nComponents: main\n"
+    with pytest.raises(RuntimeUnavailableError, match="not signed"):
+        install(suite="unstable")
+    assert cached() == []
+
+
+def test_a_cache_of_format_1_is_read():
+    marker = '{"format": 1, "version": "23.9.6", "source": "apt, stable", "installed_at": 1}'
+    write(cache.directory() / "apt-23.9.6/runtime.json", marker)
+    assert cache.lookup("23").name == "apt-23.9.6"
+
+
+@pytest.mark.parametrize(
+    ("release", "machine", "build"),
+    [
+        ({"ID": "rocky", "VERSION_ID": "9.4"}, "x86_64", "AlmaLinux9"),
+        ({"ID": "rhel", "VERSION_ID": "10.0"}, "aarch64", "AlmaLinux10"),
+        ({"ID": "ubuntu", "VERSION_ID": "22.04"}, "x86_64", "Ubuntu22"),
+        (
+            {"ID": "linuxmint", "ID_LIKE": "ubuntu", "UBUNTU_CODENAME": "noble"},
+            "x86_64",
+            "Ubuntu24",
+        ),
+        ({"ID": "amzn", "VERSION_ID": "2023"}, "x86_64", "AmazonLinux2023"),
+        ({"ID": "opensuse-leap", "VERSION_ID": "15.6"}, "x86_64", "openSUSE15"),
+    ],
+)
+def test_each_distribution_gets_its_tarball(release, machine, build, mirror):
+    name = tarball.platform_name(release, machine)
+    assert tarball.official_urls("25.0.3", name) == [
+        f"{mirror.url}/25.0/25.0.3/release/condor-25.0.3-{machine}_{build}-stripped.tar.gz"
+    ]
+
+
+def test_a_distribution_without_a_tarball_is_told_what_to_do():
+    with pytest.raises(RuntimeUnavailableError, match="--from"):
+        tarball.platform_name({"ID": "debian", "VERSION_ID": "12"}, "aarch64")
