@@ -18,6 +18,7 @@ from personalpool.cli import (
     inspect,
     lifecycle,
     machines,
+    parsing,
     runtimes,
     shell,
     work,
@@ -41,6 +42,7 @@ _PASSES_ON = (work.run, shell.exec_)  # the command's own status, so their failu
 
 def _group(help: str, **settings: Any) -> typer.Typer:
     return typer.Typer(
+        cls=parsing.Group,
         help=help,
         no_args_is_help=True,
         rich_markup_mode=None,
@@ -85,7 +87,9 @@ def _add(group: typer.Typer, command: Callable[..., None], epilog: str | None = 
     settings = {"allow_interspersed_args": command not in _PASSES_ON}
     summary = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]  # click would cut it short
     name = command.__name__.rstrip("_")
-    group.command(name, short_help=summary, epilog=epilog, context_settings=settings)(guarded)
+    group.command(
+        name, cls=parsing.Command, short_help=summary, epilog=epilog, context_settings=settings
+    )(guarded)
 
 
 def _show_version(wanted: bool) -> None:

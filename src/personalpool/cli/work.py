@@ -77,7 +77,7 @@ def run(
 
 
 def submit(
-    file: Annotated[Path, typer.Argument(help="A submit file or a DAG.", show_default=False)],
+    file: Annotated[str, typer.Argument(help="A submit file or a DAG.", show_default=False)],
     layout: flags.Pool,
     wait: Annotated[bool, typer.Option("--wait", help="Wait, and exit 1 if a job fails.")] = False,
     timeout: Annotated[str | None, flags.text("DURATION", "Wait at most this long.")] = None,
@@ -93,7 +93,7 @@ def submit(
     from personalpool.lifecycle.view import observe
 
     limit = units.time_limit(timeout)
-    if dag.looks_like_one(file):
+    if dag.looks_like_one(Path(file)):
         tracker, log = dag.start(observe(layout), file)
     else:
         tracker, log = submitter.submit(observe(layout), file, capture=False), None

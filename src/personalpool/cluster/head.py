@@ -97,11 +97,13 @@ def revoke(view: View, name: str) -> None:
         )
         _update_config(view)
     names = {slot.name.partition("@")[2] for slot in slots.look(view) if slot.worker == name}
-    # A token is checked only when a session begins, and only a restart ends a collector's sessions.
-    _restart_collector(view)
     if names and "SCHEDD" in view.daemons:
+        # First, because the way to a worker leads through the collector.
         there = " || ".join(f'splitSlotName(RemoteHost)[1] =?= "{each}"' for each in names)
         view.tools.run("condor_vacate_job", "-fast", "-constraint", there)
+        Deadline(5).until(lambda: not view.tools.jobs(there, ["ProcId"]), 0.05)
+    # A token is checked only when a session begins, and only a restart ends a collector's sessions.
+    _restart_collector(view)
 
 
 def _update_config(view: View) -> None:

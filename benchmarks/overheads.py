@@ -1,0 +1,148 @@
+"""What the product itself costs: commands, the fixture, an idle pool, and growth with the count."""
+
+import argparse
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from personalpool import PersonalPool, processes
+
+POOL = str(Path(sys.executable).with_name("pool"))
+TESTS = """
+import time, pytest
+
+@pytest.mark.parametrize("n", range(21))
+def test_empty(personal_pool, n):
+    pass
+
+@pytest.mark.parametrize("n", range(21))
+def test_busy(personal_pool, n):
+    personal_pool.submit({"executable": "/bin/sleep", "arguments": "60"}).wait_for("running")
+    time.sleep(0.2)
+"""
+CONFTEST = """
+def pytest_runtest_logreport(report):
+    if report.when != "call":
+        print("\\ncost", report.nodeid, report.duration)
+"""
+
+
+def seconds(action, *args, **options):
+    began = time.perf_counter()
+    action(*args, **options)
+    return time.perf_counter() - began
+
+
+def median(action, *args, runs=21, **options):
+    return statistics.median(seconds(action, *args, **options) for _ in range(runs))
+
+
+def output(*command, **options):
+    return subprocess.check_output(command, text=True, **options)
+
+
+def own_time(statement, setup=""):
+    """Of one statement in a new process."""
+    code = f"import time\n{setup}\nt = time.perf_counter()\n{statement}\n"
+    runs = (
+        output(sys.executable, "-c", code + "print(time.perf_counter() - t)") for _ in range(11)
+    )
+    return statistics.median(map(float, runs))
+
+
+def commands():
+    yield "import personalpool", f"{own_time('import personalpool') * 1000:.0f} ms"
+    full = "from personalpool import PersonalPool"
+    yield full, f"{own_time(full) * 1000:.0f} ms"
+    plugin = own_time("import personalpool.pytest_plugin", "import pytest")
+    yield "The plugin, in a run that does not use it", f"{plugin * 1000:.0f} ms"
+    with PersonalPool.temporary(use_config=False, profile="default") as pool:
+        attach = own_time(f"PersonalPool.attach({str(pool.local_dir)!r})", full)
+        yield "attach()", f"{attach * 1000:.0f} ms"
+        for verb in ("status", "env"):
+            yield f"pool {verb}", f"{median(output, POOL, verb, '-d', pool.local_dir):.2f} s"
+
+
+def fixture():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_it.py").write_text(TESTS)
+        Path(folder, "conftest.py").write_text(CONFTEST)
+        said = output(sys.executable, "-m", "pytest", "-qs", cwd=folder)
+    for name, label in (("empty", "an empty queue"), ("busy", "a job running")):
+        phases = [float(cost) for cost in re.findall(rf"cost \S+{name}\S+ ([\d.e-]+)", said)]
+        costs = [sum(phases[n : n + 2]) for n in range(2, 40, 2)]  # without start and stop
+        yield f"The fixture, with {label}", f"{statistics.median(costs) * 1000:.0f} ms"
+
+
+def family(pool):
+    keeper = int(Path(f"/proc/{pool.condor_master.pid}/stat").read_text().split()[3])
+    return [keeper, *(process.pid for process in processes.descendants(keeper))]
+
+
+def pss_mb(pool):
+    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in family(pool))
+    return sum(int(re.search(r"Pss: +(\d+)", text)[1]) for text in rollups) / 1024
+
+
+def idle():
+    def ticks():
+        stats = (Path(f"/proc/{pid}/stat").read_text().split() for pid in family(pool))
+        return sum(int(field) for stat in stats for field in stat[13:17])  # with ended children
+
+    def log_size():
+        return sum(file.stat().st_size for file in pool.log_dir.iterdir())
+
+    with PersonalPool.temporary(use_config=False, profile="default") as pool:
+        time.sleep(20)
+        before = ticks(), log_size()
+        time.sleep(60)
+        share = (ticks() - before[0]) / os.sysconf("SC_CLK_TCK") / 60
+        yield "An idle pool", f"{share:.2%} of a core, {pss_mb(pool):.0f} MB PSS"
+        yield "Its logs", f"{(log_size() - before[1]) / 1024:.0f} KB a minute"
+
+
+def growth():
+    def traced(action):
+        tracemalloc.start()
+        took = seconds(action)
+        peak = tracemalloc.get_traced_memory()[1] / 2**20
+        tracemalloc.stop()
+        return f"{took:.1f} s, {peak:.1f} MB in the client"
+
+    job = {"executable": "/bin/true"}
+    for count in (100, 1000):
+        with PersonalPool.temporary(use_config=False, profile="default") as pool:
+            yield f"{count} jobs run", traced(lambda: pool.submit(job, count).wait())  # noqa: B023
+    for count in (1000, 10000):
+        with PersonalPool.temporary(use_config=False, profile="default", cpus=1) as pool:
+            pool.submit({"executable": "/bin/sleep", "arguments": "600"}).wait_for("running")
+            cost = traced(lambda: pool.submit(job, count))  # noqa: B023
+            status = median(output, POOL, "status", "-d", pool.local_dir, runs=5)
+            figures = f"{cost}, {pss_mb(pool):.0f} MB in the pool; pool status {status:.2f} s"
+            yield f"{count} jobs queued", figures
+    pools = [PersonalPool.temporary(use_config=False, profile="default") for _ in range(16)]
+    with ThreadPoolExecutor(len(pools)) as threads:
+        took = seconds(lambda: list(threads.map(PersonalPool.start, pools)))
+        ready = sum(pool.status().healthy for pool in pools)
+        list(threads.map(PersonalPool.stop, pools))
+    yield "16 pools started at once", f"{ready} ready after {took:.1f} s"
+
+
+def main():
+    parts = {part.__name__: part for part in (commands, fixture, idle, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    for name in parser.parse_args().only:
+        for label, figure in parts[name]():
+            print(f"| {label} | {figure} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
