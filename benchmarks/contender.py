@@ -1,12 +1,11 @@
 """One timed life of one kind of pool, in a process of its own. `speed.py` runs this.
 
-Usage: contender.py personalpool|personal|bare cycle|work RUNTIME DIRECTORY
+Usage: contender.py personalpool|personal|bare cycle|work RUNTIME DIRECTORY PHASE
 """
 
 import contextlib
 import json
 import os
-import random
 import subprocess
 import sys
 import time
@@ -105,7 +104,7 @@ def diamond():
     run(htcondor2.Submit.from_dag("diamond.dag"))
 
 
-def main(kind, scenario, runtime, directory):
+def main(kind, scenario, runtime, directory, phase):
     os.chdir(directory)
     kinds = {"personalpool": Product, "personal": Personal, "bare": Bare}
     pool = kinds[kind](find.named(runtime), Path(directory, "pool"))
@@ -116,7 +115,7 @@ def main(kind, scenario, runtime, directory):
         action(*args)
         times[name] = time.perf_counter() - began
 
-    time.sleep(random.random())  # HTCondor's timers tick on whole seconds
+    time.sleep((float(phase) - time.time()) % 1)
     timed("start", pool.start)
     try:
         timed("first", jobs, 1)

@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -27,10 +28,19 @@ KINDS = {"personal": "`htcondor2.personal`", "personalpool": "personalpool", "ba
 AS_USER = ["unshare", "--map-user=1", "--map-group=1"] if os.geteuid() == 0 else []
 
 
-def measure(kind, scenario, runtime):
+def rounds(scenario, count):
+    """HTCondor's timers tick on whole seconds, so each round starts at a random fraction of one.
+
+    One fraction is drawn from each of `count` equal parts of a second, which steadies the medians.
+    """
+    return [(scenario, (n + random.random()) / count) for n in random.sample(range(count), count)]
+
+
+def measure(kind, scenario, runtime, phase):
     with tempfile.TemporaryDirectory() as directory:
         script = Path(__file__).with_name("contender.py")
-        command = [*AS_USER, sys.executable, script, kind, scenario, runtime.root, directory]
+        command = [*AS_USER, sys.executable, script, kind, scenario, runtime.root]
+        command += [directory, str(phase)]
         return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -89,10 +99,10 @@ def main():
     args = parser.parse_args()
     runtime = find.find()
     times = defaultdict(list)
-    for scenario in ["cycle"] * args.cycles + ["work"] * args.workloads:
+    for scenario, phase in rounds("cycle", args.cycles) + rounds("work", args.workloads):
         for kind in args.only:
             if kind != "bare" or scenario == "cycle":
-                measured = measure(kind, scenario, runtime)
+                measured = measure(kind, scenario, runtime, phase)
                 print(kind, {k: round(v, 2) for k, v in measured.items()}, file=sys.stderr)
                 for row, seconds in measured.items():
                     times[kind, row].append(seconds)

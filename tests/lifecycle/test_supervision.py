@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from personalpool import PersonalPoolState as State
+from personalpool import PoolFailedError
 from personalpool.lifecycle import keeper
 
 from support import PATIENCE, daemon_pid, eventually, gated_job, lines, write
@@ -29,6 +30,14 @@ def test_a_dead_daemon_shows_by_name_until_it_is_back(new_pool, cli):
     pool.condor_master.send_signal(signal.SIGCONT)
     eventually(lambda: pool.status().healthy)
     assert pool.run_job(["true"], timeout=PATIENCE).returncode == 0
+
+
+def test_a_frozen_schedd_does_not_hang_a_submission(new_pool):
+    pool = new_pool(stop_timeout=2).start()
+    os.kill(daemon_pid(pool, "schedd"), signal.SIGSTOP)
+    with pytest.raises(PoolFailedError, match="no answer"):
+        pool.submit({"executable": "/bin/true"})
+    assert pool.status().problems == ("The schedd is frozen.",)
 
 
 def test_a_detached_master_is_restarted_five_times(new_pool, left):

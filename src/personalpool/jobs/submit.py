@@ -15,7 +15,9 @@ from personalpool.jobs.history import History
 from personalpool.jobs.tracker import Tracker
 from personalpool.lifecycle import directory
 from personalpool.lifecycle.view import View
+from personalpool.waiting import Deadline
 
+_CHECK_SECONDS = 15
 _TIME_LIMIT = 3600  # a million jobs take minutes
 
 
@@ -53,9 +55,15 @@ def send(view: View, file: Path, folder: Path, *defaults: str, cwd: Path | None 
     """Submit with an event log of our own, in the place for a second log that DAGMan uses."""
     log = folder / "events"
     history = History(Path(view.record.settings.get("HISTORY", folder / "no-history")))
+    deadline = Deadline(_TIME_LIMIT)
+
+    def schedd_is_working() -> bool:
+        schedd = view.daemon_processes()["SCHEDD"]
+        return schedd is not None and schedd.state != "T" and not deadline.passed
+
     done = view.tools.run(
         "condor_submit", "-terse", f"dagman_log={log}", *defaults, "-file", file,
-        cwd=cwd, timeout=_TIME_LIMIT,
+        cwd=cwd, timeout=_CHECK_SECONDS, is_working=schedd_is_working,
     )  # fmt: skip
     ranges = re.findall(r"^(\d+)\.(-?\d+) - \d+\.(-?\d+)$", done.stdout, re.MULTILINE)
     if done.returncode or not ranges:

@@ -41,8 +41,12 @@ def plan(
     *,
     own_port: int | None = None,
     avoid: Collection[int] = (),
+    checked: Record | None = None,
 ) -> Plan:
-    """Render and check a config without touching the pool's, which may be in use."""
+    """Render and check a config without touching the pool's, which may be in use.
+
+    With `checked`, the record of the pool's present config, the same text is not checked again.
+    """
     runtime.check_complete()
     who = identity.detect()
     port = ports.choose(options, manifest.head_port, avoid, own_port)
@@ -65,6 +69,8 @@ def plan(
         job_path=":".join(entry for entry in path.split(":") if not re.search("['\"$\n]", entry)),
     )
     text = layers.render(layout, options, facts)
+    if checked and layout.config_file.read_bytes() == os.fsencode(text):
+        return Plan(options, runtime, who, port, text, checked.settings)
     try:
         storage.replace(draft.config_file, text)
         return Plan(options, runtime, who, port, text, settings.needed(draft))
@@ -85,7 +91,8 @@ def write(layout: Layout, plan: Plan, author: str, record: Record, *, keep_confi
     """Make `plan` the pool's config. Returns the record of a new life, following `record`."""
     if not keep_config:
         storage.replace(layout.config_file, plan.text)
-    toolbox.fill(layout.tools_dir, plan.runtime)
+    if not keep_config or record.runtime != str(plan.runtime.root):
+        toolbox.fill(layout.tools_dir, plan.runtime)
     if not layout.signing_key_file.exists():
         storage.replace(layout.signing_key_file, os.urandom(32).hex(), sync=True)
     if plan.who.wrapper:
@@ -98,6 +105,6 @@ def write(layout: Layout, plan: Plan, author: str, record: Record, *, keep_confi
     new.state, new.author = record.state, author
     new.runtime, new.version = str(plan.runtime.root), plan.runtime.version
     new.options, new.settings = plan.options.given(), plan.settings
-    if keep_config:
+    if keep_config and layout.config_file.read_bytes() != os.fsencode(plan.text):
         new.settings = settings.needed(Tools(plan.runtime, layout.config_file))
     return new

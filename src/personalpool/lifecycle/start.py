@@ -154,11 +154,10 @@ def _launch(
 ) -> configure.Plan:
     layout = request.layout
     with _at_rest(request) as (view, manifest), contextlib.ExitStack() as fds:
-        plan = configure.plan(layout, manifest, options, runtime, avoid=lost)
+        own = view.record if request.wrote(view) and layout.config_file.exists() else None
+        plan = configure.plan(layout, manifest, options, runtime, avoid=lost, checked=own)
         # A config that this object wrote, and that its user may have edited since, stays.
-        keep = (
-            request.wrote(view) and not (plan.port or options.head) and layout.config_file.exists()
-        )
+        keep = bool(own) and not (plan.port or options.head)
         record = configure.write(layout, plan, request.author, view.record, keep_config=keep)
         configure.check_daemons(dataclasses.replace(plan, settings=record.settings))
         view = dataclasses.replace(view, record=record)

@@ -29,6 +29,7 @@ _MACHINE_CONFIGS = (
 trusted = {os.devnull, "ONLY_ENV"}
 
 
+@functools.cache
 def installed_version() -> str:
     import importlib.metadata
 

@@ -59,16 +59,18 @@ def fill(directory: Path, runtime: Runtime) -> None:
 def _python_launcher(tool: Path, script: bytes, runtime: Runtime, directory: Path) -> str | None:
     if _OLD_BINDINGS.search(script):
         return None
-    # The tools use private parts of the bindings of their own release.
-    if (b"htcondor2" in script or b"htcondor_cli" in script) and (
-        version_tuple(bindings.installed_version())[:1] < version_tuple(runtime.version)[:1]
-    ):
-        return None
+    package = None
     if b"htcondor_cli" in script:
         places = ("lib*/python3*/*-packages/htcondor_cli", "lib/python3/htcondor_cli")
         package = next((path for place in places for path in runtime.root.glob(place)), None)
         if package is None or _OLD_BINDINGS.search((package / "job.py").read_bytes()):
             return None
+    # The tools use private parts of the bindings of their own release.
+    if (package or b"htcondor2" in script) and (
+        version_tuple(bindings.installed_version())[:1] < version_tuple(runtime.version)[:1]
+    ):
+        return None
+    if package:
         (directory / "htcondor_cli").symlink_to(package)
     # Only that package is put on the path: its neighbours are bindings for another Python.
     code = (

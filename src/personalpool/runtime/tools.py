@@ -10,7 +10,7 @@ import json
 import logging
 import re
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,20 +51,23 @@ class Tools:
         timeout: float = 30,
         cwd: str | Path | None = "/",
         env: Mapping[str, str] | None = None,
+        is_working: Callable[[], bool] = lambda: False,
     ) -> subprocess.CompletedProcess[str]:
+        """While `is_working`, the tool gets another `timeout` each time that one has passed."""
         log.debug("Running %s %s", tool, " ".join(map(str, args)))
         try:
-            done = subprocess.run(
+            with subprocess.Popen(
                 [self.runtime.program(tool), *args],
                 env=self.env() | dict(env or {}),
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace",
-                timeout=timeout,
                 start_new_session=True,  # Ctrl-C is for the caller, who may need this to clean up
-            )
+            ) as child:
+                done = _finish(child, timeout, is_working)
         except subprocess.TimeoutExpired:
             raise NoAnswerError(
                 f"{tool} got no answer in {timeout:.0f} s.", remedy="See `pool status`."
@@ -98,3 +101,18 @@ class Tools:
     def count_gpus(self) -> int:
         found = re.search(r'DetectedGPUs="(.+)"', self.run("condor_gpu_discovery").stdout)
         return len(found[1].split(",")) if found else 0
+
+
+def _finish(
+    child: subprocess.Popen[str], timeout: float, is_working: Callable[[], bool]
+) -> subprocess.CompletedProcess[str]:
+    try:
+        while True:
+            try:
+                stdout, stderr = child.communicate(timeout=timeout)
+                return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
+            except subprocess.TimeoutExpired:
+                if not is_working():
+                    raise
+    finally:
+        child.kill()
