@@ -5,6 +5,7 @@ Usage: contender.py personalpool|personal|bare cycle|work RUNTIME DIRECTORY PHAS
 
 import contextlib
 import json
+import math
 import os
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import htcondor2.personal
 from personalpool import PersonalPool
 from personalpool.runtime import find
 
+STALL_SECONDS = 90
 DIAMOND = """\
 JOB A node.sub
 JOB B node.sub
@@ -87,10 +89,10 @@ def run(description, count=1):
     log = Path(description.get("log") or f"{os.urandom(4).hex()}.log").absolute()
     description["log"] = str(log)
     htcondor2.Schedd().submit(description, count=count)
-    deadline = time.monotonic() + 600
-    while (text := log.read_text() if log.exists() else "").count("(return value 0)") < count:
+    deadline = time.monotonic() + STALL_SECONDS
+    while (log.read_text() if log.exists() else "").count("(return value 0)") < count:
         if time.monotonic() > deadline:
-            sys.exit(f"Stalled:\n{text[-500:]}")
+            return
         time.sleep(0.002 if count == 1 else 0.02)
 
 
@@ -113,7 +115,8 @@ def main(kind, scenario, runtime, directory, phase):
     def timed(name, action, *args):
         began = time.perf_counter()
         action(*args)
-        times[name] = time.perf_counter() - began
+        took = time.perf_counter() - began
+        times[name] = took if took < STALL_SECONDS else math.inf
 
     time.sleep((float(phase) - time.time()) % 1)
     timed("start", pool.start)

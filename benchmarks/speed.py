@@ -56,7 +56,7 @@ def table(times, kinds):
         both = {"personal", "personalpool"} <= medians.keys()
         ratio = f"{medians['personal'] / medians['personalpool']:.1f}x" if both else ""
         lines.append(f"| {label} | {' | '.join(cells)} | {ratio} |")
-    return "\n".join(lines)
+    return "\n".join(lines).replace("infx", "").replace("inf", "stalled")
 
 
 def chart(times):

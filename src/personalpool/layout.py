@@ -89,10 +89,6 @@ class Layout:
         return self.root / "pool.json"
 
     @property
-    def invites_file(self) -> Path:
-        return self.root / "pool-invites.json"
-
-    @property
     def log_dir(self) -> Path:
         return self.root / "log"
 

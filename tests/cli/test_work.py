@@ -50,6 +50,21 @@ def test_run_passes_on_every_byte_of_a_burst_at_the_end(inputs, on_pool):
     assert done.stdout == "0\n" + done.stderr == "".join(f"{n}\n" for n in range(100001))
 
 
+@pytest.mark.parametrize("count", [1, 200])
+def test_a_streaming_jobs_shadow_serves_only_its_own_files(count, on_pool, personal_pool, tmp_path):
+    for number in range(count):
+        write(f"data/a, b {number}", "x")
+    assert on_pool("run", "--input", "data", "sh", "-c", "cat data/*").stdout == "x" * count
+    limit = lines(personal_pool.log_dir / "ShadowLog")
+    limit = [line.partition("= ")[2] for line in limit if "LIMIT_DIRECTORY_ACCESS" in line][-1]
+    allowed = (
+        f"{personal_pool.local_dir}/jobs.d/",
+        f"{personal_pool.spool_dir}/",
+        f"{tmp_path}/data/",
+    )
+    assert all(entry.startswith(allowed) for entry in limit.split(","))
+
+
 def test_run_ends_quietly_when_its_pipe_closes(cli, personal_pool):
     run = cli.start(
         "run", "-d", personal_pool.local_dir, "sh", "-c", "while :; do date; sleep .1; done"

@@ -136,7 +136,7 @@ ESCAPE = "(setsid env -i /bin/sleep 601 &); sleep 600"
 
 
 def test_a_job_cannot_escape(new_pool, left):
-    pool = new_pool(config={"USE_PROCD": False}).start()
+    pool = new_pool().start()
     running_job(pool, ESCAPE)
     eventually(lambda: "/bin/sleep 601" in left().values())
     pool.stop()
@@ -157,7 +157,7 @@ def test_an_owned_pool_fails_when_its_master_is_killed(new_pool, left):
 @pytest.mark.parametrize("victims", [["keeper"], ["keeper", "master"]], ids="+".join)
 @pytest.mark.parametrize("then", ["down", "up"])
 def test_what_a_killed_keeper_leaves_is_swept(victims, then, new_pool, cli, left):
-    pool = new_pool(detach=True, config={"USE_PROCD": False}).start()
+    pool = new_pool(detach=True).start()
     running_job(pool, ESCAPE)
     eventually(lambda: "/bin/sleep 601" in left().values())
     before = left()

@@ -32,6 +32,16 @@ def test_a_dead_daemon_shows_by_name_until_it_is_back(new_pool, cli):
     assert pool.run_job(["true"], timeout=PATIENCE).returncode == 0
 
 
+@pytest.mark.parametrize(("daemon", "runs"), [("startd", 2), ("schedd", 1)])
+def test_a_running_job_ends_after_a_daemon_dies(daemon, runs, new_pool):
+    pool = new_pool().start()
+    jobs, pid = gated_job(pool), daemon_pid(pool, daemon)
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: daemon_pid(pool, daemon) not in (pid, None) and len(lines("runs")) == runs)
+    write("gate", "")
+    assert (jobs.wait(PATIENCE)[0].stdout, len(lines("runs"))) == ("done\n", runs)
+
+
 def test_a_frozen_schedd_does_not_hang_a_submission(new_pool):
     pool = new_pool(stop_timeout=2).start()
     os.kill(daemon_pid(pool, "schedd"), signal.SIGSTOP)

@@ -6,7 +6,7 @@ import socket
 import time
 from pathlib import Path
 
-PATIENCE = int(
+PATIENCE = 90  # seconds; only a failing test waits this long
     __import__("os").environ.get("PAT", 90)
 )  # seconds; only a failing test waits this long
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ from personalpool.waiting import Deadline
 
 StrPath = str | os.PathLike[str]
 _STREAMS = ("stdout", "stderr")
+_MOST_REACHABLE = 100  # input files that are listed one by one, rather than by directory
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,19 @@ def _describe(command: Command, folder: Path, *, live: bool) -> dict[str, object
         "job_max_vacate_time": 1,
         "MY.PersonalPoolRun": f'"{folder.name}"',
         **command.requests,
-    }
+    } | ({"MY.LimitDirectoryAccess": _reachable(folder)} if live else {})
+
+
+def _reachable(folder: Path) -> str:
+    """The job's own files. The shadow of a job that streams would serve a worker any other too."""
+    inputs = (path for path in (folder / "in").rglob("*") if path.is_symlink())
+    paths = [f"{folder.resolve()}/", *(str(path.resolve()) for path in inputs)]
+    if len(paths) > _MOST_REACHABLE:
+        paths[1:] = {os.path.join(os.path.dirname(path), "") for path in paths[1:]}
+    # Each is a prefix, which ends where the list has no way to write the rest.
+    return (
+        '"' + ",".join(re.split(r'[,"\\$*\x00-\x1f\udc80-\udcff]', p)[0] + "*" for p in paths) + '"'
+    )
 
 
 def _show_more(folder: Path, name: str, position: int, show: Any) -> int:

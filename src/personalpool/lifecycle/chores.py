@@ -35,9 +35,8 @@ class StaleJobs:
 
     def do(self) -> float:
         """Returns how soon to be called again."""
-        if self._wanted and self._schedd is None and self._record.master:
-            daemons = processes.children(self._record.master.pid)
-            self._schedd = next((d for d in daemons if d.program == "condor_schedd"), None)
+        if self._wanted and self._schedd is None:
+            self._schedd = _daemon(self._record, "condor_schedd")
         if self._schedd:
             self._wanted &= self._schedd.alive and self._schedd.age < 60
             for child in processes.children(self._schedd.pid) if self._wanted else ():
@@ -45,6 +44,30 @@ class StaleJobs:
                     self._log("Requeueing a job that was running when the pool ended")
                     child.signal(signal.SIGKILL)
         return 0.25 if self._wanted and "SCHEDD" in self._record.settings else _NEVER
+
+
+class StrandedJobs:
+    """Frees the jobs of a startd that has died, whose shadows would also wait out their lease.
+
+    A pool with workers is left alone: its lease is short, and its shadows may be for workers.
+    """
+
+    def __init__(self, record: Record, invites_file: str, log: Callable[[str], None]) -> None:
+        self._record, self._invites_file, self._log = record, invites_file, log
+        self._startd: Process | None = None
+
+    def do(self) -> float:
+        """Returns how soon to be called again."""
+        if not (self._startd and self._startd.alive):
+            died, self._startd = self._startd, _daemon(self._record, "condor_startd")
+            schedd = died and _daemon(self._record, "condor_schedd")
+            if schedd and not os.path.exists(self._invites_file):
+                for child in processes.children(schedd.pid):
+                    older = not self._startd or child.started < self._startd.started
+                    if child.program == "condor_shadow" and older:
+                        self._log("Requeueing a job whose startd died")
+                        child.signal(signal.SIGKILL)
+        return 1
 
 
 class KeptClaims:
@@ -77,6 +100,11 @@ class KeptClaims:
         if lapsed or (kept and now < self._young_until):
             self._spawn(["/bin/sh", "-c", 'exec "$0" >/dev/null 2>&1', self._tool])
         return min(self._lapses - now, 0.05 if now < self._young_until else 0.25)
+
+
+def _daemon(record: Record, program: str) -> Process | None:
+    daemons = processes.children(record.master.pid) if record.master else []
+    return next((daemon for daemon in daemons if daemon.program == program), None)
 
 
 class _Tail:

@@ -16,7 +16,7 @@ from typing import Any
 from personalpool import processes, storage
 from personalpool.errors import DirectoryError, PoolError
 from personalpool.layout import SUBDIRECTORIES, Layout, default_dir, named_pools_dir
-from personalpool.lifecycle.record import EDITING_LOCK, lock_file
+from personalpool.lifecycle.record import EDITING_LOCK, invites_file, lock_file
 from personalpool.waiting import Deadline
 
 _MIN_FREE_BYTES = 2 * 2**20
@@ -198,7 +198,7 @@ def delete(layout: Layout) -> None:
     """Delete what personalpool made, and nothing else. The caller holds `editing`."""
     made = deletable(layout).made
     root = layout.root.resolve()
-    own = [layout.invites_file.name, layout.manifest_file.name, "pool.lock"]
+    own = [Path(invites_file(root)).name, layout.manifest_file.name, "pool.lock"]
     names = [p.name for p in root.iterdir() if p.name not in own] if made == ["."] else made
     for name in (*names, *own):  # the manifest goes late, so that a second try is possible
         if Path(name).name == name != "..":

@@ -9,6 +9,7 @@ from personalpool import storage
 from personalpool.errors import DirectoryError
 from personalpool.layout import Layout
 from personalpool.lifecycle import directory
+from personalpool.lifecycle.record import invites_file
 from personalpool.lifecycle.view import View
 
 
@@ -23,18 +24,20 @@ class Invite:
 def load(layout: Layout) -> list[Invite]:
     with directory.explaining_errors(layout):
         try:
-            data = storage.load(layout.invites_file) or {"invites": []}
+            data = storage.load(invites_file(layout.root)) or {"invites": []}
             return [Invite(**invite) for invite in data["invites"]]
         except (ValueError, TypeError, KeyError) as error:
             raise DirectoryError(
-                f"{layout.invites_file} is damaged, so revoked tickets cannot be told from others.",
+                f"{invites_file(layout.root)} is damaged, so revocations are unknown.",
                 [str(error)],
                 f"Delete it together with {layout.signing_key_file}, and invite the workers again.",
             ) from None
 
 
 def save(layout: Layout, invites: list[Invite]) -> None:
-    storage.save(layout.invites_file, {"invites": [vars(invite) for invite in invites]}, sync=True)
+    storage.save(
+        invites_file(layout.root), {"invites": [vars(invite) for invite in invites]}, sync=True
+    )
 
 
 def revoked_ids(layout: Layout) -> list[str]:

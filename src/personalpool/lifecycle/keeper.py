@@ -19,7 +19,7 @@ import time
 
 from personalpool import processes, storage
 from personalpool.lifecycle import chores, shutdown
-from personalpool.lifecycle.record import RUNNING_LOCK, Record, stop_request_file
+from personalpool.lifecycle.record import RUNNING_LOCK, Record, invites_file, stop_request_file
 from personalpool.processes import Process
 from personalpool.state import Event, PersonalPoolState
 
@@ -130,7 +130,11 @@ class Keeper:
             if key.endswith("_ADDRESS_FILE"):
                 with contextlib.suppress(OSError):
                     os.unlink(path)
-        self.chores = (chores.StaleJobs(record, _log), chores.KeptClaims(record, self.spawn))
+        self.chores = (
+            chores.StaleJobs(record, _log),
+            chores.StrandedJobs(record, invites_file(self.root), _log),
+            chores.KeptClaims(record, self.spawn),
+        )
         record.exit_code, self.probe_failed = None, False
         record.master = Process.of(self.spawn(record.command))
         _log(f"Started the master, pid {record.master and record.master.pid}")

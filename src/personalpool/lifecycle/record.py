@@ -26,6 +26,10 @@ def lock_file(root: StrPath) -> str:
     return os.path.join(root, "pool.lock")
 
 
+def invites_file(root: StrPath) -> str:
+    return os.path.join(root, "pool-invites.json")
+
+
 def state_file(root: StrPath) -> str:
     return os.path.join(root, "run", "state.json")
 
