@@ -141,7 +141,12 @@ def test_a_revoked_worker_gets_no_further_job(head, cli, tmp_path):
                 ("bad", "revoked"),
                 ("good", "joined"),
             ]
-    assert [Path(line).parents[1].name for line in lines("runs")] == ["bad", "good", "good", "good"]
+    assert [Path(line).relative_to(tmp_path).parts[0] for line in lines("runs")] == [
+        "bad",
+        "good",
+        "good",
+        "good",
+    ]
     pool.restart()
     with pytest.raises(JoinError, match="refused"):
         PersonalPool.join(ticket, "bad")

@@ -7,8 +7,6 @@ import time
 from pathlib import Path
 
 PATIENCE = 90  # seconds; only a failing test waits this long
-    __import__("os").environ.get("PAT", 90)
-)  # seconds; only a failing test waits this long
 
 
 def eventually(condition, timeout=PATIENCE):

@@ -24,6 +24,7 @@ _HARMLESS = re.compile(
     r"|Can't find address for negotiator|Failed to send RESCHEDULE|Can't open directory \"/dev"
     r"|ERROR in transform \w+ : *$|SharedPortEndpoint|/proc/\d+|no match found"
     r"|ToE tag| 0 failed to load|DockerAPI::detect|Incoming datagram improperly sized"
+    r"|can't find resource with ClaimId"
 )
 
 
