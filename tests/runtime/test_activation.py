@@ -51,4 +51,5 @@ def test_stock_objects_work_in_a_new_process_with_two_pools(first, use_config, p
             print(next(event["ReturnValue"] for event in events if "ReturnValue" in event))
             print(len(pool.collector.query(htcondor2.AdType.Schedd)))
     """)
-    assert child.communicate(timeout=2 * PATIENCE) == ("0\n1\n0\n1\n", "")
+    stdout, stderr = child.communicate(timeout=2 * PATIENCE)
+    assert (stdout, child.returncode) == ("0\n1\n0\n1\n", 0), stderr

@@ -64,19 +64,25 @@ def exec_(
 def _run_child(command: list[str], env: Mapping[str, str]) -> int:
     import subprocess
 
-    try:
-        child = subprocess.Popen(command, env=env, close_fds=False)
-    except OSError as error:
-        _cannot_run(command[0], error)
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []  # signals that came as the child was being started
 
     def forward(number: int, frame: object) -> None:
-        if not (number == signal.SIGINT and _in_foreground()):  # else the terminal has told it
+        if child is None:
+            early.append(number)
+        elif not (number == signal.SIGINT and _in_foreground()):  # else the terminal has told it
             child.send_signal(number)
 
     passed_on = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    handlers = {number: signal.signal(number, forward) for number in passed_on}
+    heeded = [number for number in passed_on if signal.getsignal(number) is not signal.SIG_IGN]
+    handlers = {number: signal.signal(number, forward) for number in heeded}
     try:
+        child = subprocess.Popen(command, env=env, close_fds=False)
+        for pending in early:
+            child.send_signal(pending)
         return child.wait()
+    except OSError as error:
+        _cannot_run(command[0], error)
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
