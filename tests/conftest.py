@@ -59,7 +59,12 @@ def pytest_runtest_call(item):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+    # xdist gives each worker an equal stretch of the list, and a slow test should begin one.
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    stretch = len(items) // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    items[:] = [item for item in items if item not in slow]
+    for number, item in enumerate(slow):
+        items.insert(number * stretch % (len(items) + 1), item)
     for item in items:
         if item.get_closest_marker("root") and os.geteuid() != 0:
             item.add_marker(pytest.mark.skip(reason="needs root"))

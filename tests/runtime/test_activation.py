@@ -53,3 +53,14 @@ def test_stock_objects_work_in_a_new_process_with_two_pools(first, use_config, p
     """)
     stdout, stderr = child.communicate(timeout=2 * PATIENCE)
     assert (stdout, child.returncode) == ("0\n1\n0\n1\n", 0), stderr
+
+
+@pytest.mark.parametrize("config", [None, "this is no setting\n"])
+def test_reading_an_ad_leaves_the_environment_and_the_interpreter_alone(config, programs):
+    env = os.environ | ({"CONDOR_CONFIG": str(write("bad", config))} if config else {})
+    code = """
+        before = dict(os.environ)
+        pool = PersonalPool.temporary(use_config=False).start()
+        print(pool.run_job(["true"]).ad["ExitCode"], os.environ == before)
+    """
+    assert programs.python(code, env=env).communicate(timeout=PATIENCE) == ("0 True\n", "")

@@ -40,6 +40,7 @@ def installed_version() -> str:
 
 
 def classad() -> Any:
+    htcondor()  # classad2 would import it, unguarded
     import classad2
 
     return classad2
