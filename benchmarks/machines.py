@@ -17,7 +17,7 @@ BATCH = f"executable = /bin/sleep\narguments = 0.2\nlog = batch.log\nqueue {JOBS
 PINNED = """\
 executable = /bin/sh
 arguments = "-c 'hostname; [ `hostname` != {0} ] || sleep 600'"
-requirements = NumJobStarts > 0 || PersonalPoolHost == "{0}"
+requirements = NumShadowStarts > 0 || PersonalPoolHost == "{0}"
 output = {0}.out
 stream_output = true
 queue

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.root
 JOB = """\
 executable = /bin/sh
 arguments = "-c 'hostname; [ `hostname` != first ] || sleep 600'"
+requirements = NumShadowStarts > 0 || PersonalPoolHost == "first"
 output = out
 stream_output = true
 queue
@@ -71,9 +72,9 @@ def test_a_head_requires_encryption_and_a_loopback_pool_cannot_be_reached(networ
 def test_a_lost_workers_job_ends_once_elsewhere(loss, network):
     head = start_head(network)
     first = join(network, head, "first")
+    join(network, head, "second")
     head.pool("submit", write(head.home / "job.sub", JOB).name)
     eventually(lambda: lines(head.home / "out") == ["first"])
-    join(network, head, "second")
     first.pull_the_plug() if loss == "killed" else network.cut(first)
     history = eventually(lambda: head.pool("exec", "condor_history", "-af", "ExitCode"), 240)
     assert (history, lines(head.home / "out")[-1]) == ("0\n", "second")
