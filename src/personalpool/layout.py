@@ -73,6 +73,11 @@ class Layout:
             return "the default pool"
         return f"the pool {self.name!r}" if self.name else f"the pool in {self.root}"
 
+    @property
+    def subject(self) -> str:
+        """`label`, at the start of a sentence."""
+        return self.label[0].upper() + self.label[1:]
+
     def command(self, verb: str) -> str:
         """The command line that applies `verb` to this pool."""
         if self.name == DEFAULT_NAME:

@@ -51,6 +51,11 @@ class Process(namedtuple("Process", "pid started boot")):
         return bool(self.state)
 
     @property
+    def working(self) -> bool:
+        """Alive, and not frozen."""
+        return self.state not in ("", "T")
+
+    @property
     def age(self) -> float:
         ticks = os.sysconf("SC_CLK_TCK")
         return time.clock_gettime(time.CLOCK_BOOTTIME) - float(self.started) / ticks

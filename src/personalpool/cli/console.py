@@ -74,10 +74,6 @@ def error(problem: PoolError) -> None:
         say(rest)
 
 
-def sentence(text: str) -> str:
-    return text[0].upper() + text[1:]
-
-
 def print_json(data: Any, *, one_line: bool = False) -> None:
     print(json.dumps(data, indent=None if one_line else 2), flush=True)
 

@@ -170,7 +170,7 @@ def _stale_pools() -> Iterator[Finding]:
                 Finding("warning", what, f"Delete it with `{pool.command('rm')} --force`.")
             )
         elif view.state is PersonalPoolState.FAILED:
-            what = f"{console.sentence(pool.label)} has failed. {view.reason}"
+            what = f"{pool.subject} has failed. {view.reason}"
             remedy = f"Run `{pool.command('up')}`, or `{pool.command('down')}` to clean up."
             found.append(Finding("warning", what, remedy))
     yield from found or [Finding("ok", "none is stale")]

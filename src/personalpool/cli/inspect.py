@@ -123,7 +123,7 @@ def _existing(layout: Layout) -> "View":
     from personalpool.lifecycle.view import observe
 
     if not layout.config_file.exists():
-        what = f"{console.sentence(layout.label)} has never been started."
+        what = f"{layout.subject} has never been started."
         raise NotRunningError(what, remedy=f"Run `{layout.command('up')}`, or see `pool ls`.")
     return observe(layout)
 

@@ -49,7 +49,7 @@ def up(
         deadline.until(lambda: observe(layout).state not in moving)  # noqa: B023
         if (view := observe(layout)).state is PersonalPoolState.READY and not foreground:
             require_same_options(view, options)
-            console.say(f"{console.sentence(layout.label)} is already up.")
+            console.say(f"{layout.subject} is already up.")
             print_status(layout, json)
             return
         try:
@@ -86,7 +86,7 @@ def restart(
 def require_same_options(view: "View", options: "Options") -> None:
     if differences := view.differences(options):
         raise AlreadyRunningError(
-            f"{console.sentence(view.layout.label)} is already up, with other options.",
+            f"{view.layout.subject} is already up, with other options.",
             differences,
             f"`{view.layout.command('restart')}` takes the same flags, and keeps the queue.",
         )
@@ -110,7 +110,7 @@ def bring_up(
         ownership.detach()
     view = observe(layout)
     took = f"in {time.monotonic() - began:.1f} s, on HTCondor {view.record.version}"
-    console.say(f"{console.sentence(layout.label)} is ready {took}.", "bold")
+    console.say(f"{layout.subject} is ready {took}.", "bold")
     print_status(layout, json)
     if foreground:
         _stay(layout, ownership)
@@ -155,7 +155,7 @@ def _stay(layout: Layout, ownership: "Ownership") -> None:
     stop.stop(layout, view.record.stop_timeout, mark=ownership.mark, keep_failure=True)
     if view.state is PersonalPoolState.FAILED:
         raise view.not_running()
-    console.say(f"{console.sentence(layout.label)} has stopped. {view.reason}".strip())
+    console.say(f"{layout.subject} has stopped. {view.reason}".strip())
 
 
 def down(
@@ -195,7 +195,7 @@ def _down(layout: Layout, drain: bool, limit: float | None) -> None:
     from personalpool.lifecycle import stop
     from personalpool.lifecycle.view import observe
 
-    view, subject = observe(layout), console.sentence(layout.label)
+    view, subject = observe(layout), layout.subject
     try:
         if drain and view.running:
             console.say("Waiting for running jobs. Ctrl-C sends them back to the queue instead.")
@@ -227,7 +227,7 @@ def rm(
     from personalpool.lifecycle import directory, stop
     from personalpool.lifecycle.view import observe
 
-    subject = console.sentence(layout.label)
+    subject = layout.subject
     if not os.path.lexists(layout.root):
         console.say(f"{subject} does not exist.")
         return

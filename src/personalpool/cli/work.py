@@ -61,9 +61,7 @@ def run(
             require_same_options(view, Options.parse(runtime=runtime))
         else:
             if layout.name != DEFAULT_NAME:
-                console.say(
-                    f"{console.sentence(layout.label)} is not running: using a throw-away pool."
-                )
+                console.say(f"{layout.subject} is not running: using a throw-away pool.")
             pool = PersonalPool.temporary(runtime=runtime, use_config=False)
             stack.callback(pool.stop)
             view = observe(Layout(pool.start().local_dir))

@@ -59,7 +59,7 @@ def send(view: View, file: Path, folder: Path, *defaults: str, cwd: Path | None 
 
     def schedd_is_working() -> bool:
         schedd = view.daemon_processes()["SCHEDD"]
-        return schedd is not None and schedd.state != "T" and not deadline.passed
+        return schedd is not None and schedd.working and not deadline.passed
 
     done = view.tools.run(
         "condor_submit", "-terse", f"dagman_log={log}", *defaults, "-file", file,

@@ -36,7 +36,7 @@ def escalate(
         step = "SIGTERM"
         master.signal(signal.SIGTERM)
         end = start + 0.6 * timeout
-        while master.state not in ("", "T") and time.monotonic() < end and not hurried():
+        while master.working and time.monotonic() < end and not hurried():
             pause(0.005)
     if master and master.alive:
         # Jobs are killed, and the daemons exit at once.

@@ -116,14 +116,15 @@ class View:
 
     def not_running(self) -> PoolError:
         layout = self.layout
-        subject = layout.label[0].upper() + layout.label[1:]
         if self.state is PersonalPoolState.FAILED:
             remedy = (
                 f"Run `{layout.command('up')}` again. More: {layout.command('logs --problems')}"
             )
-            return PoolFailedError(f"{subject} has failed.", [self.reason], remedy)
+            return PoolFailedError(f"{layout.subject} has failed.", [self.reason], remedy)
         remedy = f"Start it with `{layout.command('up')}`, or start() in Python."
-        return NotRunningError(f"{subject} is not running.", filter(None, [self.reason]), remedy)
+        return NotRunningError(
+            f"{layout.subject} is not running.", filter(None, [self.reason]), remedy
+        )
 
 
 def observe(layout: Layout) -> View:

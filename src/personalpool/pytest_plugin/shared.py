@@ -28,7 +28,7 @@ class SharedPool:
     def is_healthy(self) -> bool:
         view = observe(self._layout)
         processes = view.daemon_processes().values()
-        working = all(process and process.state not in ("", "T") for process in processes)
+        working = all(process and process.working for process in processes)
         return view.state is PersonalPoolState.READY and working
 
     def is_intact(self) -> bool:
