@@ -10,6 +10,7 @@ demo: $(VENV)/has-package
 	$(BIN)/pool run -- sh -c 'echo "Hello from a real HTCondor job, in $$_CONDOR_SLOT."'
 
 test: $(VENV)/has-tools
+	scripts/install-test-tools
 	$(BIN)/pool runtime path
 	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
 

@@ -34,7 +34,7 @@ except PoolError:
 """
 # A part of the victims' command lines.
 VICTIMS = (
-    *("import sys, time", "lifecycle.keeper", "condor_master", "condor_schedd", "condor_startd"),
+    *("import sys, time", "keeper.supervisor", "condor_master", "condor_schedd", "condor_startd"),
     *("condor_collector", "condor_shadow", "condor_starter", "condor_procd", ""),
 )
 
@@ -66,7 +66,7 @@ def live(root, rng, label, tally):
         if (said := errors.read()) and "KeyboardInterrupt" not in said:
             print(f"Crash after {number.name} to {victim!r}: {said}")
             tally["crashes"] += 1
-    if victim in ("lifecycle.keeper", ""):  # only then does a pool need help to end
+    if victim in ("keeper.supervisor", ""):  # only then does a pool need help to end
         PersonalPool(root, use_config=False).stop(force=True)
     deadline = time.monotonic() + 10
     while (left := leaks.find(label)) and time.monotonic() < deadline:

@@ -9,23 +9,27 @@ from pathlib import Path
 import pytest
 
 import personalpool
+from personalpool.control.relation import RULES
 
 PACKAGE = Path(personalpool.__file__).parent
 LAYERS = [
-    {"errors", "state", "storage", "waiting", "processes"},
-    {"layout"},
+    {"errors", "state", "storage", "waiting", "processes", "checksums"},
+    {"layout", "keeper"},
     {"config"},
     {"runtime"},
     {"lifecycle"},
+    {"control"},
     {"jobs", "cluster"},
-    {"status"},
+    {"status", "scope", "runtimes"},
     {"pool"},
-    {"__init__"},
+    {"checkup"},
+    {"__init__", *personalpool.__all__},
     {"cli", "pytest_plugin"},
     {"__main__"},
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
 SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
+FRONT_ENDS = [file for file in SOURCES if file.startswith(("cli/", "pytest_plugin/"))]
 
 
 def imports(source):
@@ -73,3 +77,35 @@ def test_the_library_loads_neither_the_bindings_nor_the_command_lines_packages()
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "personalpool.pool" in loaded
     assert not loaded & {"htcondor2", "classad2", "typer", "rich", "asyncio"}
+
+
+@pytest.mark.parametrize("file", FRONT_ENDS)
+def test_a_front_end_stays_out_of_the_lifecycle_and_of_private_members(file):
+    parts = {name[1] for name in imports(SOURCES[file]) if name[0] == "personalpool"}
+    assert not parts & {"control", "lifecycle", "keeper", "cluster"}
+    for node in ast.walk(ast.parse(SOURCES[file])):
+        if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr):
+            assert ast.unparse(node.value) == "self", ast.unparse(node)
+        if isinstance(node, ast.alias):
+            assert not re.match("_[^_]", node.name)
+
+
+def test_the_keeper_loads_little():
+    code = "import personalpool.keeper.supervisor, sys; print(*sys.modules)"
+    env = {"PYTHONPATH": str(PACKAGE.parent), "PYTHONDONTWRITEBYTECODE": "1"}
+    loaded = subprocess.check_output([sys.executable, "-Sc", code], env=env, text=True).split()
+    ours = {name.split(".")[1] for name in loaded if name.startswith("personalpool.")}
+    assert ours == {"keeper", "processes", "state", "storage"}
+    assert not {"typing", "dataclasses", "pathlib"} & set(loaded)
+
+
+def test_no_two_classes_share_a_name():
+    names = [n for text in SOURCES.values() for n in re.findall(r"^class (\w+)", text, re.M)]
+    assert sorted(names) == sorted(set(names))
+
+
+def test_the_manual_has_the_table_of_relations():
+    manual = (PACKAGE.parents[1] / "docs/architecture.md").read_text()
+    for relation, rules in RULES.items():
+        cells = [getattr(rule, "name", rule) for rule in (relation, *rules)]
+        assert "| " + " | ".join(map(str, cells)) + " |" in manual

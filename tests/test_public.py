@@ -3,18 +3,24 @@
 import dataclasses
 import enum
 import inspect
+import json
 from pathlib import Path
 
 import typer
 
 import personalpool
-from personalpool import pytest_plugin, status
-from personalpool.cli.app import app
+from personalpool import pytest_plugin
+from personalpool.cli.app import build
+from personalpool.runtime import cache
+
+from support import write
 
 
 def python_names():
-    nested = (status.Daemon, status.Slot, status.Stuck)
-    for cls in (*(getattr(personalpool, name) for name in personalpool.__all__), *nested):
+    for cls in (getattr(personalpool, name) for name in personalpool.__all__):
+        if inspect.isfunction(cls):
+            yield f"{cls.__name__}({', '.join(parameters(cls))})"
+            continue
         bases = [base.__name__ for base in cls.__bases__ if base is not object]
         yield f"class {cls.__name__}({', '.join(bases)})"
         fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
@@ -43,13 +49,47 @@ def flags(command, path):
         yield from flags(subcommand, f"{path} {name}")
 
 
+def attributes():
+    """Those that only an instance has."""
+    for made in (
+        personalpool.PersonalPool(use_config=False),
+        personalpool.SetCondorConfig("file"),
+        personalpool.PoolError("what"),
+    ):
+        yield from (f"{type(made).__name__}.{name}" for name in vars(made) if name[0] != "_")
+
+
+def json_keys(value, path):
+    for item in value if isinstance(value, list) else [value]:
+        for key, inner in item.items() if isinstance(item, dict) else ():
+            yield f"{path}.{key}"
+            yield from json_keys(inner, f"{path}.{key}")
+
+
+def promised():
+    return set(Path(__file__).with_name("public.txt").read_text().splitlines())
+
+
 def surface(pytestconfig):
+    yield from attributes()
     yield from python_names()
-    yield from flags(typer.main.get_command(app), "pool")
+    yield from flags(typer.main.get_command(build()), "pool")
     yield from (f"fixture {name}" for name in vars(pytest_plugin) if name.startswith("personal_"))
     yield from (f"option {name}" for name in vars(pytestconfig.option) if "personal_pool" in name)
 
 
 def test_the_public_names_are_the_promised_ones(pytestconfig):
-    promised = Path(__file__).with_name("public.txt").read_text().splitlines()
-    assert set(surface(pytestconfig)) == set(promised)
+    names = {line for line in promised() if not line.startswith("json ")}
+    assert set(surface(pytestconfig)) == names
+
+
+def test_the_json_keys_are_the_promised_ones(cli, runtime):
+    cli("up", "--listen", "127.0.0.1")
+    cli("invite", "lab1")
+    cli("submit", write("job.sub", "executable = /bin/true\nhold = true\nqueue\n"))
+    marker = {"format": 1, "version": runtime.version, "source": "", "installed_at": 1}
+    write(cache.directory() / "any/runtime.json", json.dumps(marker))
+    found = set()
+    for command in ("status", "up", "ls", "config", "workers", "doctor", "runtime list"):
+        found.update(json_keys(cli.json(*command.split()), f"json {command}: "))
+    assert found == {line for line in promised() if line.startswith("json ")}

@@ -6,6 +6,7 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from personalpool.cluster.head import Worker
+    from personalpool.cluster.slots import Slot
     from personalpool.errors import (
         AlreadyRunningError,
         CommandNotFoundError,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         OptionError,
         PoolError,
         PoolFailedError,
+        PoolInUseError,
         PoolTimeoutError,
         PortInUseError,
         RuntimeUnavailableError,
@@ -31,10 +33,13 @@ if TYPE_CHECKING:
     )
     from personalpool.jobs.handle import Jobs
     from personalpool.jobs.result import JobResult
+    from personalpool.lifecycle.config_reading import Setting
+    from personalpool.lifecycle.logs import LogRecord
     from personalpool.pool import PersonalPool
     from personalpool.runtime.activation import SetCondorConfig
+    from personalpool.scope import Scope
     from personalpool.state import PersonalPoolState
-    from personalpool.status import PoolStatus
+    from personalpool.status import Daemon, PoolStatus, Stuck, list_pools
 
 __all__ = [
     "AlreadyRunningError",
@@ -42,6 +47,7 @@ __all__ = [
     "ConfigError",
     "ConfigExistsError",
     "ConfigKeyError",
+    "Daemon",
     "DagFailedError",
     "DirectoryError",
     "JobError",
@@ -52,29 +58,43 @@ __all__ = [
     "JobUnmatchableError",
     "Jobs",
     "JoinError",
+    "LogRecord",
     "NotRunningError",
     "OptionError",
     "PersonalPool",
     "PersonalPoolState",
     "PoolError",
     "PoolFailedError",
+    "PoolInUseError",
     "PoolStatus",
     "PoolTimeoutError",
     "PortInUseError",
     "RuntimeUnavailableError",
+    "Scope",
     "SetCondorConfig",
+    "Setting",
+    "Slot",
+    "Stuck",
     "SubmitError",
     "Worker",
+    "list_pools",
 ]
 
 _HOMES = {
+    "Daemon": "status",
     "JobResult": "jobs.result",
     "Jobs": "jobs.handle",
+    "LogRecord": "lifecycle.logs",
     "PersonalPool": "pool",
     "PersonalPoolState": "state",
     "PoolStatus": "status",
+    "Scope": "scope",
     "SetCondorConfig": "runtime.activation",
+    "Setting": "lifecycle.config_reading",
+    "Slot": "cluster.slots",
+    "Stuck": "status",
     "Worker": "cluster.head",
+    "list_pools": "status",
 }
 
 if not TYPE_CHECKING:

@@ -52,6 +52,10 @@ class DirectoryError(PoolError):
     """The pool's directory cannot be used or deleted."""
 
 
+class PoolInUseError(DirectoryError):
+    """`delete()` was refused, because the pool is running or has jobs."""
+
+
 class AlreadyRunningError(PoolError):
     """Another pool is running in this directory."""
 

@@ -12,11 +12,30 @@ from personalpool.errors import OptionError
 
 DEFAULT_NAME = "default"
 TEMPORARY_PREFIX = "personalpool-"
+# Who writes a log in every pool.
+DAEMON_NAMES = (
+    "master",
+    "collector",
+    "negotiator",
+    "schedd",
+    "shadow",
+    "startd",
+    "starter",
+    "keeper",
+)
 
 # The first eight are those of htcondor2.personal.
 SUBDIRECTORIES = (
-    *("execute", "lock", "log", "run", "spool", "passwords.d", "tokens.d", "system_tokens.d"),
-    *("jobs.d", "tools.d"),
+    "execute",
+    "lock",
+    "log",
+    "run",
+    "spool",
+    "passwords.d",
+    "tokens.d",
+    "system_tokens.d",
+    "jobs.d",
+    "tools.d",
 )
 
 
@@ -82,8 +101,11 @@ class Layout:
         """The command line that applies `verb` to this pool."""
         if self.name == DEFAULT_NAME:
             return f"pool {verb}"
-        where = f"-n {self.name}" if self.name else f"-d {shlex.quote(str(self.root))}"
-        return f"pool {verb} {where}"
+        return f"pool {verb} {self.flag}"
+
+    @property
+    def flag(self) -> str:
+        return f"-n {self.name}" if self.name else f"-d {shlex.quote(str(self.root))}"
 
     @property
     def config_file(self) -> Path:
@@ -120,3 +142,13 @@ class Layout:
     @property
     def token_file(self) -> Path:
         return self.root / "tokens.d" / "head"
+
+
+def known_pools() -> list[Layout]:
+    """The default pool and the named ones, where they exist."""
+    layouts = map(Layout, [default_dir(), *sorted(named_pools_dir().glob("*"))])
+    return [
+        layout
+        for layout in layouts
+        if os.path.exists(layout.manifest_file) or os.path.exists(layout.config_file)
+    ]

@@ -2,51 +2,40 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import dataclasses
-import logging
 import os
-import shutil
 import subprocess
 import tempfile
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from personalpool import status
-from personalpool.cluster import head, slots, worker
-from personalpool.cluster.ticket import Ticket
+from personalpool.cluster import head, slots
 from personalpool.config import units
-from personalpool.config.options import Options
+from personalpool.config.options import Options, PoolOptions, StartOptions, StrPath
+from personalpool.config.ticket import Ticket
 from personalpool.config.units import Duration, Size
-from personalpool.errors import ConfigKeyError, OptionError, PoolError
-from personalpool.jobs import dag, description, result, run, submit
+from personalpool.control.controller import PoolController
+from personalpool.control.relation import Relation
+from personalpool.control.request import CONFIG_OPTIONS, START_TIMEOUT, STOP_TIMEOUT, StartRequest
+from personalpool.errors import ConfigKeyError, OptionError
+from personalpool.jobs import dag, description, run, submit
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.result import JobResult
 from personalpool.layout import TEMPORARY_PREFIX, Layout
-from personalpool.lifecycle import directory, settings, start, stop
+from personalpool.lifecycle import config_reading, logs
 from personalpool.lifecycle.master import MasterHandle
-from personalpool.lifecycle.ownership import Ownership
-from personalpool.lifecycle.view import View, observe
+from personalpool.lifecycle.readiness import OnReady
 from personalpool.runtime import activation, bindings, system
 from personalpool.runtime.activation import SetCondorConfig
+from personalpool.scope import Scope
 from personalpool.state import PersonalPoolState
 from personalpool.waiting import Deadline, offload
 
-log = logging.getLogger(__name__)
-
-StrPath = str | os.PathLike[str]
-Self = TypeVar("Self", bound="PersonalPool")
-
-_CHANGEABLE = (
-    *("config", "raw_config", "profile", "runtime", "cpus", "memory", "gpus"),
-    *("port", "listen", "ttl"),
-)
-
-# The keeper would stop these anyway. Doing it at exit means that they are gone when Python is.
-_to_stop: dict[PersonalPool, None] = {}
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
 
 
 class PersonalPool:
@@ -58,7 +47,7 @@ class PersonalPool:
     Args:
         local_dir: The pool's directory; by default `~/.condor/personal`.
         config: Settings, which win over the profile and the options below.
-        raw_config: Text in HTCondor's config language, which wins over `config`.
+        raw_config: Text in HTCondor's config language, or a `Path` to it. It wins over `config`.
         detach: Leave the pool running after this process.
         use_config: Write the config now, and make it this process's own.
         name: Use the directory `~/.condor/pools/<name>`.
@@ -74,45 +63,38 @@ class PersonalPool:
         self,
         local_dir: StrPath | None = None,
         config: Mapping[str, Any] | None = None,
-        raw_config: str | None = None,
+        raw_config: StrPath | None = None,
         detach: bool = False,
         use_config: bool = True,
         *,
         name: str | None = None,
         profile: StrPath | None = None,
         runtime: StrPath | None = None,
-        cpus: int | None = None,
+        cpus: int | str | None = None,
         memory: Size | None = None,
-        gpus: int | None = None,
+        gpus: int | str | None = None,
         port: int | str | range | None = None,
         listen: str | None = None,
         ttl: Duration | None = None,
-        start_timeout: Duration = start.START_TIMEOUT,
-        stop_timeout: Duration = start.STOP_TIMEOUT,
+        start_timeout: Duration = START_TIMEOUT,
+        stop_timeout: Duration = STOP_TIMEOUT,
     ) -> None:
         system.require_linux()
-        self._layout = layout = Layout.locate(local_dir, name)
-        self._request = start.Request(
-            layout,
-            Options.parse(
-                config=config, raw_config=raw_config, profile=profile, runtime=runtime, cpus=cpus,
-                memory=memory, gpus=gpus, port=port, listen=listen, ttl=ttl,
-            ),
-            units.seconds(start_timeout, "start_timeout"),
-            units.seconds(stop_timeout, "stop_timeout"),
-            # A program written for htcondor2.personal expects the config that it passes, alone.
-            forget=() if name else ("config", "raw_config", "raw_config_file"),
+        layout = Layout.locate(local_dir, name)
+        options = Options.parse(
+            config=config, raw_config=raw_config, profile=profile, runtime=runtime, cpus=cpus,
+            memory=memory, gpus=gpus, port=port, listen=listen, ttl=ttl,
         )  # fmt: skip
-        self._ownership = Ownership()
-        self._lock = threading.RLock()
-        self._pid = os.getpid()
-        self._detach = detach
-        self._attached = self._deleted = self._keep_logs = self._killed = False
-        self._activate_at_start = False
-        self._master: MasterHandle | None = None
-        self._workers: list[PersonalPool] = []
-        self._activation: SetCondorConfig | None = None  # lasts until a `with` block takes it over
-        self._blocks: list[SetCondorConfig] = []
+        request = StartRequest(
+            layout,
+            options,
+            start_timeout=units.seconds(start_timeout, "start_timeout"),
+            stop_timeout=units.seconds(stop_timeout, "stop_timeout"),
+            forget=() if name else CONFIG_OPTIONS,
+        )
+        self._control = PoolController(request, Relation.DETACHED if detach else Relation.BYSTANDER)
+        self._activations = activation.Activations(self.use_config)
+        self._active_while_running = False
 
         self.local_dir = root = layout.root
         self.config_file = layout.config_file
@@ -127,56 +109,76 @@ class PersonalPool:
 
         if use_config:
             self.initialize()
-            self._activate()
+            self._activations.activate()
 
     @classmethod
-    def temporary(cls: type[Self], **options: Any) -> Self:
+    def temporary(cls, **options: Unpack[StartOptions]) -> Self:
         """A pool in a scratch directory, with the `test` profile unless another is given.
 
         A clean stop deletes the directory, and a failure keeps it for its logs. Its config is this
         process's own from `start` to `stop`, unless `use_config` is false.
         """
-        if options.get("local_dir") or options.get("name"):
+        given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+        if given.get("local_dir") or given.get("name"):
             what = "A temporary pool has no name or directory of your choosing."
             raise OptionError(what, remedy="Use PersonalPool(...) for that.")
-        options = {key: value for key, value in options.items() if value is not None}
-        use_config = options.pop("use_config", True)
         root = Path(tempfile.gettempdir(), TEMPORARY_PREFIX + os.urandom(6).hex())
-        pool = cls(root, use_config=False, **{"profile": "test", **options})
-        pool._request = dataclasses.replace(pool._request, temporary=True)
-        pool._activate_at_start = use_config
+        pool = cls(root, **{"profile": "test", **given, "use_config": False})
+        pool._control.make_temporary()
+        pool._active_while_running = given.get("use_config", True)
         return pool
 
     @classmethod
-    def attach(
-        cls: type[Self], local_dir: StrPath | None = None, *, name: str | None = None
+    def open(
+        cls,
+        local_dir: StrPath | None = None,
+        *,
+        name: str | None = None,
+        **options: Unpack[StartOptions],
     ) -> Self:
+        """A pool as the command line sees it, running or not. Nothing is written or activated.
+
+        All the options that it remembers apply, with the given ones on top.
+        """
+        given: dict[str, Any] = {**options, "use_config": False}
+        pool = cls(local_dir, name=name, **given)
+        request = pool._control.request
+        stop_timeout = request.stop_timeout if "stop_timeout" in options else None
+        pool._control.request = dataclasses.replace(request, forget=(), stop_timeout=stop_timeout)
+        return pool
+
+    @classmethod
+    def attach(cls, local_dir: StrPath | None = None, *, name: str | None = None) -> Self:
         """A running pool, whoever started it. Its config becomes this process's own.
 
         Nothing is written. The pool outlives this process, unless it calls `stop` or uses `with`.
         """
         pool = cls(local_dir, name=name, use_config=False)
-        view = pool._view().require_running()
-        pool._request = dataclasses.replace(pool._request, options=view.options)
-        pool._attached = True
-        pool._activate()
+        pool._control.attach()
+        pool._activations.activate()
         return pool
 
     @classmethod
     def join(
-        cls: type[Self],
+        cls,
         ticket: str,
         local_dir: StrPath | None = None,
         *,
+        name: str | None = None,
         idle_timeout: Duration | None = None,
-        **options: Any,
+        exist_ok: bool = False,
+        on_ready: OnReady | None = None,
+        **options: Unpack[StartOptions],
     ) -> Self:
         """Start a worker for the head that issued `ticket`, whose owner can then run code here.
 
-        Takes the constructor's options, and returns once the worker's slots are in the pool.
+        Takes the options of the constructor and of `start`, and returns once the worker's slots
+        are in the pool.
         """
-        pool = cls(local_dir, **{**options, "use_config": False})
-        return pool._join(Ticket.decode(ticket), idle_timeout)
+        pool = cls.open(local_dir, name=name, **options)
+        more = Options.parse(idle_timeout=idle_timeout)
+        pool._control.join(Ticket.decode(ticket), more, exist_ok, on_ready)
+        return pool
 
     def __repr__(self) -> str:
         names = [str(self.local_dir)]
@@ -190,106 +192,107 @@ class PersonalPool:
     @property
     def state(self) -> PersonalPoolState:
         """Looked up each time, so it follows a crash or a `pool down`."""
-        return self._view().state
+        return self._control.observe().state
 
-    def initialize(self: Self, overwrite_config: bool = True) -> Self:
+    @property
+    def owned(self) -> bool:
+        """Whether this object started the pool, which therefore ends with this process."""
+        return self._control.relation is Relation.OWNER
+
+    def initialize(self, overwrite_config: bool = True) -> Self:
         """Make the directory, and write and check the config. A running pool is left as it is."""
-        with self._lock:
-            view = self._view()
-            if not (view.running or self._request.wrote(view)):
-                self._will_use_directory()
-                start.initialize(self._request, overwrite_config)
+        self._control.initialize(overwrite_config)
         return self
 
-    def start(self: Self) -> Self:
-        """Return once a job that is submitted now will run, or raise with nothing left running."""
-        with self._lock:
-            view = self._view()
-            if view.running and (self._attached or view.record.mark == self._ownership.mark != 0):
-                return self
-            self._bring_up(lambda: start.start(self._request, self._ownership))
-        return self
+    def start(self, *, exist_ok: bool = False, on_ready: OnReady | None = None) -> Self:
+        """Return once a job that is submitted now will run, or raise with nothing left running.
 
-    def stop(self: Self, force: bool = False) -> Self:
+        With `exist_ok`, a pool that someone else started will do if it has the same options.
+        `on_ready` is told the name of each daemon as it comes up.
+        """
+        if exist_ok:
+            self._control.ensure_running(lambda: self._control.start(on_ready))
+        else:
+            self._control.start(on_ready)
+        return self._started()
+
+    def stop(
+        self, force: bool = False, *, drain: bool = False, timeout: Duration | None = None
+    ) -> Self:
         """Return once no process of the pool is left. Running jobs go back to the queue.
 
         A detached pool, or one that this object neither started nor attached to, needs `force`.
+        With `drain`, running jobs finish first. `timeout` bounds the drain, or else the stop.
         """
-        in_forked_child = self._pid != os.getpid()
-        if (self._detach or in_forked_child) and not force:
-            return self
-        self._stop_workers()
-        # No lock yet: this may be what ends another thread's start.
-        whichever = force or self._attached
-        view = self._view()
-        failed = view.state is PersonalPoolState.FAILED
-        if whichever or failed or self._ownership.mark:
-            mark = 0 if whichever else self._ownership.mark
-            stop.stop(self._layout, self._request.stop_timeout, mark=mark)
-        with self._lock:
-            self._ownership.end()
-            if self._request.temporary:
-                self._deactivate()
-                if failed and not (self._killed or self._keep_logs):
-                    log.warning(
-                        "A pool failed. %s Its logs are kept in %s", view.reason, self.log_dir
-                    )
-                    self._keep_logs = True
-                self._delete()
-            _to_stop.pop(self, None)
+        limit = units.time_limit(timeout)
+        if self._control.may_stop(force):
+            self._control.stop(force=force, drain=drain, timeout=limit)
+            if self._control.scratch:
+                self._activations.deactivate()
         return self
 
-    def restart(self: Self, **options: Any) -> Self:
-        """Stop and start, keeping the queue. Bad `options` are refused before anything stops."""
-        if unknown := options.keys() - _CHANGEABLE:
-            remedy = f"It takes {', '.join(_CHANGEABLE)}."
+    def restart(
+        self,
+        *,
+        reset: bool = False,
+        own: bool = False,
+        on_ready: OnReady | None = None,
+        **options: Unpack[PoolOptions],
+    ) -> Self:
+        """Stop and start, keeping the queue. Bad `options` are refused before anything stops.
+
+        `reset` forgets the earlier options, and `own` makes the pool end with this process.
+        """
+        changeable = PoolOptions.__annotations__
+        if unknown := options.keys() - changeable.keys():
+            remedy = f"It takes {', '.join(changeable)}."
             raise OptionError(f"restart() cannot change {unknown.pop()}.", remedy=remedy)
-        with self._lock:
-            old = self._request
-            new = dataclasses.replace(old, options=Options.parse(**options).over(old.options))
-            view = self._view()
-            self._attached |= view.running and not self._ownership.held
-            if not view.options.listen:
-                self._stop_workers()  # the pool comes back on another port
-            self._bring_up(lambda: start.restart(new, self._ownership))
-            self._request = new
+        self._control.restart(Options.parse(**options), reset, own, on_ready)
+        return self._started()
+
+    def _started(self) -> Self:
+        if self._active_while_running and not self._activations.depth:
+            self._activations.activate()
         return self
 
-    def detach(self: Self) -> Self:
+    def detach(self) -> Self:
         """Leave the pool running after this process. If its master crashes, it is restarted."""
-        with self._lock:
-            self._detach = True
-            self._ownership.detach()
-            _to_stop.pop(self, None)
+        self._control.detach()
         return self
 
-    def kill(self: Self) -> Self:
+    def keep(self) -> Self:
+        """Keep a temporary pool's directory when it stops."""
+        self._control.keep()
+        return self
+
+    def kill(self) -> Self:
         """End every process at once, as a power cut would. For testing how other code copes."""
-        self._killed = True
-        stop.kill(self._layout)
+        self._control.kill()
         return self
 
-    def __enter__(self: Self) -> Self:
-        with self._lock:
+    def delete(self, force: bool = False) -> None:
+        """Delete the pool with its queue and logs. One that runs or has jobs needs `force`."""
+        self._control.delete(force)
+        self._activations.deactivate()
+
+    def __enter__(self) -> Self:
+        with self._control.lock:
             try:
-                self.start()._activate()
+                self.start()
+                self._activations.enter_block()
             except BaseException:
-                self._deactivate()
+                self._activations.deactivate()
                 raise
-            assert self._activation is not None
-            self._blocks.append(self._activation)
-            self._activation = None
         return self
 
     def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
         try:
-            if len(self._blocks) <= 1:
+            if self._activations.depth <= 1:
                 self.stop()
         finally:
-            if self._blocks:
-                self._blocks.pop().unset()
+            self._activations.leave_block()
 
-    async def __aenter__(self: Self) -> Self:
+    async def __aenter__(self) -> Self:
         return await offload(self.__enter__, undo=lambda: self.__exit__(None, None, None))
 
     async def __aexit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
@@ -298,60 +301,73 @@ class PersonalPool:
     # Looking at the pool
 
     def status(self) -> status.PoolStatus:
-        return status.of(self._view())
+        return status.of(self._control.observe())
 
     @property
     def condor_master(self) -> MasterHandle | None:
         """Like a `subprocess.Popen` of the master; None before the first start."""
-        view = self._view()
-        master = view.record.master if view.running else None
-        if master and (self._master is None or self._master.pid != master.pid):
-            self._master = MasterHandle(view, master)
-        return self._master
+        return self._control.master()
 
     @property
     def schedd(self) -> Any:
         """A stock `htcondor2.Schedd`. Ask again after a restart, which changes the address."""
-        view = self._view()
-        return bindings.schedd(*view.await_address("SCHEDD"), settings.for_clients(view.record))
+        snapshot = self._control.observe()
+        return bindings.schedd(
+            *snapshot.await_address("SCHEDD"), config_reading.for_clients(snapshot.record)
+        )
 
     @property
     def collector(self) -> Any:
         """A stock `htcondor2.Collector`. Ask again after a restart, which changes the address."""
-        view = self._view()
+        snapshot = self._control.observe()
         return bindings.collector(
-            view.await_address("COLLECTOR")[0], settings.for_clients(view.record)
+            snapshot.await_address("COLLECTOR")[0], config_reading.for_clients(snapshot.record)
         )
 
     def who(self) -> Any:
         """`condor_who -quick` as a `classad2.ClassAd`, which is empty if no master is running."""
-        view, classad = self._view(), bindings.classad()
-        text = view.tools.run("condor_who", "-quick").stdout if view.running else ""
+        snapshot, classad = self._control.observe(), bindings.classad()
+        text = snapshot.tools.run("condor_who", "-quick").stdout if snapshot.running else ""
         ad = classad.parseOne(text, classad.ParserType.Old) if text.strip() else {}
         return ad if "MASTER" in ad else classad.ClassAd()
 
     def get_config_val(self, macro: str, default: str | None = None) -> str:
         """A setting's expanded value. Without one, `default`, or else a `KeyError`."""
         try:
-            return settings.value(self._configured().tools, macro)
+            return config_reading.value(self._control.configured().tools, macro)
         except ConfigKeyError:
             if default is None:
                 raise
             return default
 
+    def settings(self) -> list[config_reading.Setting]:
+        """Every effective setting, with the layer that made it."""
+        return config_reading.effective(self._control.observe().require_config().tools)
+
+    def logs(self, daemon: str | None = None, *, follow: bool = False) -> Iterator[logs.LogRecord]:
+        """The daemons' logs, merged in time order. With `follow`, it waits for more for ever."""
+        reader = logs.select(self._control.observe().require_config().log_dir, daemon)
+        return reader.follow() if follow else iter(reader.read())
+
+    def scope(self) -> Scope:
+        """Note where the pool stands now, to report on or undo what follows."""
+        return Scope(self._control)
+
     def wait_for_slots(self, n: int = 1, timeout: Duration | None = 60) -> list[slots.Slot]:
         """Wait until the pool has `n` slots. By default each machine is one."""
-        return slots.wait(self._layout, units.count(n, "n"), Deadline(units.time_limit(timeout)))
+        return slots.wait(
+            self._control.layout, units.count(n, "n"), Deadline(units.time_limit(timeout))
+        )
 
     # Reaching it from other code
 
     def env(self) -> dict[str, str]:
         """A whole environment, for `env=`, in which the tools and bindings find this pool."""
-        return self._configured().tools.env()
+        return self._control.configured().tools.env()
 
     def use_config(self) -> SetCondorConfig:
         """A context manager inside which this pool is the process's own."""
-        path = self._view().tools.path if self.config_file.exists() else []
+        path = self._control.observe().tools.path if self.config_file.exists() else []
         return activation.of_pool(self.config_file, path)
 
     def run_command(
@@ -363,7 +379,7 @@ class PersonalPool:
         **kwargs: Any,
     ) -> subprocess.CompletedProcess[Any]:
         """`subprocess.run` here, in the pool's environment. Trailing whitespace is stripped."""
-        env = self._configured().tools.env(kwargs.pop("env", None))
+        env = self._control.configured().tools.env(kwargs.pop("env", None))
         if "text" not in kwargs:
             kwargs["universal_newlines"] = universal_newlines
         if not kwargs.get("capture_output"):
@@ -381,133 +397,68 @@ class PersonalPool:
         *,
         cwd: StrPath | None = None,
         env: Mapping[str, Any] | None = None,
-        cpus: int | None = None,
+        cpus: int | str | None = None,
         memory: Size | None = None,
-        gpus: int | None = None,
+        gpus: int | str | None = None,
         inputs: Iterable[StrPath] | StrPath | None = None,
         timeout: Duration | None = None,
         check: bool = False,
+        on_output: Callable[[str, bytes], object] | None = None,
     ) -> JobResult:
         """Run a command as a job and wait for it. A time-out or an interrupt removes the job.
 
         With `inputs`, or on a worker, it runs in a scratch directory that holds only those files,
-        and the files that it makes or changes come back to `cwd`.
+        and the files that it makes or changes come back to `cwd`. `on_output` gets "stdout" or
+        "stderr" and each piece of that, as it comes.
         """
         command = run.Command.parse(
             args, cwd=cwd, env=env, cpus=cpus, memory=memory, gpus=gpus, inputs=inputs,
             timeout=timeout,
         )  # fmt: skip
-        return run.run(self._view(), command, check=check)
+        return run.run(self._control.observe(), command, check=check, show=on_output)
 
     def submit(
         self,
         description: description.Description,
         count: int | None = None,
         itemdata: description.Items | None = None,
+        *,
+        capture: bool = True,
     ) -> Jobs:
-        """Submit a mapping, an `htcondor2.Submit` or a submit file: `count` jobs for each item."""
-        return Jobs(submit.submit(self._view(), description, count, itemdata))
+        """Submit a mapping, an `htcondor2.Submit` or a submit file: `count` jobs for each item.
+
+        With `capture`, output for which the description names no file is kept in the pool.
+        """
+        return Jobs(
+            submit.submit(self._control.observe(), description, count, itemdata, capture=capture)
+        )
 
     def submit_dag(self, path: StrPath) -> Jobs:
         """Submit a DAG. One that failed before resumes from its rescue file."""
-        return Jobs(*dag.start(self._view(), path))
+        return Jobs(*dag.start(self._control.observe(), path))
 
     # More machines
 
     def invite(self, name: str = "worker", expires: Duration = "30d") -> str:
         """A ticket with which a machine can offer its slots to this pool, and do nothing else."""
         lifetime = units.seconds(expires, "expires")
-        return head.invite(head.require_head(self._view()), name, lifetime).encode()
+        return head.invite(head.require_head(self._control.observe()), name, lifetime).encode()
 
     def workers(self) -> list[head.Worker]:
-        return head.workers(self._view())
+        return head.workers(self._control.observe())
 
     def revoke(self, name: str) -> None:
         """Refuse the tickets issued to `name`. Jobs that it is running go back to the queue."""
-        head.revoke(self._view(), name)
+        head.revoke(self._control.observe(), name)
 
-    def add_worker(self, name: str | None = None, **options: Any) -> PersonalPool:
+    def add_worker(self, name: str | None = None, **options: Unpack[StartOptions]) -> PersonalPool:
         """Add a second "machine" on this one: a temporary worker, which stops with this pool."""
-        view = self._view()
-        added = PersonalPool.temporary(
-            **{"runtime": view.record.runtime, **options, "use_config": False}
-        )
-        with self._lock:
-            self._workers.append(added)
-            name = name or f"worker{len(self._workers)}"
-        return added._join(head.invite(view, name, units.seconds("52w", "expires")), None)
-
-    def _view(self) -> View:
-        view = observe(self._layout)
-        return dataclasses.replace(view, state=PersonalPoolState.STOPPED) if self._deleted else view
-
-    def _configured(self) -> View:
-        if not (self.config_file.exists() or self._deleted):
-            self.initialize()
-        return self._view()
-
-    def _join(self: Self, ticket: Ticket, idle_timeout: Duration | None) -> Self:
-        options = Options.parse(idle_timeout=idle_timeout).over(self._request.options)
-        self._request = worker.with_ticket(
-            dataclasses.replace(self._request, options=options), ticket
-        )
-        self._bring_up(lambda: worker.join(self._request, ticket, self._ownership))
-        return self
-
-    def _will_use_directory(self) -> None:
-        self._deleted = self._keep_logs = self._killed = False
-        self._pid = os.getpid()
-        if not (self._detach or self._attached):
-            _to_stop[self] = None
-
-    def _bring_up(self, launch: Callable[[], None]) -> None:
-        self._will_use_directory()
-        try:
-            launch()
-        except BaseException as error:
-            if self._request.temporary and not self._view().running:
-                if isinstance(error, PoolError) and any(self.log_dir.glob("*Log")):
-                    error.remedy += f"\nIts logs are kept in {self.log_dir}"
-                    self._keep_logs = True
-                self._delete()
-            raise
-        finally:
-            if self._ownership.held:  # also after a restart that fell back on the old options
-                self._master = self.condor_master
-                activation.refresh(self.config_file)
-                if self._detach or self._attached:
-                    self._ownership.detach()
-        if self._activate_at_start and not self._blocks:
-            self._activate()
-
-    def _activate(self) -> None:
-        if not (self._activation and activation.is_active(self._activation, on_top=True)):
-            self._deactivate()
-            self._activation = self.use_config()
-            self._activation.set()
-
-    def _deactivate(self) -> None:
-        if self._activation and activation.is_active(self._activation):
-            self._activation.unset()
-        self._activation = None
-
-    def _stop_workers(self) -> None:
-        while self._workers:
-            self._workers.pop().stop(force=True)
-
-    def _delete(self) -> None:
-        if not self._keep_logs and self._layout.manifest_file.exists():
-            result.keep_readable(self.local_dir)
-            with directory.editing(self._layout):
-                if not self._view().running:
-                    directory.delete(self._layout)
-        elif not self._keep_logs:  # an interrupt came as the directory was being made or deleted
-            shutil.rmtree(self.local_dir, ignore_errors=True)
-        self._deleted = not self.local_dir.exists()
-
-
-@atexit.register
-def _stop_owned_pools() -> None:
-    for pool in reversed(list(_to_stop)):
-        with contextlib.suppress(PoolError):
-            pool.stop()
+        snapshot = self._control.observe()
+        given: dict[str, Any] = {"runtime": snapshot.record.runtime, **options, "use_config": False}
+        added = PersonalPool.temporary(**given)
+        with self._control.lock:
+            self._control.workers.append(added._control)
+            name = name or f"worker{len(self._control.workers)}"
+        ticket = head.invite(snapshot, name, units.seconds("52w", "expires"))
+        added._control.join(ticket, Options(), exist_ok=False, on_ready=None)
+        return added

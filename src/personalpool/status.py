@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from personalpool import storage
 from personalpool.cluster import slots
 from personalpool.cluster.slots import Slot
 from personalpool.errors import PoolError
 from personalpool.jobs import events, matching, queue
+from personalpool.layout import Layout, known_pools
 from personalpool.lifecycle import readiness
-from personalpool.lifecycle.view import View
+from personalpool.lifecycle.queue import (
+    HELD,
+    RUNNING,
+    STATUSES,
+    stored_counts,
+)
+from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.state import PersonalPoolState
+
+log = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 4
 _SAMPLE_IDS = 5
@@ -46,6 +57,7 @@ class PoolStatus:
     healthy: bool  # ready, with every daemon running and answering
     problems: tuple[str, ...]  # why it is not healthy
     reason: str  # why it stopped or failed
+    stopped_by: str  # the signal that ended its master, once it has stopped
     pid: int | None  # the master's
     address: str | None  # the collector's, which on a worker is its head's
     role: str  # "pool", "head" or "worker"
@@ -62,12 +74,14 @@ class PoolStatus:
         return dataclasses.asdict(self) | {"dir": str(self.dir), "state": self.state.value}
 
 
-def of(view: View, *, explain: bool = True) -> PoolStatus:
-    record, options = view.record, view.options
-    ready = view.state is PersonalPoolState.READY
-    problems = [view.reason] if view.state is PersonalPoolState.FAILED else []
+def of(snapshot: Snapshot) -> PoolStatus:
+    record, options = snapshot.record, snapshot.options
+    ready = snapshot.state is PersonalPoolState.READY
+    problems = [snapshot.reason] if snapshot.state is PersonalPoolState.FAILED else []
+    if snapshot.running and storage.is_full(snapshot.layout.root):
+        problems.append("The disk that holds the pool is full.")
     daemons = []
-    for name, process in view.daemon_processes().items() if view.running else ():
+    for name, process in snapshot.daemon_processes().items() if snapshot.running else ():
         state = process.state if process else ""
         daemons.append(Daemon(name.lower(), process and process.pid, state not in ("", "T")))
         if ready and not daemons[-1].running:
@@ -76,15 +90,15 @@ def of(view: View, *, explain: bool = True) -> PoolStatus:
 
     found: list[Slot] = []
     stuck: list[Stuck] = []
-    counts = Counter[str]() if "schedd" in up else queue.stored_statuses(view.layout.queue_file)
+    counts = Counter[str]() if "schedd" in up else stored_counts(snapshot)
     source = "startd" if options.head else "collector"
     with ThreadPoolExecutor(1) as thread:
-        slot_query = thread.submit(slots.look, view, _ANSWER_SECONDS) if source in up else None
+        slot_query = thread.submit(slots.look, snapshot, _ANSWER_SECONDS) if source in up else None
         try:
             if "schedd" in up:
-                jobs = queue.look(view, timeout=_ANSWER_SECONDS)
+                jobs = queue.look(snapshot, timeout=_ANSWER_SECONDS)
                 counts.update(job.status for job in jobs)
-                stuck = _stuck(view, jobs, explain and "collector" in up)
+                stuck = _stuck(snapshot, jobs, "collector" in up)
         except PoolError:
             problems.append("The schedd does not answer.")
         try:
@@ -92,45 +106,60 @@ def of(view: View, *, explain: bool = True) -> PoolStatus:
         except PoolError:
             problems.append(f"The {source} does not answer.")
     if options.head and ready:
-        counts[events.RUNNING] = sum(slot.jobs for slot in found)
-        problems += _head_problems(view)
+        counts[RUNNING] = sum(slot.jobs for slot in found)
+        problems += _head_problems(snapshot)
 
-    alive = record.master if view.running and record.master and record.master.alive else None
-    since = (record.keeper or alive) if view.running else None
+    alive = record.master if snapshot.running and record.master and record.master.alive else None
+    since = (record.keeper or alive) if snapshot.running else None
     return PoolStatus(
-        name=view.layout.name,
-        dir=view.layout.root,
-        state=view.state,
+        name=snapshot.layout.name,
+        dir=snapshot.layout.root,
+        state=snapshot.state,
         healthy=ready and not problems,
         problems=tuple(problems),
-        reason=view.reason,
+        reason=snapshot.reason,
+        stopped_by="" if snapshot.running else record.stopped_by,
         pid=alive and alive.pid,
-        address=(options.head or view.collector_address) if view.running else None,
+        address=(options.head or snapshot.collector_address) if snapshot.running else None,
         role="worker" if options.head else "head" if options.listen else "pool",
         condor_version=record.version or None,
         uptime_seconds=round(since.age, 1) if since else None,
         restarts=record.restarts,
         daemons=tuple(daemons),
         slots=tuple(found),
-        jobs={"total": counts.total()} | {status: counts[status] for status in events.STATUSES},
+        jobs={"total": counts.total()} | {status: counts[status] for status in STATUSES},
         stuck=tuple(stuck),
     )
 
 
-def _head_problems(view: View) -> list[str]:
+def list_pools() -> list[PoolStatus]:
+    """The default pool and the named ones. One that cannot be read is logged and left out."""
+
+    def look(layout: Layout) -> PoolStatus | None:
+        try:
+            return of(observe(layout))
+        except PoolError as error:
+            log.warning("%s", error)
+            return None
+
+    with ThreadPoolExecutor(4) as threads:
+        return list(filter(None, threads.map(look, known_pools())))
+
+
+def _head_problems(snapshot: Snapshot) -> list[str]:
     try:
-        accepted = readiness.head_accepts(view, _ANSWER_SECONDS)
+        accepted = readiness.head_accepts(snapshot, _ANSWER_SECONDS)
     except PoolError:
         accepted = False
     return [] if accepted else ["Its head is unreachable, or refuses its ticket."]
 
 
-def _stuck(view: View, jobs: list[queue.Queued], analyse: bool) -> list[Stuck]:
-    verdicts = matching.unmatchable(view, jobs, _ANSWER_SECONDS) if analyse else {}
+def _stuck(snapshot: Snapshot, jobs: list[queue.Queued], analyse: bool) -> list[Stuck]:
+    verdicts = matching.unmatchable(snapshot, jobs, _ANSWER_SECONDS) if analyse else {}
     groups: dict[tuple[str, str], list[str]] = {}
     for job in jobs:
-        if job.status == events.HELD:
-            groups.setdefault((events.HELD, job.hold_reason), []).append(events.format_id(job.id))
+        if job.status == HELD:
+            groups.setdefault((HELD, job.hold_reason), []).append(events.format_id(job.id))
         elif job.wants_slot and job.shape in verdicts:
             key = ("unmatchable", verdicts[job.shape])
             groups.setdefault(key, []).append(events.format_id(job.id))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 
@@ -11,7 +12,8 @@ if TYPE_CHECKING:
 
     StrPath = str | os.PathLike[str]
 
-FORMAT = 1
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_LEAST_FREE_BYTES = 2 * 2**20  # what the daemons write as they start
 
 
 class NewerFormatError(Exception):
@@ -35,12 +37,19 @@ def replace(path: StrPath, text: str, *, sync: bool = False) -> None:
         raise
 
 
-def save(path: StrPath, data: dict[str, Any], *, sync: bool = False) -> None:
-    replace(path, json.dumps({"format": FORMAT, **data}, indent=1) + "\n", sync=sync)
+def encode(data: dict[str, Any], *, format: int) -> str:
+    return json.dumps({"format": format, **data}, indent=1) + "\n"
 
 
-def load(path: StrPath) -> dict[str, Any] | None:
-    """What `save` stored, or None if there is no file. Raises ValueError for a damaged one."""
+def save(path: StrPath, data: dict[str, Any], *, format: int, sync: bool = False) -> None:
+    replace(path, encode(data, format=format), sync=sync)
+
+
+def load(path: StrPath, *, format: int) -> dict[str, Any] | None:
+    """What `save` stored, in `format` or an earlier one, or None if there is no file.
+
+    Raises ValueError for a damaged file.
+    """
     try:
         with open(path, encoding="utf-8") as file:
             data = json.load(file)
@@ -48,6 +57,36 @@ def load(path: StrPath) -> dict[str, Any] | None:
         return None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
         raise ValueError("it has no format version")
-    if (version := data.pop("format")) > FORMAT:
-        raise NewerFormatError(f"format {version}; this release reads up to format {FORMAT}")
+    if data["format"] > format:
+        raise NewerFormatError(f"format {data['format']}; this release reads up to format {format}")
     return data
+
+
+def is_full(directory: StrPath) -> bool:
+    """Whether the disk that holds `directory` has too little room for a pool to work."""
+    try:
+        disk = os.statvfs(directory)
+    except OSError:
+        return False
+    free_blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
+    return bool(disk.f_blocks) and free_blocks * disk.f_frsize < _LEAST_FREE_BYTES
+
+
+def remove(path: StrPath) -> None:
+    """Delete a file or a tree, also one in which a job has left read-only directories."""
+    import shutil  # here, because it would add a third to the keeper's start
+
+    if not os.path.lexists(path):
+        return
+    if os.path.islink(path) or not os.path.isdir(path):
+        os.unlink(path)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        for parent, names, _ in os.walk(path):
+            for name in names:
+                folder = os.path.join(parent, name)
+                if not os.path.islink(folder):
+                    os.chmod(folder, 0o700)
+        shutil.rmtree(path)

@@ -6,10 +6,12 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_LONGEST_PAUSE = 0.25
 
 _thread = threading.local()
 
@@ -46,13 +48,16 @@ class Deadline:
             _thread.cancel = None  # the clean-up that follows may need to wait too
             raise Cancelled
 
+    def ticks(self, every: float = 0.005) -> Iterator[None]:
+        """Yield at once, then less often as time goes by, and a last time at the deadline."""
+        yield
+        while not self.passed:
+            self.pause(max(every, min(self.elapsed / 20, _LONGEST_PAUSE)))
+            yield
+
     def until(self, condition: Callable[[], object], every: float = 0.005) -> bool:
-        """Poll, less often as time goes by. False if the deadline came first."""
-        while not condition():
-            if self.passed:
-                return False
-            self.pause(max(every, min(self.elapsed / 20, 0.25)))
-        return True
+        """Poll. False if the deadline came first."""
+        return any(condition() for _ in self.ticks(every))
 
 
 async def offload(work: Callable[[], T], undo: Callable[[], object] | None = None) -> T:

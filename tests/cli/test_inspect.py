@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from personalpool import PersonalPool, __version__
-from personalpool.cli.app import app
+from personalpool.cli.app import build
 
 from support import PATIENCE, eventually, running_job, shell_job
 from support.commands import POOL
@@ -116,7 +116,7 @@ def test_help_version_and_verbose(cli):
     overview = cli("--help").stdout
     assert all(f"{profile}:" in overview for profile in ("default", "desktop", "strict", "test"))
     assert not re.search(r"\w\.\.\.$", overview.partition("Commands:")[2], re.MULTILINE)
-    for command in app.registered_commands:
+    for command in build().registered_commands:
         assert f"pool {command.name}" in command.callback.__doc__
     assert "Running condor_submit" in cli("run", "-v", "true").stderr
 

@@ -119,3 +119,28 @@ def test_usage_errors_exit_2(args, cli, home):
     done = cli(*args.split(), code=2)
     assert (done.stdout, (home / ".condor").exists()) == ("", False)
     assert done.stderr
+
+
+def test_ls_lists_only_the_pool_that_is_named(cli):
+    for name in ("default", "x"):
+        PersonalPool(name=name, use_config=False).initialize()
+    for name in ("default", "x"):
+        assert [pool["name"] for pool in cli.json("ls", "-n", name)] == [name]
+
+
+def test_variables_choose_the_pool_and_flags_win(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("PERSONALPOOL_NAME", "x")
+    assert cli.json("status", code=3)["name"] == "x"
+    assert cli.json("status", "-n", "y", code=3)["name"] == "y"
+    monkeypatch.setenv("PERSONALPOOL_DIR", "here")
+    assert "both set" in cli("status", code=2).stderr
+    monkeypatch.delenv("PERSONALPOOL_NAME")
+    assert cli.json("status", code=3)["dir"] == f"{tmp_path}/here"
+
+
+def test_a_bare_command_says_when_the_shell_points_at_another_pool(cli, monkeypatch):
+    other = PersonalPool(name="x", use_config=False).initialize()
+    monkeypatch.setenv("CONDOR_CONFIG", str(other.config_file))
+    bare = cli("status", code=3)
+    assert (bare.stdout.split()[0], "add `-n x`" in bare.stderr) == ("default", True)
+    assert cli("status", "-n", "x", code=3).stderr == ""

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support import PATIENCE
+from support import PATIENCE, write
 from support.commands import POOL
 
 
@@ -48,3 +48,13 @@ def test_env_is_quoted_safely_and_can_be_undone(shell, new_pool, monkeypatch):
         *(str(pool.log_dir), "earlier", os.environ["PATH"])
     ]
     assert not os.path.exists("hacked")
+
+
+@pytest.mark.parametrize("keep", [[], ["--keep"]])
+def test_exec_temp_reports_on_the_pool_when_its_command_fails(keep, cli, temp_dir):
+    write("job.sub", "executable = /bin/true\nhold = true\nqueue\n")
+    script = "condor_submit job.sub > /dev/null; echo mine; exit 3"
+    done = cli("exec", "--temp", *keep, "--", "sh", "-c", script, code=3)
+    assert (done.stdout, "Job 1.0 held" in done.stderr) == ("mine\n", True)
+    kept = list(temp_dir.iterdir())
+    assert [str(path) in done.stderr for path in kept] == [True] * len(keep)

@@ -10,8 +10,8 @@ import pytest
 
 from personalpool import JoinError, PersonalPool, PoolError
 from personalpool import PersonalPoolState as State
-from personalpool.cluster.ticket import Ticket
 from personalpool.config import tokens
+from personalpool.config.ticket import Ticket
 
 from support import PATIENCE, eventually, leaks, lines, shell_job, write
 

@@ -22,7 +22,7 @@ LOG = b"""\
 @given(st.lists(st.integers(0, len(LOG))))
 def test_events_are_read_once_however_the_writes_are_cut(cuts):
     with tempfile.NamedTemporaryFile(buffering=0) as file:
-        reader, found = events.Reader(Path(file.name)), []
+        reader, found = events.EventReader(Path(file.name)), []
         for cut in [*sorted(cuts), len(LOG)]:
             file.write(LOG[file.tell() : cut])
             found += reader.read()

@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import textwrap
 
 import pytest
 
@@ -18,7 +20,7 @@ from personalpool import (
 from personalpool import PersonalPoolState as State
 from personalpool.runtime import bindings
 
-from support import taken_port, write
+from support import PATIENCE, taken_port, write
 from support.commands import POOL
 
 
@@ -137,3 +139,51 @@ def test_a_broken_runtime(missing, runtime, new_pool, tmp_path, left):
     with pytest.raises(RuntimeUnavailableError, match="is broken"):
         new_pool(runtime=copy).start()
     assert not left()
+
+
+def test_a_disk_that_fills_up_is_named_by_every_call_and_by_the_failure(programs, tmp_path):
+    code = """
+        import contextlib, time
+        from personalpool import *
+        pool = PersonalPool("small/pool").start()
+        with contextlib.suppress(OSError), open("small/ballast", "wb", buffering=0) as ballast:
+            while True:
+                ballast.write(bytes(4096))
+        job = {"executable": "/bin/true"}
+        for call in (lambda: pool.run_job(["true"]), lambda: pool.submit(job), pool.add_worker):
+            try:
+                call()
+            except PoolError as error:
+                print(error.what)
+        pool.condor_master.kill()
+        while pool.state != "FAILED":
+            time.sleep(0.05)
+        print(pool.status().reason)
+    """
+    (tmp_path / "small").mkdir()
+    script = 'mount -t tmpfs -o size=20m none small && exec unshare --map-user=1 --map-group=1 "$@"'
+    python = [sys.executable, "-c", textwrap.dedent(code)]
+    child = programs.start(["unshare", "-rm", "sh", "-c", script, "sh", *python])
+    stdout, stderr = child.communicate(timeout=PATIENCE)
+    if "unshare" in stderr:
+        pytest.skip("needs user namespaces")
+    assert ["is full" in line for line in stdout.splitlines()] == [True] * 4, stdout + stderr
+
+
+@pytest.mark.parametrize(
+    "key", ["LOCAL_DIR", "LOG", "SPOOL", "EXECUTE", "LOCK", "RUN", "SCHEDD_ADDRESS_FILE"]
+)
+def test_a_path_that_is_moved_to_nowhere_is_refused_by_name(key, new_pool, tmp_path):
+    with pytest.raises(ConfigError, match=key):
+        new_pool(config={key: tmp_path / "no/where"}).start()
+
+
+def test_paths_that_are_moved_to_directories_work(new_pool, tmp_path):
+    moved = {key: tmp_path / key for key in ("LOG", "SPOOL", "EXECUTE", "LOCK", "RUN")}
+    for folder in moved.values():
+        folder.mkdir()
+    pool = new_pool(config=moved).start()
+    assert pool.run_job(["echo", "hi"], timeout=PATIENCE).stdout == "hi\n"
+    pool.submit({"executable": "/bin/true", "hold": True})
+    assert pool.stop().status().jobs["held"] == 1
+    assert {"keeper", "schedd"} <= {record.daemon for record in pool.logs()}

@@ -13,7 +13,7 @@ def append(name, *entries):
 def test_logs_are_merged_in_time_order():
     append("SchedLog", ("01.500", "b"), ("03.000", "d"))
     append("StartLog", ("01.250", "a"), ("02", "c"))
-    found = logs.Reader(Path(), {}).read()
+    found = logs.LogReader(Path(), {}).read()
     assert [(line.daemon, line.text) for line in found] == [
         *(("startd", "a"), ("schedd", "b"), ("startd", "c"), ("schedd", "d"))
     ]
@@ -21,7 +21,7 @@ def test_logs_are_merged_in_time_order():
 
 def test_each_whole_line_is_read_once_across_a_rotation():
     append("SchedLog", ("01", "before"))
-    reader = logs.Reader(Path(), logs.offsets(Path()))
+    reader = logs.LogReader(Path(), logs.offsets(Path()))
     append("SchedLog", ("02", "last of the old"))
     Path("SchedLog").rename("SchedLog.old")
     append("SchedLog", ("03", "first of the new"))
@@ -37,6 +37,6 @@ def test_a_healthy_life_logs_no_problems(new_pool):
     pool = new_pool().start()
     pool.run_job(["true"])
     pool.submit(shell_job("true"), count=3).wait(PATIENCE)
-    found = logs.Reader(pool.log_dir, {}).read()
+    found = logs.LogReader(pool.log_dir, {}).read()
     assert found
     assert [str(line) for line in found if line.is_problem] == []

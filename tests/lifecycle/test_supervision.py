@@ -7,7 +7,7 @@ import pytest
 
 from personalpool import PersonalPoolState as State
 from personalpool import PoolFailedError
-from personalpool.lifecycle import keeper
+from personalpool.keeper import supervisor
 
 from support import PATIENCE, daemon_pid, eventually, gated_job, lines, write
 from support.commands import POOL
@@ -65,13 +65,13 @@ def test_a_detached_master_is_restarted_five_times(new_pool, left):
 
 
 def test_a_quiet_spell_resets_the_count(new_pool, monkeypatch):
-    real = keeper.command
+    real = supervisor.command
 
     def with_short_spell(*args):
         patch = "import main; sys.modules[main.__module__].QUIET_SECONDS = 2;"
         return [part.replace("import main;", patch) for part in real(*args)]
 
-    monkeypatch.setattr(keeper, "command", with_short_spell)
+    monkeypatch.setattr(supervisor, "command", with_short_spell)
     pool = new_pool(detach=True).start()
     crash(pool)
     assert "STARTING The master died" in (pool.log_dir / "KeeperLog").read_text()

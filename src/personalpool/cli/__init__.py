@@ -1,6 +1,6 @@
 """The `pool` command. Typer and rich are used only in this package.
 
-Each command imports what it needs when it runs, so that none pays for the others.
+A command parses its arguments, calls the public API and prints.
 """
 
 import io
@@ -13,8 +13,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        from personalpool.cli.app import app
+        from personalpool.cli.app import build  # here, so that an early Ctrl-C is quiet too
 
-        app(prog_name="pool")
+        build(sys.argv[1:])(prog_name="pool")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

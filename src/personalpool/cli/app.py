@@ -1,28 +1,19 @@
 """The table of commands, and how each one ends."""
 
 import functools
+import importlib
+import logging
 import os
 import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 from personalpool import __version__
-from personalpool.cli import (
-    console,
-    doctor,
-    flags,
-    inspect,
-    lifecycle,
-    machines,
-    parsing,
-    runtimes,
-    shell,
-    work,
-)
+from personalpool.cli import console, flags
 from personalpool.config import profiles
 from personalpool.errors import CommandNotFoundError, JobTimeoutError, OptionError, PoolError
 from personalpool.runtime import system
@@ -37,12 +28,32 @@ _HELP = """A real, private HTCondor pool: no root, no Docker, nothing left behin
   pool down                 stop it
 """
 _PROFILES = "\b\nProfiles:\n" + "\n".join(f"  {line}" for line in profiles.summaries())
-_PASSES_ON = (work.run, shell.exec_)  # the command's own status, so their failures need other codes
+# Each command's module, which is loaded only for that command, or for the overview.
+_COMMANDS = {
+    "up": "lifecycle",
+    "down": "lifecycle",
+    "restart": "lifecycle",
+    "rm": "lifecycle",
+    "status": "status",
+    "ls": "status",
+    "logs": "logs",
+    "config": "logs",
+    "doctor": "doctor",
+    "run": "jobs",
+    "submit": "jobs",
+    "exec": "shell",
+    "env": "shell",
+    "invite": "machines",
+    "join": "machines",
+    "workers": "machines",
+    "revoke": "machines",
+}
+_RUNTIME_COMMANDS = ("install", "list", "path", "remove")
+_PASSES_ON = ("run", "exec")  # the command's own status, so their failures need other codes
 
 
 def _group(help: str, **settings: Any) -> typer.Typer:
     return typer.Typer(
-        cls=parsing.Group,
         help=help,
         no_args_is_help=True,
         rich_markup_mode=None,
@@ -52,17 +63,19 @@ def _group(help: str, **settings: Any) -> typer.Typer:
     )
 
 
-def _exit_code(command: Callable[..., None], error: PoolError) -> int:
+def _exit_code(name: str, error: PoolError) -> int:
     if isinstance(error, OptionError):
         return 2
-    if command not in _PASSES_ON:
+    if name not in _PASSES_ON:
         return 1
     if isinstance(error, CommandNotFoundError):
         return 127
     return 124 if isinstance(error, JobTimeoutError) else 125
 
 
-def _add(group: typer.Typer, command: Callable[..., None], epilog: str | None = None) -> None:
+def _add(group: typer.Typer, name: str, module_name: str) -> None:
+    module = importlib.import_module(f"personalpool.cli.{module_name}")
+    command = getattr(module, name, None) or getattr(module, f"{name}_")  # exec_, list_
     expanded = flags.expand(command)
 
     @functools.wraps(expanded)
@@ -73,23 +86,22 @@ def _add(group: typer.Typer, command: Callable[..., None], epilog: str | None = 
                 if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                     signal.signal(number, console.raise_terminated)
             reporter.set(console.InstallReporter())
+            logging.getLogger("personalpool").addHandler(console.Warnings(logging.WARNING))
             expanded(**arguments)
             sys.stdout.flush()
         except PoolError as error:
             console.error(error)
-            raise typer.Exit(_exit_code(command, error)) from None
+            raise typer.Exit(_exit_code(name, error)) from None
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(128 + signal.SIGPIPE) from None
         except KeyboardInterrupt:
             raise typer.Exit(128 + signal.SIGINT) from None
 
-    settings = {"allow_interspersed_args": command not in _PASSES_ON}
+    settings = {"allow_interspersed_args": name not in _PASSES_ON}
     summary = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]  # click would cut it short
-    name = command.__name__.rstrip("_")
-    group.command(
-        name, cls=parsing.Command, short_help=summary, epilog=epilog, context_settings=settings
-    )(guarded)
+    epilog = _PROFILES if name in ("up", "restart") else None
+    group.command(name, short_help=summary, epilog=epilog, context_settings=settings)(guarded)
 
 
 def _show_version(wanted: bool) -> None:
@@ -98,11 +110,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-app = _group(_HELP, epilog=_PROFILES)
-runtime = _group("Install, list and remove the HTCondor builds that pools run on.")
-
-
-@app.callback()
 def _before_any_command(
     version: Annotated[
         bool,
@@ -113,13 +120,16 @@ def _before_any_command(
     flags.log_level(verbose)
 
 
-for _command in (
-    *(lifecycle.up, lifecycle.down, lifecycle.restart, lifecycle.rm),
-    *(inspect.status, inspect.ls, inspect.logs, inspect.config, doctor.doctor),
-    *(work.run, work.submit, shell.exec_, shell.env),
-    *(machines.invite, machines.join, machines.workers, machines.revoke),
-):
-    _add(app, _command, _PROFILES if _command in (lifecycle.up, lifecycle.restart) else None)
-for _subcommand in (runtimes.install, runtimes.list_, runtimes.path, runtimes.remove):
-    _add(runtime, _subcommand)
-app.add_typer(runtime, name="runtime")
+def build(arguments: Sequence[str] = ()) -> typer.Typer:
+    """The application: with just the command that `arguments` name, or else with all."""
+    app = _group(_HELP, epilog=_PROFILES)
+    app.callback()(_before_any_command)
+    first = arguments[0] if arguments else ""
+    for name in [first] if first in _COMMANDS else _COMMANDS:
+        _add(app, name, _COMMANDS[name])
+    if first not in _COMMANDS:
+        runtime = _group("Install, list and remove the HTCondor builds that pools run on.")
+        for name in _RUNTIME_COMMANDS:
+            _add(runtime, name, "runtimes")
+        app.add_typer(runtime, name="runtime")
+    return app

@@ -6,16 +6,18 @@ the function makes of them.
 
 import functools
 import inspect
-import os
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from personalpool.config import profiles, textfile, units
-from personalpool.config.options import Options, parse_settings
-from personalpool.layout import Layout
+from personalpool.cli.choice import Choice
+from personalpool.config import profiles, units
+from personalpool.config.options import PoolOptions, parse_settings
+from personalpool.layout import Layout, known_pools
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,10 @@ def expand(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command, assigned=("__name__", "__doc__"))
     def expanded(**given: Any) -> Any:
-        made = {n: read(**{k: given.pop(k) for k in keys}) for n, (read, keys) in groups.items()}
-        return command(**given, **made)
+        for name, (read, members) in groups.items():
+            values = {member: given.pop(member) for member in members}
+            given[name] = read(**values)
+        return command(**given)
 
     keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
     expanded.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
@@ -53,8 +57,6 @@ def text(metavar: str, help: str, *names: str, **settings: Any) -> Any:
 
 
 def _pool_names(incomplete: str) -> list[str]:
-    from personalpool.lifecycle.directory import known_pools
-
     return [pool.name for pool in known_pools() if pool.name and pool.name.startswith(incomplete)]
 
 
@@ -72,8 +74,6 @@ Foreground = Annotated[
 
 def log_level(verbose: Verbose = False) -> None:
     if verbose:
-        import logging
-
         logging.basicConfig(format="%(relativeCreated)5.0f ms %(message)s")
         logging.getLogger("personalpool").setLevel(logging.DEBUG)
 
@@ -81,14 +81,15 @@ def log_level(verbose: Verbose = False) -> None:
 Logging = Annotated[None, Group(log_level)]
 
 
-def _layout(
+def _choice(
     _: Logging,
     name: Annotated[
         str | None, text("NAME", "The pool's name.", "--name", "-n", autocompletion=_pool_names)
     ] = None,
     directory: Annotated[str | None, text("DIR", "The pool's directory.", "--dir", "-d")] = None,
-) -> Layout:
-    return Layout.locate(directory, name)
+) -> Choice:
+    flagged = name is not None or directory is not None
+    return Choice(Layout.locate(directory, name) if flagged else None)
 
 
 def _machine(
@@ -104,22 +105,21 @@ def _machine(
     config: Annotated[str | None, text("FILE", "An HTCondor config file; wins over --set.")] = None,
     runtime: Runtime = None,
     ttl: Annotated[str | None, text("DURATION", "Stop after this long, like 2h.")] = None,
-) -> Options:
-    return Options.parse(
+) -> PoolOptions:
+    return PoolOptions(
         cpus=cpus,
         memory=memory,
         gpus=gpus,
         profile=profile,
         config=parse_settings(settings) if settings else None,
-        raw_config=None if config is None else textfile.read(config, "config file"),
-        raw_config_file=config and os.path.abspath(config),
+        raw_config=None if config is None else Path(config),
         runtime=runtime,
         ttl=ttl,
     )
 
 
-Pool = Annotated[Layout, Group(_layout)]
-Machine = Annotated[Options, Group(_machine)]
+Pool = Annotated[Choice, Group(_choice)]
+Machine = Annotated[PoolOptions, Group(_machine)]
 
 
 def _with_network(
@@ -128,8 +128,8 @@ def _with_network(
     listen: Annotated[
         str | None, text("ADDRESS", "Let other machines join at this address.")
     ] = None,
-) -> Options:
-    return Options.parse(port=port, listen=listen).over(options)
+) -> PoolOptions:
+    return {**options, "port": port, "listen": listen}
 
 
 def _start_timeout(
@@ -138,5 +138,5 @@ def _start_timeout(
     return units.seconds(timeout, "timeout")
 
 
-PoolOptions = Annotated[Options, Group(_with_network)]
+Network = Annotated[PoolOptions, Group(_with_network)]
 StartTimeout = Annotated[float, Group(_start_timeout)]

@@ -1,32 +1,23 @@
 """`up`, `down`, `restart` and `rm`."""
 
-import contextlib
-import dataclasses
 import os
 import sys
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from personalpool import PersonalPool, PersonalPoolState, PoolError, PoolFailedError, PoolInUseError
 from personalpool.cli import console, flags
 from personalpool.config import units
-from personalpool.errors import AlreadyRunningError, DirectoryError, OptionError, PoolError
-from personalpool.layout import DEFAULT_NAME, Layout
-from personalpool.state import PersonalPoolState
-from personalpool.waiting import Deadline
-
-if TYPE_CHECKING:
-    from personalpool.config.options import Options
-    from personalpool.lifecycle.ownership import Ownership
-    from personalpool.lifecycle.view import View
+from personalpool.layout import Layout, known_pools
+from personalpool.state import RUNNING
 
 
 def up(
-    options: flags.PoolOptions,
+    options: flags.Network,
     timeout: flags.StartTimeout,
-    layout: flags.Pool,
+    choice: flags.Pool,
     foreground: flags.Foreground = False,
     json: flags.Json = False,
 ) -> None:
@@ -38,32 +29,20 @@ def up(
       pool up --cpus 32 --memory 200G
       pool up -n ci --profile strict --set MAX_JOBS_RUNNING=4 --ttl 2h
     """
-    from personalpool.lifecycle import start
-    from personalpool.lifecycle.view import observe
-
-    request = start.Request(layout, options, timeout)
-    deadline = Deadline(timeout)
-    while True:
-        # Someone else may be starting or stopping it just now.
-        moving = (PersonalPoolState.STARTING, PersonalPoolState.STOPPING)
-        deadline.until(lambda: observe(layout).state not in moving)  # noqa: B023
-        if (view := observe(layout)).state is PersonalPoolState.READY and not foreground:
-            require_same_options(view, options)
-            console.say(f"{layout.subject} is already up.")
-            print_status(layout, json)
-            return
-        try:
-            bring_up(layout, lambda owner: start.start(request, owner), foreground, json)
-            return
-        except AlreadyRunningError:
-            if foreground or deadline.passed:
-                raise
+    began = time.monotonic()
+    pool = choice.open(**options, start_timeout=timeout)
+    if pool.start(exist_ok=not foreground, on_ready=console.say_daemon_is_up).owned:
+        announce(pool, began, foreground, json)
+    else:
+        console.say(f"{choice.layout.subject} is already up.")
+        if json:
+            console.print_json(pool.status().as_dict())
 
 
 def restart(
-    options: flags.PoolOptions,
+    options: flags.Network,
     timeout: flags.StartTimeout,
-    layout: flags.Pool,
+    choice: flags.Pool,
     reset: Annotated[bool, typer.Option("--reset", help="Forget the remembered options.")] = False,
     foreground: flags.Foreground = False,
     json: flags.Json = False,
@@ -76,90 +55,66 @@ def restart(
       pool restart --cpus 8
       pool restart --reset
     """
-    from personalpool.lifecycle import start
-
-    names = {field.name for field in dataclasses.fields(options)} - {"head", "worker_name"}
-    request = start.Request(layout, options, timeout, forget=names if reset else ())
-    bring_up(layout, lambda owner: start.restart(request, owner), foreground, json)
-
-
-def require_same_options(view: "View", options: "Options") -> None:
-    if differences := view.differences(options):
-        raise AlreadyRunningError(
-            f"{view.layout.subject} is already up, with other options.",
-            differences,
-            f"`{view.layout.command('restart')}` takes the same flags, and keeps the queue.",
-        )
-
-
-def bring_up(
-    layout: Layout, launch: Callable[["Ownership"], None], foreground: bool, json: bool
-) -> None:
-    """Start as the owner, so that an interrupted start leaves nothing, and let go once ready."""
-    from personalpool.lifecycle.ownership import Ownership
-    from personalpool.lifecycle.view import observe
-
-    ownership, began = Ownership(), time.monotonic()
+    began = time.monotonic()
+    pool = choice.open(start_timeout=timeout)
     try:
-        with console.showing_daemons():
-            launch(ownership)
+        pool.restart(**options, reset=reset, own=True, on_ready=console.say_daemon_is_up)
     except PoolError:
-        ownership.detach()  # a restart may have fallen back on the old options
+        pool.detach()  # it may be running again, with its old options
         raise
+    announce(pool, began, foreground, json)
+
+
+def announce(pool: PersonalPool, began: float, foreground: bool, json: bool) -> None:
+    """Say that a pool which this command owns is ready. Then let go of it, or stay."""
+    took = time.monotonic() - began
     if not foreground:
-        ownership.detach()
-    view = observe(layout)
-    took = f"in {time.monotonic() - began:.1f} s, on HTCondor {view.record.version}"
-    console.say(f"{layout.subject} is ready {took}.", "bold")
-    print_status(layout, json)
-    if foreground:
-        _stay(layout, ownership)
-    else:
-        _say_what_next(view)
-
-
-def _say_what_next(view: "View") -> None:
-    command = view.layout.command
-    steps = {
-        f"{command('invite')} NAME": "let another machine join" if view.options.listen else "",
-        f"{command('run')} -- hostname": "" if view.options.head else "run a job",
-        f'eval "$({command("env")})"': "" if view.options.head else "use HTCondor's own tools",
-        command("status"): "see how it is doing",
-        command("down"): "stop it",
-    }
-    width = max(len(line) for line, why in steps.items() if why)
+        pool.detach()
+    layout, status = Layout(pool.local_dir), pool.status()
     console.say(
-        "\n".join(["Next:", *(f"  {c:{width}}  # {why}" for c, why in steps.items() if why)])
+        f"{layout.subject} is ready in {took:.1f} s, on HTCondor {status.condor_version}.", "bold"
+    )
+    if json:
+        console.print_json(status.as_dict())
+    if foreground:
+        _stay(pool, layout)
+    else:
+        _say_what_next(layout, status.role)
+
+
+def _say_what_next(layout: Layout, role: str) -> None:
+    steps = {}
+    if role == "head":
+        steps[f"{layout.command('invite')} NAME"] = "let another machine join"
+    if role != "worker":
+        steps[f"{layout.command('run')} -- hostname"] = "run a job"
+        steps[f'eval "$({layout.command("env")})"'] = "use HTCondor's own tools"
+    steps[layout.command("status")] = "see how it is doing"
+    steps[layout.command("down")] = "stop it"
+    width = max(map(len, steps))
+    console.say(
+        "\n".join(["Next:", *(f"  {line:{width}}  # {why}" for line, why in steps.items())])
     )
 
 
-def print_status(layout: Layout, json: bool) -> None:
-    if json:
-        from personalpool import status
-        from personalpool.lifecycle.view import observe
-
-        console.print_json(status.of(observe(layout)).as_dict())
-
-
-def _stay(layout: Layout, ownership: "Ownership") -> None:
-    from personalpool.lifecycle import stop
-    from personalpool.lifecycle.view import observe
-
-    assert ownership.keeper is not None
+def _stay(pool: PersonalPool, layout: Layout) -> None:
     try:
-        while os.wait()[0] != ownership.keeper.pid:  # as PID 1, other orphans arrive too
-            pass
+        while pool.state in RUNNING:
+            os.wait()  # for the keeper. As PID 1, other orphans arrive too
+    except ChildProcessError:
+        pass  # it has ended, and someone has begun another life
     except (KeyboardInterrupt, console.Terminated):
         console.say("Stopping. Press Ctrl-C again to hurry.")
-    view = observe(layout)
-    stop.stop(layout, view.record.stop_timeout, mark=ownership.mark, keep_failure=True)
-    if view.state is PersonalPoolState.FAILED:
-        raise view.not_running()
-    console.say(f"{layout.subject} has stopped. {view.reason}".strip())
+        pool.stop()
+    status = pool.status()
+    if status.state is PersonalPoolState.FAILED:
+        remedy = f"Run `{layout.command('up')}` again. More: {layout.command('logs --problems')}"
+        raise PoolFailedError(f"{layout.subject} has failed.", [status.reason], remedy)
+    console.say(f"{layout.subject} has stopped. {status.reason}".strip())
 
 
 def down(
-    layout: flags.Pool,
+    choice: flags.Pool,
     everything: Annotated[
         bool, typer.Option("--all", help="Stop every pool in `pool ls`.")
     ] = False,
@@ -175,15 +130,15 @@ def down(
     \b
       pool down --drain --timeout 1h
     """
-    from personalpool.lifecycle import directory
-
-    if everything and layout.name != DEFAULT_NAME:
-        raise OptionError("--all and a particular pool exclude each other.", remedy="Give one.")
     limit = units.time_limit(timeout)
+    if not everything:
+        _down(choice.open(), drain, limit)
+        return
+    choice.refuse_with("--all")
     failed = False
-    for pool in directory.known_pools() if everything else [layout]:
+    for layout in known_pools():
         try:
-            _down(pool, drain, limit)
+            _down(PersonalPool.open(layout.root), drain, limit)
         except PoolError as error:  # the other pools must still be stopped
             console.error(error)
             failed = True
@@ -191,28 +146,23 @@ def down(
         raise typer.Exit(1)
 
 
-def _down(layout: Layout, drain: bool, limit: float | None) -> None:
-    from personalpool.lifecycle import stop
-    from personalpool.lifecycle.view import observe
-
-    view, subject = observe(layout), layout.subject
-    try:
-        if drain and view.running:
-            console.say("Waiting for running jobs. Ctrl-C sends them back to the queue instead.")
-            if not stop.drain(layout, Deadline(limit)):
-                console.say("The time is up, so they go back to the queue.")
-    finally:
-        step = stop.stop(layout, view.record.stop_timeout if drain or limit is None else limit)
-    if view.running:
-        console.say(f"{subject} has stopped" + (f", by {step}." if step else "."))
-    elif view.state is PersonalPoolState.FAILED:
-        console.say(f"{subject} had failed, and nothing of it is running now. {view.reason}")
+def _down(pool: PersonalPool, drain: bool, limit: float | None) -> None:
+    subject, state = Layout(pool.local_dir).subject, pool.state
+    failure = pool.status().reason if state is PersonalPoolState.FAILED else ""
+    if drain and state in RUNNING:
+        console.say("Waiting for running jobs. Ctrl-C sends them back to the queue instead.")
+    pool.stop(force=True, drain=drain, timeout=limit)
+    if state in RUNNING:
+        signal = pool.status().stopped_by
+        console.say(f"{subject} has stopped, by {signal}." if signal else f"{subject} has stopped.")
+    elif state is PersonalPoolState.FAILED:
+        console.say(f"{subject} had failed, and nothing of it is running now. {failure}")
     else:
         console.say(f"{subject} is already down.")
 
 
 def rm(
-    layout: flags.Pool,
+    choice: flags.Pool,
     force: Annotated[
         bool, typer.Option("--force", "-f", help="Also if it is running or has jobs.")
     ] = False,
@@ -222,28 +172,15 @@ def rm(
     \b
       pool rm -n ci
     """
-    from personalpool import processes
-    from personalpool.jobs import queue
-    from personalpool.lifecycle import directory, stop
-    from personalpool.lifecycle.view import observe
-
-    subject = layout.subject
-    if not os.path.lexists(layout.root):
-        console.say(f"{subject} does not exist.")
+    pool = choice.open()
+    if not os.path.lexists(pool.local_dir):
+        console.say(f"{choice.layout.subject} does not exist.")
         return
-    directory.deletable(layout)
-    view, jobs = observe(layout), queue.stored_statuses(layout.queue_file).total()
-    objections = ["is running"] * view.running + [f"has {jobs} job{'s' * (jobs > 1)}"] * (jobs > 0)
-    if objections and not force:
-        why = f"{subject} {' and '.join(objections)}."
-        if not sys.stdin.isatty():
-            raise DirectoryError(why, remedy="Add --force to delete it anyway.")
-        typer.confirm(f"{console.plain(why)} Delete it?", abort=True, err=True)
-    with contextlib.suppress(DirectoryError):
-        stop.stop(layout, 2)
-    with directory.editing(layout):
-        if observe(layout).running or processes.masters_from(str(layout.root)):
-            what = f"{subject} was not deleted: a running pool is using files in it."
-            raise DirectoryError(what, remedy="Stop that pool first.")
-        directory.delete(layout)
-    console.say(f"{subject} is deleted.")
+    try:
+        pool.delete(force)
+    except PoolInUseError as objection:
+        if force or not sys.stdin.isatty():
+            raise
+        typer.confirm(f"{console.plain(objection.what)} Delete it?", abort=True, err=True)
+        pool.delete(force=True)
+    console.say(f"{choice.layout.subject} is deleted.")

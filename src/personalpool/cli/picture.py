@@ -9,12 +9,12 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from personalpool.cli import console
+from personalpool import PoolStatus
+from personalpool.cli import console, terminal
 from personalpool.cli.console import plain
 from personalpool.config import units
 from personalpool.layout import Layout
 from personalpool.state import RUNNING, PersonalPoolState
-from personalpool.status import PoolStatus
 
 _MOST_REASONS = 5
 _JOB_STYLES = {"running": "green", "held": "red", "unmatchable": "yellow"}
@@ -35,7 +35,8 @@ def job_counts(status: PoolStatus) -> str:
     return ", ".join(f"{n} {name}" for name, n in status.jobs.items() if n and name != "total")
 
 
-def picture(status: PoolStatus, layout: Layout) -> Group:
+def picture(status: PoolStatus) -> Group:
+    layout = Layout(status.dir)
     facts = []
     if status.uptime_seconds is not None:
         facts += [f"up {units.format_duration(status.uptime_seconds)}"]
@@ -44,7 +45,7 @@ def picture(status: PoolStatus, layout: Layout) -> Group:
         role = {"pool": "", "head": "head at ", "worker": "worker of "}[status.role]
         facts.append(role + status.address)
     if status.restarts:
-        facts.append(f"{status.restarts} restart{'s' * (status.restarts > 1)}")
+        facts.append(units.counted(status.restarts, "restart"))
     title = Text.assemble((plain(status.name or status.dir), "bold"), "  ", state(status))
     title.append("  " + ", ".join(facts), "dim")
 
@@ -78,7 +79,8 @@ def picture(status: PoolStatus, layout: Layout) -> Group:
             counts.highlight_regex(rf"\d+ {word}", style)
         grid.add_row("Jobs", counts)
     for group in status.stuck[:_MOST_REASONS]:
-        more = f" and {group.count - len(group.ids)} more" * (group.count > len(group.ids))
+        unlisted = group.count - len(group.ids)
+        more = f" and {unlisted} more" if unlisted else ""
         which = (f"{', '.join(group.ids)}{more} {group.status}: ", _JOB_STYLES[group.status])
         grid.add_row("", Text.assemble(which, plain(group.reason)))
     if rest := status.stuck[_MOST_REASONS:]:
@@ -92,7 +94,7 @@ def picture(status: PoolStatus, layout: Layout) -> Group:
 
 
 def _bar(fraction: float) -> Text:
-    width = max(8, min(24, console.rich().width - 34))
+    width = max(8, min(24, terminal.rich().width - 34))
     filled = min(width, max(round(fraction * width), fraction > 0))
     full, empty = "█░" if console.is_terminal() and sys.stdout.encoding.lower() == "utf-8" else "#."
     return Text.assemble((full * filled, "cyan"), (empty * (width - filled), "dim"))

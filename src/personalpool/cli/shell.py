@@ -4,15 +4,17 @@ import os
 import re
 import shlex
 import signal
+import subprocess
 import sys
 from collections.abc import Mapping
 from typing import Annotated, NoReturn
 
 import typer
 
+from personalpool import CommandNotFoundError, OptionError, PersonalPool
 from personalpool.cli import console, flags
-from personalpool.errors import CommandNotFoundError, OptionError
-from personalpool.layout import DEFAULT_NAME
+from personalpool.config.options import PoolOptions
+from personalpool.layout import Layout
 from personalpool.runtime import environ
 
 _PREVIOUS = "PERSONALPOOL_PREVIOUS_CONFIG"  # for --unset; empty if there was none
@@ -21,49 +23,59 @@ _SHELLS = ("bash", "zsh", "fish", "sh")
 
 def exec_(
     command: Annotated[list[str], typer.Argument(metavar="-- CMD...", show_default=False)],
-    layout: flags.Pool,
+    choice: flags.Pool,
     options: flags.Machine,
     temp: Annotated[
         bool, typer.Option("--temp", help="Use a throw-away pool, which the flags above describe.")
+    ] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Keep the throw-away pool's directory.")
     ] = False,
 ) -> None:
     """Run a command here, with the pool's environment and HTCondor's tools.
 
     The exit status is its own, or 125 if the pool failed and 127 for no such command.
+    If it fails on a throw-away pool, a report on the pool's jobs and logs goes to stderr.
 
     \b
       pool exec -- condor_q
       pool exec --temp --cpus 8 -- pytest
     """
-    from personalpool.lifecycle.view import observe
-
-    if temp and layout.name != DEFAULT_NAME:
-        raise OptionError("--temp and a particular pool exclude each other.", remedy="Give one.")
-    if not temp and options.given():
+    if temp:
+        choice.refuse_with("--temp")
+        code = _on_throw_away_pool(command, options, keep)
+        raise typer.Exit(code if code >= 0 else 128 - code)
+    if keep or any(value is not None for value in options.values()):
         what = "Flags that describe a pool go with --temp."
-        raise OptionError(what, remedy=f"To change this one, use `{layout.command('restart')}`.")
-    if not temp:
-        env = observe(layout).require_running().tools.env()
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which exec would keep
-        try:
-            os.execvpe(command[0], command, env)
-        except (OSError, ValueError) as error:
-            _cannot_run(command[0], error)
-
-    from personalpool.pool import PersonalPool
-
-    given = {key: value for key, value in options.given().items() if key != "raw_config_file"}
-    pool = PersonalPool.temporary(**given, use_config=False)
+        remedy = f"To change this one, use `{choice.layout.command('restart')}`."
+        raise OptionError(what, remedy=remedy)
+    env = choice.attach().env()
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which exec would keep
     try:
-        code = _run_child(command, pool.start().env())
+        os.execvpe(command[0], command, env)
+    except (OSError, ValueError) as error:
+        _cannot_run(command[0], error)
+
+
+def _on_throw_away_pool(command: list[str], options: PoolOptions, keep: bool) -> int:
+    pool = PersonalPool.temporary(**options, use_config=False)
+    if keep:
+        pool.keep()
+    try:
+        scope = pool.start().scope()
+        code = _run_child(command, pool.env())
+        if code:
+            console.say("The command failed. In its HTCondor pool:", "bold")
+            console.say(scope.report() + ("" if keep else "\nTo keep the logs, add --keep."))
+        return code
     finally:
         pool.stop()
-    raise typer.Exit(code if code >= 0 else 128 - code)
+        if keep and pool.local_dir.exists():
+            logs = Layout(pool.local_dir).command("logs")
+            console.say(f"The pool's directory is kept: {pool.local_dir} ({logs})")
 
 
 def _run_child(command: list[str], env: Mapping[str, str]) -> int:
-    import subprocess
-
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []  # signals that came as the child was being started
 
@@ -106,7 +118,7 @@ def _cannot_run(program: str, error: Exception) -> NoReturn:
 
 
 def env(
-    layout: flags.Pool,
+    choice: flags.Pool,
     shell: Annotated[
         str | None, flags.text("NAME", "bash, zsh, fish or sh; by default from $SHELL.")
     ] = None,
@@ -119,8 +131,6 @@ def env(
       eval "$(pool env --unset)"
       pool env --shell fish | source
     """
-    from personalpool.lifecycle.view import observe
-
     if shell is not None and shell not in _SHELLS:
         raise OptionError(
             f"--shell: {shell!r} is unknown.", remedy=f"Choose from {', '.join(_SHELLS)}."
@@ -132,8 +142,9 @@ def env(
         if _PREVIOUS in now or changes["PATH"] != now.get("PATH") or "CONDOR_CONFIG" not in now:
             changes["CONDOR_CONFIG"] = now.get(_PREVIOUS) or None
     else:
-        tools = observe(layout).require_running().tools
-        changes = environ.changes_for(tools.config_file, tools.path, now)
+        wanted = PersonalPool.attach(choice.layout.root).env()
+        changes = dict.fromkeys(sorted(now.keys() - wanted.keys()))
+        changes |= {name: wanted[name] for name in ("CONDOR_CONFIG", "PATH")}
         changes[_PREVIOUS] = now.get(_PREVIOUS, now.get("CONDOR_CONFIG", ""))
     fish = (shell or os.path.basename(now.get("SHELL", ""))) == "fish"
     for name, value in changes.items():

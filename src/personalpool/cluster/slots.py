@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from personalpool.errors import PoolTimeoutError
 from personalpool.layout import Layout
-from personalpool.lifecycle.view import View, observe
+from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.runtime.tools import Ad, NoAnswerError
 from personalpool.waiting import Deadline
 
@@ -33,21 +33,23 @@ class Slot:
     jobs: int
 
 
-def look(view: View, timeout: float = 30) -> list[Slot]:
+def look(snapshot: Snapshot, timeout: float = 30) -> list[Slot]:
     # A worker may not query its head.
-    direct = ("-direct", view.local_address("STARTD")) if view.options.head else ()
-    ads = view.tools.ads("condor_status", *direct, attributes=_ATTRIBUTES, timeout=timeout)
+    direct = ("-direct", snapshot.local_address("STARTD")) if snapshot.options.head else ()
+    ads = snapshot.tools.ads("condor_status", *direct, attributes=_ATTRIBUTES, timeout=timeout)
     busy: dict[str, list[Ad]] = {}
     for ad in ads:
         if ad.get("State") in ("Claimed", "Preempting") and ad.get("Activity") != "Idle":
             slot, _, machine = ad["Name"].partition("@")
             parent = f"{slot.rpartition('_')[0]}@{machine}" if ad.get("DynamicSlot") else ad["Name"]
             busy.setdefault(parent, []).append(ad)
-    whole = (_slot(view, ad, busy.get(ad["Name"], [])) for ad in ads if not ad.get("DynamicSlot"))
+    whole = (
+        _slot(snapshot, ad, busy.get(ad["Name"], [])) for ad in ads if not ad.get("DynamicSlot")
+    )
     return sorted(whole, key=lambda slot: (slot.worker or "", slot.name))
 
 
-def _slot(view: View, ad: Ad, busy: list[Ad]) -> Slot:
+def _slot(snapshot: Snapshot, ad: Ad, busy: list[Ad]) -> Slot:
     def amount(source: Ad, attribute: str) -> int:
         value = source.get(attribute)
         return int(value) if isinstance(value, (int, float)) else 0
@@ -57,7 +59,7 @@ def _slot(view: View, ad: Ad, busy: list[Ad]) -> Slot:
         (amount(ad, f"TotalSlot{resource}"), sum(amount(part, resource) for part in busy))
         for resource in ("Cpus", "Memory", "GPUs")
     )
-    worker = name if domain == "workers" else view.options.worker_name
+    worker = name if domain == "workers" else snapshot.options.worker_name
     host = str(ad.get("PersonalPoolHost") or ad.get("Machine", ""))
     return Slot(ad["Name"], worker, host, *cpus, *memory, *gpus, len(busy))
 
@@ -66,9 +68,9 @@ def wait(layout: Layout, count: int, deadline: Deadline) -> list[Slot]:
     found: list[Slot] = []
 
     def enough() -> bool:
-        view = observe(layout).require_running()
+        snapshot = observe(layout).require_running()
         with contextlib.suppress(NoAnswerError):
-            found[:] = look(view, min(5, deadline.left + 1))
+            found[:] = look(snapshot, min(5, deadline.left + 1))
         return len(found) >= count
 
     if not deadline.until(enough, 0.05):

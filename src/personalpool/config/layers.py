@@ -21,7 +21,7 @@ WORKERS = "workers"
 
 
 @dataclass(frozen=True)
-class Facts:
+class HostFacts:
     """What the config depends on besides the user's options."""
 
     runtime_paths: Mapping[str, str]
@@ -40,11 +40,12 @@ class Facts:
     job_path: str = ""
 
 
-def render(layout: Layout, options: Options, facts: Facts) -> str:
+def render(layout: Layout, options: Options, facts: HostFacts) -> str:
     layers = {
         "runtime paths": _settings(facts.runtime_paths),
         "roles and features": profiles.base("roles"),
-        "pool paths": _settings({"LOCAL_DIR": layout.root}) + profiles.base("paths"),
+        "pool paths": _settings(dict.fromkeys(("LOCAL_DIR", "PERSONALPOOL_ROOT"), layout.root))
+        + profiles.base("paths"),
         "defaults": _defaults(facts),
         "profile default": profiles.read("default"),
     }
@@ -92,7 +93,7 @@ def _settings(values: Mapping[str, object]) -> str:
     return "".join(assignment(key, str(value)) + "\n" for key, value in values.items())
 
 
-def _defaults(facts: Facts) -> str:
+def _defaults(facts: HostFacts) -> str:
     identity = {
         "PERSONALPOOL_USER": facts.user,
         "TRUST_DOMAIN": facts.pool_id,
@@ -106,7 +107,7 @@ def _defaults(facts: Facts) -> str:
     return _settings(identity) + "".join(profiles.base(part) for part in parts)
 
 
-def _network(options: Options, facts: Facts) -> str:
+def _network(options: Options, facts: HostFacts) -> str:
     if options.head:
         values: dict[str, object] = {
             "COLLECTOR_HOST": options.head,
@@ -135,7 +136,7 @@ def _network(options: Options, facts: Facts) -> str:
     return ""
 
 
-def _hardware(options: Options, facts: Facts) -> str:
+def _hardware(options: Options, facts: HostFacts) -> str:
     values: dict[str, object] = {}
     if options.cpus == 0:
         values["DAEMON_LIST"] = "MASTER COLLECTOR NEGOTIATOR SCHEDD"

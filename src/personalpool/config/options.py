@@ -6,12 +6,57 @@ import dataclasses
 import ipaddress
 import os
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from personalpool.config import language, profiles, textfile, units
 from personalpool.errors import OptionError
+
+StrPath = str | os.PathLike[str]
+
+
+class PoolOptions(TypedDict, total=False):
+    """The options that describe a pool, and that it remembers. None is the same as not given."""
+
+    config: Mapping[str, Any] | None
+    raw_config: StrPath | None
+    profile: StrPath | None
+    runtime: StrPath | None
+    cpus: int | str | None
+    memory: units.Size | None
+    gpus: int | str | None
+    port: int | str | range | None
+    listen: str | None
+    ttl: units.Duration | None
+
+
+class StartOptions(PoolOptions, total=False):
+    """With the options that describe only one object's way of starting it."""
+
+    detach: bool
+    use_config: bool
+    start_timeout: units.Duration
+    stop_timeout: units.Duration
+
+
+# The key of each option in pool.json and state.json, and the field that it fills.
+_STORED = {
+    "profile": "profile",
+    "runtime": "runtime",
+    "cpus": "cpus",
+    "memory": "memory",
+    "gpus": "gpus",
+    "port": "port",
+    "listen": "listen",
+    "ttl": "ttl",
+    "config": "config",
+    "raw_config": "raw_config",
+    "raw_config_file": "raw_config_file",
+    "head": "head",
+    "worker_name": "worker_name",
+    "idle_timeout": "idle_timeout",
+}
 
 
 @dataclass(frozen=True)
@@ -36,9 +81,25 @@ class Options:
     @classmethod
     def parse(cls, **given: Any) -> Options:
         values: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+        if isinstance(file := values.get("raw_config"), os.PathLike):
+            values["raw_config"] = textfile.read(file, "config file")
+            values["raw_config_file"] = os.path.abspath(file)
         for field, value in values.items():
             values[field] = _PARSERS.get(field, str)(value)
         return cls(**values)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Options:
+        """A key that only a later release knows is passed over."""
+        return cls(**{field: stored.get(key) for key, field in _STORED.items()})
+
+    def to_json(self) -> dict[str, Any]:
+        values = {key: getattr(self, field) for key, field in _STORED.items()}
+        return {key: value for key, value in values.items() if value is not None}
+
+    def without(self, fields: Collection[str]) -> Options:
+        blanks: dict[str, Any] = dict.fromkeys(fields)
+        return dataclasses.replace(self, **blanks)
 
     def given(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value is not None}

@@ -12,7 +12,7 @@ from personalpool.jobs import description, submit
 from personalpool.jobs.output import Output
 from personalpool.jobs.result import JobResult, outcome
 from personalpool.jobs.tracker import Tracker, abbreviate
-from personalpool.lifecycle.view import View
+from personalpool.lifecycle.snapshot import Snapshot
 
 _NODE = re.compile(
     r"^([ \t]*(?:JOB|NODE|FINAL|SERVICE)[ \t]+\S+[ \t]+)([^\s{]+)(.*)$",
@@ -26,7 +26,7 @@ def looks_like_one(path: Path) -> bool:
     return path.suffix.lower() == ".dag" or bool(nodes)
 
 
-def start(view: View, path: str | os.PathLike[str]) -> tuple[Tracker, Path]:
+def start(snapshot: Snapshot, path: str | os.PathLike[str]) -> tuple[Tracker, Path]:
     """Returns the tracker of the DAGMan job, and the path of its log."""
     file = Path(path).absolute()
     text = textfile.read(file, "DAG", description.FILE_LIMIT_MB)
@@ -36,7 +36,7 @@ def start(view: View, path: str | os.PathLike[str]) -> tuple[Tracker, Path]:
     found = [any((base / name).is_file() for name in named) for base in (Path.cwd(), file.parent)]
     cwd = file.parent if found == [False, True] else Path.cwd()
 
-    with submit.new_folder(view) as folder:
+    with submit.new_folder(snapshot) as folder:
         copies: dict[Path, Path] = {}
 
         def readable(node: re.Match[str]) -> str:
@@ -49,10 +49,12 @@ def start(view: View, path: str | os.PathLike[str]) -> tuple[Tracker, Path]:
 
         file = description.tidy(file, _NODE.sub(readable, text), folder)
         name = file.relative_to(cwd) if file.is_relative_to(cwd) else file
-        done = view.tools.run("condor_submit_dag", "-no_submit", "-update_submit", name, cwd=cwd)
+        done = snapshot.tools.run(
+            "condor_submit_dag", "-no_submit", "-update_submit", name, cwd=cwd
+        )
         if done.returncode:
             raise submit.refusal(done.stderr or done.stdout)
-        tracker = submit.send(view, Path(f"{file}.condor.sub"), folder, cwd=cwd)
+        tracker = submit.send(snapshot, Path(f"{file}.condor.sub"), folder, cwd=cwd)
     return tracker, Path(f"{file}.dagman.out")
 
 

@@ -8,12 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-JobId = tuple[int, int]
+from personalpool.lifecycle.queue import COMPLETED, HELD, IDLE, REMOVED, RUNNING, SUSPENDED
 
-IDLE, RUNNING, HELD, SUSPENDED = "idle", "running", "held", "suspended"
-COMPLETED, REMOVED = "completed", "removed"
-STATUSES = (IDLE, RUNNING, SUSPENDED, HELD, COMPLETED, REMOVED)
-ENDED = (COMPLETED, REMOVED)
+JobId = tuple[int, int]
 
 SUBMITTED, FACTORY_OPENED, FACTORY_CLOSED = 0, 35, 36
 _STATUS_AFTER = {
@@ -34,7 +31,7 @@ _END = b"\n...\n"
 
 
 @dataclass(frozen=True)
-class Event:
+class JobEvent:
     code: int
     job: JobId
     time: float
@@ -59,14 +56,14 @@ def format_id(job: JobId) -> str:
     return f"{job[0]}.{job[1]}"
 
 
-class Reader:
+class EventReader:
     """Each `read` yields the whole events that were written since the last."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._position = 0
 
-    def read(self) -> Iterator[Event]:
+    def read(self) -> Iterator[JobEvent]:
         while chunk := self._next_chunk():
             for text in chunk.split(_END):
                 if event := _parse(text.decode(errors="replace") + "\n"):
@@ -83,7 +80,7 @@ class Reader:
         return whole + end
 
 
-def _parse(text: str) -> Event | None:
+def _parse(text: str) -> JobEvent | None:
     # A writer that was killed leaves half an event in front of the next one.
     headers = list(_HEADER.finditer(text))
     if not headers:
@@ -93,4 +90,4 @@ def _parse(text: str) -> Event | None:
         when = time.mktime(time.strptime(f"{day} {clock}", "%Y-%m-%d %H:%M:%S"))
     except ValueError:  # the pool's config asks for dates without a year
         when = time.time()
-    return Event(int(code), (int(cluster), int(proc)), when, text[headers[-1].end() :])
+    return JobEvent(int(code), (int(cluster), int(proc)), when, text[headers[-1].end() :])

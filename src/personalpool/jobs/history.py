@@ -11,7 +11,11 @@ import weakref
 from collections.abc import Collection
 from pathlib import Path
 
-from personalpool.jobs.events import COMPLETED, REMOVED, JobId
+from personalpool.jobs.events import JobId
+from personalpool.lifecycle.queue import (
+    COMPLETED,
+    REMOVED,
+)
 
 _BANNER = re.compile(rb"\*\*\* .*ClusterId ?= ?(\d+) ProcId ?= ?(\d+)")
 

@@ -40,9 +40,11 @@ def write(
     """
     program = quote(args[0])
     # A path that exists but cannot be run is left to the shell, which says why and exits 126.
-    found = f"command -v -- {program} >/dev/null" + f" || [ -e {program} ]" * ("/" in args[0])
+    found = f"command -v -- {program} >/dev/null"
+    if "/" in args[0]:
+        found += f" || [ -e {program} ]"
     # env(1) would take a program with '=' in its name for a variable.
-    shield = " /usr/bin/nice -n 0 --" * ("=" in args[0])
+    shield = " /usr/bin/nice -n 0 --" if "=" in args[0] else ""
     here = folder / "here"  # never transferred, so it is not in a sandbox
     inherited = {
         name: value
@@ -53,7 +55,7 @@ def write(
     lines = [
         "#!/bin/sh",
         ": >stdout; : >stderr",
-        "[ -e here ] || (tail -c +1 -f stdout & tail -c +1 -f stderr >&2 &)" * live,
+        "[ -e here ] || (tail -c +1 -f stdout & tail -c +1 -f stderr >&2 &)" if live else "",
         "exec >stdout 2>stderr",
         f"if [ -e here ]; then cd {quote(str(cwd))}",
         f"else mkdir -p {WORK} && cd {WORK}; fi || exit 126",

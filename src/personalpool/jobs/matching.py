@@ -13,7 +13,7 @@ from typing import Any
 from personalpool.config import units
 from personalpool.jobs import events
 from personalpool.jobs.queue import Queued
-from personalpool.lifecycle.view import View
+from personalpool.lifecycle.snapshot import Snapshot
 from personalpool.runtime import bindings
 
 _MOST_SHAPES = 25
@@ -26,7 +26,7 @@ _CHANGING = re.compile(
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|&&|\|\||=\?=|[(){}\[\]?]')
 
 
-def unmatchable(view: View, jobs: Iterable[Queued], timeout: float = 30) -> dict[str, str]:
+def unmatchable(snapshot: Snapshot, jobs: Iterable[Queued], timeout: float = 30) -> dict[str, str]:
     """For each shape of idle job that could never run here, the reason."""
     samples: dict[str, Queued] = {}
     for job in jobs:
@@ -36,12 +36,12 @@ def unmatchable(view: View, jobs: Iterable[Queued], timeout: float = 30) -> dict
         return {}
 
     def query(tool: str, *args: str) -> list[Any]:
-        text = view.tools.output(tool, *args, "-long:new", timeout=timeout).strip()
+        text = snapshot.tools.output(tool, *args, "-long:new", timeout=timeout).strip()
         return list(bindings.classad().ClassAd(f"[ads = {text}]")["ads"]) if text else []
 
     slots = [_emptied(ad) for ad in query("condor_status", "-constraint", "DynamicSlot =!= true")]
     if not slots:
-        if "STARTD" in view.daemons or view.options.listen:
+        if "STARTD" in snapshot.daemons or snapshot.options.listen:
             return {}  # slots are on their way
         return dict.fromkeys(samples, "needs a slot, and the pool has none")
     shapes = {job.id: shape for shape, job in samples.items()}

@@ -13,13 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from personalpool.control import deletion
 from personalpool.errors import JobError, JobFailedError
 from personalpool.jobs import output
 from personalpool.jobs.output import Output
 from personalpool.runtime import bindings
 
 
-class Remains:
+class JobArtifacts:
     """What an ended job left: its ad, which is looked up when first needed, and its output."""
 
     def __init__(self, pool_root: Path, find_ad: Callable[[], str]) -> None:
@@ -41,7 +42,7 @@ class Remains:
         return self.outputs[stream]
 
 
-_in_use: weakref.WeakValueDictionary[int, Remains] = weakref.WeakValueDictionary()
+_in_use: weakref.WeakValueDictionary[int, JobArtifacts] = weakref.WeakValueDictionary()
 
 
 def _text(ad: str, attribute: str) -> str:
@@ -51,31 +52,34 @@ def _text(ad: str, attribute: str) -> str:
 
 def stderr_tail(pool_root: Path, ad: str) -> list[str]:
     """The end of a job's stderr. `run_job` deletes the file, so a result in use is asked first."""
-    stderr = Remains(pool_root, lambda: ad).output("stderr")
+    stderr = JobArtifacts(pool_root, lambda: ad).output("stderr")
     if _text(ad, "PersonalPoolRun"):
         stderr = Output(Path(_text(ad, "Iwd"), "stderr"))
-    for remains in _of_pool(pool_root):
-        if (kept := remains.outputs.get("stderr")) and kept.path == stderr.path:
+    for artifacts in _of_pool(pool_root):
+        if (kept := artifacts.outputs.get("stderr")) and kept.path == stderr.path:
             return kept.last_lines(5)
     return stderr.last_lines(5)
 
 
-def _of_pool(pool_root: Path) -> list[Remains]:
+def _of_pool(pool_root: Path) -> list[JobArtifacts]:
     return [
-        remains
+        artifacts
         for ref in _in_use.valuerefs()
-        if (remains := ref()) and remains.pool_root == pool_root
+        if (artifacts := ref()) and artifacts.pool_root == pool_root
     ]
 
 
 def keep_readable(pool_root: Path) -> None:
     """Before a pool's directory is deleted: save what the results that are still in use need."""
     outputs = []
-    for remains in _of_pool(pool_root):
+    for artifacts in _of_pool(pool_root):
         with contextlib.suppress(JobError):
-            remains.find_ad()
-            outputs += [remains.output(stream) for stream in ("stdout", "stderr")]
+            artifacts.find_ad()
+            outputs += [artifacts.output(stream) for stream in ("stdout", "stderr")]
     output.keep(each for each in outputs if each.path.is_relative_to(pool_root))
+
+
+deletion.before_deletion.append(keep_readable)
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ class JobResult:
     submitted_at: datetime.datetime | None = field(repr=False)
     started_at: datetime.datetime | None = field(repr=False)
     ended_at: datetime.datetime | None = field(repr=False)
-    _remains: Remains = field(repr=False, compare=False)
+    _artifacts: JobArtifacts = field(repr=False, compare=False)
 
     @property
     def returncode(self) -> int:
@@ -98,26 +102,26 @@ class JobResult:
 
     @property
     def stdout(self) -> str:
-        return self._remains.output("stdout").text()
+        return self._artifacts.output("stdout").text()
 
     @property
     def stderr(self) -> str:
-        return self._remains.output("stderr").text()
+        return self._artifacts.output("stderr").text()
 
     def open(self, stream: Literal["stdout", "stderr"] = "stdout") -> IO[bytes]:
         """The output as a binary file, for output that is large or is not text."""
-        return self._remains.output(stream).open()
+        return self._artifacts.output(stream).open()
 
     @property
     def ad(self) -> Any:
         """The job's final `classad2.ClassAd`."""
         classad = bindings.classad()
-        return classad.parseOne(self._remains.find_ad(), classad.ParserType.Old)
+        return classad.parseOne(self._artifacts.find_ad(), classad.ParserType.Old)
 
     def check_returncode(self) -> None:
         """Raise `JobFailedError` unless the job exited with 0."""
         if self.returncode:
-            said = self._remains.output("stderr").last_lines(5)
+            said = self._artifacts.output("stderr").last_lines(5)
             error = JobFailedError(f"Job {self.id} {outcome(self)}.", said)
             error.result = self
             raise error

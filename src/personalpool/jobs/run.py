@@ -23,7 +23,7 @@ from personalpool.errors import (
 from personalpool.jobs import description, launcher, output, queue, sandbox, submit
 from personalpool.jobs.output import Output
 from personalpool.jobs.result import JobResult
-from personalpool.lifecycle.view import View, observe
+from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.waiting import Deadline
 
 StrPath = str | os.PathLike[str]
@@ -88,7 +88,7 @@ def _text(value: object) -> str:
 
 
 def run(
-    view: View,
+    snapshot: Snapshot,
     command: Command,
     *,
     check: bool = False,
@@ -96,32 +96,29 @@ def run(
 ) -> JobResult:
     """`show` gets the output as it comes. However this ends, the job has left the queue."""
     deadline = Deadline(command.timeout)
-    with submit.new_folder(view) as folder:
+    with submit.new_folder(snapshot) as folder:
         digests = sandbox.stage(command.inputs or (), command.cwd, folder / "in" / launcher.WORK)
         file = description.write(_describe(command, folder, live=bool(show)), None, None, folder)
     outputs = {name: Output(folder / name) for name in _STREAMS}
     shown = dict.fromkeys(_STREAMS, 0)
+
+    def show_more() -> None:
+        for name in _STREAMS if show else ():
+            shown[name] = _show_more(folder, name, shown[name], show)
+
     try:
-        tracker = submit.send(view, file, folder, cwd=folder)
-        for _ in tracker.rounds(deadline):
-            done = tracker.done
-            for name in _STREAMS if show else ():
-                shown[name] = _show_more(folder, name, shown[name], show)
-            if done:
-                break
-        tracker.settle()
+        [result] = submit.send(snapshot, file, folder, cwd=folder).results(deadline, show_more)
     except BaseException as error:
         with contextlib.suppress(PoolError):
             # By name, because an interrupt may have come before the job's number was known.
             mine = f'PersonalPoolRun =?= "{folder.name}"'
-            queue.remove(observe(view.layout).require_running(), mine, Deadline(30))
+            queue.remove(observe(snapshot.layout).require_running(), mine, Deadline(30))
             output.keep(outputs.values())
             shutil.rmtree(folder, ignore_errors=True)
         if isinstance(error, PoolTimeoutError):
             raise _timed_out(command, error, outputs) from None
         raise
-    result = tracker.result(tracker.ended[0])
-    result._remains.outputs = outputs
+    result._artifacts.outputs = outputs
     output.keep(outputs.values())
     sandbox.collect(folder / launcher.WORK, command.cwd, digests)
     shutil.rmtree(folder, ignore_errors=True)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from personalpool import checksums
 from personalpool.errors import JobError, OptionError
 
 
-def stage(inputs: Iterable[str | os.PathLike[str]], cwd: Path, target: Path) -> dict[Path, bytes]:
+def stage(inputs: Iterable[str | os.PathLike[str]], cwd: Path, target: Path) -> dict[Path, str]:
     """Lay the inputs out under `target` as links. Returns a digest of each file.
 
     A path below `cwd` keeps its place. Any other arrives under its last name.
@@ -29,7 +29,7 @@ def stage(inputs: Iterable[str | os.PathLike[str]], cwd: Path, target: Path) -> 
                     what = f"Two inputs would both arrive as {name}."
                     raise OptionError(what, remedy="Rename one, or send their directories.")
                 if name not in digests:
-                    digests[name] = _digest(file)
+                    digests[name] = checksums.sha256(file)
                     (target / name).symlink_to(file)
             if source.is_dir():
                 (target / place).mkdir(parents=True, exist_ok=True)
@@ -39,11 +39,11 @@ def stage(inputs: Iterable[str | os.PathLike[str]], cwd: Path, target: Path) -> 
     return digests
 
 
-def collect(returned: Path, cwd: Path, digests: dict[Path, bytes]) -> None:
+def collect(returned: Path, cwd: Path, digests: dict[Path, str]) -> None:
     """Move new and changed files to `cwd`. An input that the job left alone is not touched."""
     for file in _files(returned) if returned.is_dir() else ():
         name = file.relative_to(returned)
-        if name not in digests or digests[name] != _digest(file):
+        if name not in digests or digests[name] != checksums.sha256(file):
             try:
                 (cwd / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(file, cwd / name)
@@ -60,11 +60,3 @@ def _files(path: Path) -> Iterator[Path]:
         yield from [path] if path.is_file() else []
     for parent, _, names in os.walk(path):
         yield from filter(Path.is_file, (Path(parent, name) for name in names))
-
-
-def _digest(path: Path) -> bytes:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-    return digest.digest()

@@ -12,19 +12,26 @@ import functools
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from personalpool.errors import JobError, JobHeldError, JobUnmatchableError, PoolTimeoutError
 from personalpool.jobs import events, matching, queue
-from personalpool.jobs.events import ENDED, JobId
+from personalpool.jobs.events import JobId
 from personalpool.jobs.history import History, ending
 from personalpool.jobs.queue import Queued
-from personalpool.jobs.result import JobResult, Remains
+from personalpool.jobs.result import JobArtifacts, JobResult
 from personalpool.layout import Layout
-from personalpool.lifecycle import invites
-from personalpool.lifecycle.view import View, observe
+from personalpool.lifecycle import directory, invites
+from personalpool.lifecycle.queue import (
+    ENDED,
+    HELD,
+    IDLE,
+    REMOVED,
+    RUNNING,
+)
+from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.runtime.tools import NoAnswerError
 from personalpool.state import PersonalPoolState
 from personalpool.waiting import Deadline
@@ -35,7 +42,7 @@ _WORKER_GRACE = 25  # for an invited worker that may be on its way back
 
 @dataclass(slots=True)
 class Progress:
-    status: str = events.IDLE
+    status: str = IDLE
     exit_code: int | None = None
     signal: int | None = None
     submitted: float | None = None
@@ -52,7 +59,7 @@ class Tracker:
         self.ended: list[JobId] = []  # in the order in which they did
         self._factories: set[int] = set()  # clusters that will get more jobs
         self._dagmen: set[int] = set()
-        self._events = events.Reader(log)
+        self._events = events.EventReader(log)
         self._history = history
         self._lock = threading.RLock()
         self._hold_seen = False
@@ -76,7 +83,7 @@ class Tracker:
                 if event.job[0] in self.clusters:
                     self._apply(event)
 
-    def _apply(self, event: events.Event) -> None:
+    def _apply(self, event: events.JobEvent) -> None:
         if event.code == events.FACTORY_OPENED:
             self._factories.add(event.job[0])
         elif event.code == events.FACTORY_CLOSED:
@@ -87,12 +94,26 @@ class Tracker:
                 job.submitted = event.time
             elif job.status not in ENDED:
                 job.status = status
-                self._hold_seen |= status == events.HELD
-                if status == events.RUNNING:
+                self._hold_seen |= status == HELD
+                if status == RUNNING:
                     job.started = event.time
                 elif status in ENDED:
                     job.exit_code, job.signal, job.ended = event.exit_code, event.signal, event.time
                     self.ended.append(event.job)
+
+    def results(self, deadline: Deadline, each_round: Callable[[], object]) -> Iterator[JobResult]:
+        """Yield each job's result as it ends, until all have."""
+        given = 0
+        for _ in self.rounds(deadline):
+            done = self.done
+            each_round()
+            if done:
+                self.settle()
+            while given < len(self.ended):
+                yield self.result(self.ended[given])
+                given += 1
+            if done:
+                return
 
     def rounds(self, deadline: Deadline, *, stuck_is_fine: bool = False) -> Iterator[None]:
         """Yield after each look at the jobs, until the caller has seen enough.
@@ -108,16 +129,16 @@ class Tracker:
             last_news = now if len(self.ended) > ended else last_news
             due = now >= next_check or self._hold_seen or deadline.passed
             if due or now >= next_observe:
-                view, next_observe = observe(self.layout), now + 0.1
-                if not view.running:
+                snapshot, next_observe = observe(self.layout), now + 0.1
+                if not snapshot.running:
                     self.follow()
                     yield
-                    raise view.not_running()
-                if due and view.state is PersonalPoolState.READY:
+                    raise snapshot.not_running()
+                if due and snapshot.state is PersonalPoolState.READY:
                     # A shadow logs a hold just before the queue shows it.
                     soon, self._hold_seen = self._hold_seen and not stuck_is_fine, False
                     with contextlib.suppress(NoAnswerError):  # the schedd may be restarting
-                        self._check(view, min(10, deadline.left + 2), stuck_is_fine)
+                        self._check(snapshot, min(10, deadline.left + 2), stuck_is_fine)
                     cost = deadline.elapsed - now
                     next_check = deadline.elapsed + (0.05 if soon else max(1, 15 * cost))
                     yield
@@ -125,10 +146,11 @@ class Tracker:
                 raise self._timed_out(deadline)
             deadline.pause(min(0.05, 0.003 + (deadline.elapsed - last_news) / 50))
 
-    def _check(self, view: View, timeout: float, stuck_is_fine: bool) -> None:
+    def _check(self, snapshot: Snapshot, timeout: float, stuck_is_fine: bool) -> None:
         with self._lock:
             known = [job for job, progress in self.jobs.items() if progress.status not in ENDED]
-        queued = queue.look(view, self.constraint, timeout)
+        directory.require_space(self.layout)
+        queued = queue.look(snapshot, self.constraint, timeout)
         with self._lock:
             self._dagmen |= {
                 job.id[0] for job in queued if job.universe == queue.SCHEDULER_UNIVERSE
@@ -136,20 +158,20 @@ class Tracker:
             self.follow()
             for job in queued:
                 progress = self.jobs.get(job.id)
-                if progress and progress.status == events.IDLE and job.status == events.HELD:
-                    progress.status = events.HELD
+                if progress and progress.status == IDLE and job.status == HELD:
+                    progress.status = HELD
             present = {job.id for job in queued if not (job.stays and job.status in ENDED)}
             for missing in known:
                 if missing not in present and self.jobs[missing].status not in ENDED:
                     self._recover(missing)
-        held = [job for job in queued if job.status == events.HELD]
+        held = [job for job in queued if job.status == HELD]
         if held and not stuck_is_fine:
             raise JobHeldError(
                 f"Job {held[0].label} is held{_others(held)}: {held[0].hold_reason}",
                 remedy="Fix the cause and release it (`condor_release`), or remove it.",
             )
         if not stuck_is_fine:
-            self._check_matches(view, queued, timeout)
+            self._check_matches(snapshot, queued, timeout)
 
     def _recover(self, job: JobId) -> None:
         """For a job that ended with no event: a crash came between the two writes."""
@@ -161,11 +183,11 @@ class Tracker:
         progress.ended = time.time()
         self.ended.append(job)
 
-    def _check_matches(self, view: View, queued: list[Queued], timeout: float) -> None:
-        verdicts = matching.unmatchable(view, queued, timeout)
+    def _check_matches(self, snapshot: Snapshot, queued: list[Queued], timeout: float) -> None:
+        verdicts = matching.unmatchable(snapshot, queued, timeout)
         now = time.monotonic()
         self._unmatchable_since = {s: self._unmatchable_since.get(s, now) for s in verdicts}
-        grace = _WORKER_GRACE if verdicts and invites.awaited(view) else 0
+        grace = _WORKER_GRACE if verdicts and invites.awaited(snapshot) else 0
         for shape, since in self._unmatchable_since.items():
             if now - since >= grace:
                 stuck = [job for job in queued if job.shape == shape and job.wants_slot]
@@ -198,8 +220,8 @@ class Tracker:
             if deadline.elapsed < 0.1:
                 return False
             with contextlib.suppress(NoAnswerError):
-                if (view := observe(self.layout)).running:
-                    return all(job.stays for job in queue.look(view, self.constraint, 5))
+                if (snapshot := observe(self.layout)).running:
+                    return all(job.stays for job in queue.look(snapshot, self.constraint, 5))
             return True
 
         deadline = Deadline(10)
@@ -215,11 +237,11 @@ class Tracker:
             id=events.format_id(job),
             exit_code=progress.exit_code,
             signal=progress.signal,
-            removed=progress.status == events.REMOVED,
+            removed=progress.status == REMOVED,
             submitted_at=submitted,
             started_at=started,
             ended_at=ended,
-            _remains=Remains(self.layout.root, functools.partial(self._ad, job)),
+            _artifacts=JobArtifacts(self.layout.root, functools.partial(self._ad, job)),
         )
 
     def _ad(self, job: JobId) -> str:
@@ -227,12 +249,12 @@ class Tracker:
             return self._ads[job]
         if ad := self._history.find(job):
             return ad
-        if (view := observe(self.layout)).running:
+        if (snapshot := observe(self.layout)).running:
             Deadline(0.5).until(lambda: self._history.find(job))
             if ad := self._history.find(job):
                 return ad
             with contextlib.suppress(NoAnswerError):
-                ad = view.tools.output("condor_q", "-long", events.format_id(job)).strip()
+                ad = snapshot.tools.output("condor_q", "-long", events.format_id(job)).strip()
             if ad:
                 return self._ads.setdefault(job, ad)
         if ad := self._history.find(job):

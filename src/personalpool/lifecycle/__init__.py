@@ -1,1 +1,1 @@
-"""Starting, watching and stopping the daemons."""
+"""A pool's directory, config and logs, and what they say about it."""

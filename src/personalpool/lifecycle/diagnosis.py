@@ -6,7 +6,7 @@ import re
 
 from personalpool.errors import PoolError, PoolFailedError, PortInUseError
 from personalpool.lifecycle import logs
-from personalpool.lifecycle.view import View
+from personalpool.lifecycle.snapshot import Snapshot
 from personalpool.state import PersonalPoolState
 
 _DEATH = re.compile(r"The (\w+) \(pid \d+\) ((?:exited with status|died due to signal) \d+)")
@@ -14,31 +14,31 @@ _UNSTARTABLE = re.compile(r"Cannot execute|Create_Process failed|Failed to start
 _IN_USE = re.compile(r"Address already in use|bind failed.*\b98\b|Failed to listen\(")
 
 
-class Watch:
+class StartWatch:
     """Follows the master's log during a start. The master outlives a daemon that cannot run."""
 
-    def __init__(self, view: View) -> None:
-        self._master = logs.Reader(view.log_dir, view.record.log_offsets, ["master"])
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._master = logs.LogReader(snapshot.log_dir, snapshot.record.log_offsets, ["master"])
 
-    def fault(self, view: View) -> PoolError | None:
+    def fault(self, snapshot: Snapshot) -> PoolError | None:
         for line in self._master.read():
             if death := _DEATH.search(line.text):
                 daemon = death[1].lower()
-                return _failure(view, daemon, f"The {daemon} {death[2]}")
+                return _failure(snapshot, daemon, f"The {daemon} {death[2]}")
             if _UNSTARTABLE.search(line.text):
-                return _failure(view, "master", "The master could not execute a daemon")
-        if view.state is PersonalPoolState.FAILED:
-            if view.record.exit_code == 127:
-                view.tools.runtime.run_master()  # raises the better error, if the runtime is broken
-            return _failure(view, "master", view.reason.rstrip("."))
+                return _failure(snapshot, "master", "The master could not execute a daemon")
+        if snapshot.state is PersonalPoolState.FAILED:
+            if snapshot.record.exit_code == 127:
+                snapshot.tools.runtime.run_master()  # a broken runtime has the better error
+            return _failure(snapshot, "master", snapshot.reason.rstrip("."))
         return None
 
 
-def _failure(view: View, daemon: str, what: str) -> PoolError:
-    lines = logs.Reader(view.log_dir, view.record.log_offsets).read()
-    layout = view.layout
+def _failure(snapshot: Snapshot, daemon: str, what: str) -> PoolError:
+    lines = logs.LogReader(snapshot.log_dir, snapshot.record.log_offsets).read()
+    layout = snapshot.layout
     if taken := [line for line in lines if _IN_USE.search(line.text)]:
-        port = re.search(r":([1-9]\d*)", view.record.settings.get("COLLECTOR_HOST", ""))
+        port = re.search(r":([1-9]\d*)", snapshot.record.settings.get("COLLECTOR_HOST", ""))
         return PortInUseError(
             f"{f'Port {port[1]}' if port else 'A port'} is in use, so the {daemon} cannot start.",
             map(str, taken[:2]),
@@ -63,6 +63,6 @@ def _is_keepers_own(text: str) -> bool:
     return text.startswith(("Started the master", *PersonalPoolState.__members__))
 
 
-def recent_problems(view: View) -> list[str]:
-    lines = logs.Reader(view.log_dir, view.record.log_offsets).read()
+def recent_problems(snapshot: Snapshot) -> list[str]:
+    lines = logs.LogReader(snapshot.log_dir, snapshot.record.log_offsets).read()
     return list(dict.fromkeys(str(line) for line in lines if line.is_problem))[-5:]

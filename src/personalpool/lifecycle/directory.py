@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from personalpool import processes, storage
+from personalpool.config.options import Options
 from personalpool.errors import DirectoryError, PoolError
-from personalpool.layout import SUBDIRECTORIES, Layout, default_dir, named_pools_dir
-from personalpool.lifecycle.record import EDITING_LOCK, invites_file, lock_file
+from personalpool.keeper.record import EDITING_LOCK, invites_file, lock_file
+from personalpool.layout import SUBDIRECTORIES, Layout
 from personalpool.waiting import Deadline
 
-_MIN_FREE_BYTES = 2 * 2**20
+MANIFEST_FORMAT = 1
 _DOMAIN = "personalpool"  # not the host's name, which a laptop changes
 
 
@@ -31,16 +32,38 @@ class Manifest:
     made: list[str]  # the entries that personalpool made, or ["."] for the directory itself
     uid_domain: str = _DOMAIN
     filesystem_domain: str = _DOMAIN
-    options: dict[str, Any] = field(default_factory=dict)  # of the last start that succeeded
+    options: Options = field(default_factory=Options)  # of the last start that succeeded
     runtime: str | None = None
     head_port: int | None = None
 
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Manifest:
+        return cls(
+            id=data["id"],
+            made=data["made"],
+            uid_domain=data.get("uid_domain", _DOMAIN),
+            filesystem_domain=data.get("filesystem_domain", _DOMAIN),
+            options=Options.from_json(data.get("options", {})),
+            runtime=data.get("runtime"),
+            head_port=data.get("head_port"),
+        )
+
     def save(self, layout: Layout) -> None:
-        storage.save(layout.manifest_file, vars(self), sync=True)
+        data = {
+            "id": self.id,
+            "made": self.made,
+            "uid_domain": self.uid_domain,
+            "filesystem_domain": self.filesystem_domain,
+            "options": self.options.to_json(),
+            "runtime": self.runtime,
+            "head_port": self.head_port,
+        }
+        storage.save(layout.manifest_file, data, format=MANIFEST_FORMAT, sync=True)
 
 
 @contextlib.contextmanager
 def explaining_errors(layout: Layout) -> Iterator[None]:
+    """Turn an OSError on the pool's own files into an error that names its cause."""
     try:
         yield
     except storage.NewerFormatError as error:
@@ -50,9 +73,9 @@ def explaining_errors(layout: Layout) -> Iterator[None]:
             "Upgrade personalpool.",
         ) from None
     except OSError as error:
-        if isinstance(error, PoolError):
+        if isinstance(error, (PoolError, BrokenPipeError)):  # the latter is the caller's own
             raise
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        full = error.errno in storage.DISK_FULL
         raise DirectoryError(
             f"The directory {layout.root} " + ("is full." if full else "cannot be used."),
             [f"{error.filename or layout.root}: {error.strerror}"],
@@ -62,13 +85,20 @@ def explaining_errors(layout: Layout) -> Iterator[None]:
         ) from None
 
 
+def require_space(layout: Layout) -> None:
+    """Before work that a daemon or a tool would fail at, with a less telling message."""
+    if storage.is_full(layout.root):
+        with explaining_errors(layout):
+            raise OSError(errno.ENOSPC, "Its disk has under 2 MiB free")
+
+
 def read_manifest(layout: Layout) -> Manifest | None:
     with explaining_errors(layout):
         _check_owner(layout)
         try:
-            data = storage.load(layout.manifest_file)
-            return None if data is None else Manifest(**data)
-        except (ValueError, TypeError) as error:
+            data = storage.load(layout.manifest_file, format=MANIFEST_FORMAT)
+            return None if data is None else Manifest.from_json(data)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise DirectoryError(
                 f"{layout.manifest_file} is damaged, or is not a pool's.",
                 [str(error)],
@@ -81,16 +111,6 @@ def remembered_runtime(layout: Layout) -> str | None:
         if manifest := read_manifest(layout):
             return manifest.runtime
     return None
-
-
-def known_pools() -> list[Layout]:
-    """The default pool and the named ones, where they exist."""
-    layouts = map(Layout, [default_dir(), *sorted(named_pools_dir().glob("*"))])
-    return [
-        layout
-        for layout in layouts
-        if os.path.exists(layout.manifest_file) or os.path.exists(layout.config_file)
-    ]
 
 
 @contextlib.contextmanager
@@ -125,10 +145,7 @@ def opened(layout: Layout, *, ours: bool = False) -> Iterator[Manifest]:
             raise NotADirectoryError(errno.ENOTDIR, "Not a directory")
         if read_manifest(layout) is None:
             _check_nothing_in_the_way(layout)
-        disk = os.statvfs(root)
-        free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
-        if disk.f_blocks and free < _MIN_FREE_BYTES:
-            raise OSError(errno.ENOSPC, f"only {free // 1024} KiB free")
+        require_space(layout)
         with editing(layout):
             manifest = stored = read_manifest(layout)
             manifest = manifest or _adopt(layout)
@@ -202,29 +219,6 @@ def delete(layout: Layout) -> None:
     names = [p.name for p in root.iterdir() if p.name not in own] if made == ["."] else made
     for name in (*names, *own):  # the manifest goes late, so that a second try is possible
         if Path(name).name == name != "..":
-            _remove(root / name)
+            storage.remove(root / name)
     if made == ["."]:
         root.rmdir()
-
-
-def _remove(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:  # a job left a read-only directory
-        for parent, names, _ in os.walk(path):
-            for folder in (Path(parent, name) for name in names):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
-        shutil.rmtree(path)
-
-
-def disk_use(layout: Layout) -> int:
-    total = 0
-    for parent, _, names in os.walk(layout.root):
-        for name in names:
-            with contextlib.suppress(OSError):
-                total += os.lstat(os.path.join(parent, name)).st_blocks * 512
-    return total

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from personalpool import storage
 from personalpool.errors import DirectoryError
+from personalpool.keeper.record import invites_file
 from personalpool.layout import Layout
 from personalpool.lifecycle import directory
-from personalpool.lifecycle.record import invites_file
-from personalpool.lifecycle.view import View
+from personalpool.lifecycle.snapshot import Snapshot
+
+INVITES_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,11 @@ class Invite:
 def load(layout: Layout) -> list[Invite]:
     with directory.explaining_errors(layout):
         try:
-            data = storage.load(invites_file(layout.root)) or {"invites": []}
-            return [Invite(**invite) for invite in data["invites"]]
+            data = storage.load(invites_file(layout.root), format=INVITES_FORMAT)
+            return [
+                Invite(each["name"], each["token_id"], each["expires"], each["revoked"])
+                for each in (data["invites"] if data else [])
+            ]
         except (ValueError, TypeError, KeyError) as error:
             raise DirectoryError(
                 f"{invites_file(layout.root)} is damaged, so revocations are unknown.",
@@ -35,19 +40,21 @@ def load(layout: Layout) -> list[Invite]:
 
 
 def save(layout: Layout, invites: list[Invite]) -> None:
-    storage.save(
-        invites_file(layout.root), {"invites": [vars(invite) for invite in invites]}, sync=True
-    )
+    stored = [
+        {"name": i.name, "token_id": i.token_id, "expires": i.expires, "revoked": i.revoked}
+        for i in invites
+    ]
+    storage.save(invites_file(layout.root), {"invites": stored}, format=INVITES_FORMAT, sync=True)
 
 
 def revoked_ids(layout: Layout) -> list[str]:
     return [invite.token_id for invite in load(layout) if invite.revoked]
 
 
-def awaited(view: View) -> bool:
+def awaited(snapshot: Snapshot) -> bool:
     """Whether a worker with a good ticket is missing from a head."""
-    names = {i.name for i in load(view.layout) if not i.revoked and i.expires > time.time()}
-    if not (names and view.options.listen):
+    names = {i.name for i in load(snapshot.layout) if not i.revoked and i.expires > time.time()}
+    if not (names and snapshot.options.listen):
         return False
-    slots = view.tools.ads("condor_status", attributes=["AuthenticatedIdentity"])
+    slots = snapshot.tools.ads("condor_status", attributes=["AuthenticatedIdentity"])
     return bool(names - {slot.get("AuthenticatedIdentity", "").split("@")[0] for slot in slots})

@@ -6,9 +6,13 @@ import contextlib
 import heapq
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from personalpool.errors import OptionError
+from personalpool.layout import DAEMON_NAMES
+from personalpool.waiting import Deadline
 
 Offsets = dict[str, list[int]]  # file name: [inode, size]
 
@@ -29,7 +33,9 @@ _HARMLESS = re.compile(
 
 
 @dataclass(frozen=True)
-class Line:
+class LogRecord:
+    """One line of a daemon's log."""
+
     time: str  # 2026-12-25 07:22:07.976, which sorts
     daemon: str
     file: str
@@ -41,6 +47,18 @@ class Line:
 
     def __str__(self) -> str:
         return f"log/{self.file}: {self.text}"
+
+
+def select(log_dir: Path, daemon: str | None) -> LogReader:
+    """A reader of one daemon's log, or of all, from the beginning."""
+    if daemon is None:
+        return LogReader(log_dir, {})
+    name = daemon.lower().removeprefix("condor_")
+    known = sorted({*files(log_dir).values(), *DAEMON_NAMES})
+    if name not in known:
+        remedy = f"Choose from {', '.join(known)}."
+        raise OptionError(f"There is no log of {daemon!r}.", remedy=remedy)
+    return LogReader(log_dir, {}, [name])
 
 
 def files(log_dir: Path) -> dict[Path, str]:
@@ -63,7 +81,7 @@ def offsets(log_dir: Path) -> Offsets:
     return ends
 
 
-class Reader:
+class LogReader:
     """Each `read` returns the whole lines that were written since the last."""
 
     def __init__(
@@ -73,7 +91,7 @@ class Reader:
         self._offsets = {name: list(offset) for name, offset in since.items()}
         self._daemons = set(daemons)
 
-    def read(self) -> list[Line]:
+    def read(self) -> list[LogRecord]:
         logs = [
             _parse(self._new_text(path), daemon, path.name)
             for path, daemon in files(self._dir).items()
@@ -81,6 +99,10 @@ class Reader:
             if daemon in self._daemons or not (self._daemons or daemon == "procd")
         ]
         return list(heapq.merge(*logs, key=lambda line: line.time))
+
+    def follow(self) -> Iterator[LogRecord]:
+        for _ in Deadline(None).ticks(0.1):
+            yield from self.read()
 
     def _new_text(self, path: Path) -> str:
         inode, position = self._offsets.get(path.name, (0, 0))
@@ -105,12 +127,12 @@ class Reader:
         return text.decode(errors="replace")
 
 
-def _parse(text: str, daemon: str, file: str) -> list[Line]:
+def _parse(text: str, daemon: str, file: str) -> list[LogRecord]:
     lines, time = [], ""
     for line in text.split("\n"):
         if stamp := _STAMP.match(line):
             month, day, year, clock, fraction = stamp.groups()
             time, line = f"20{year}-{month}-{day} {clock}{fraction or '.000'}", line[stamp.end() :]
         if line.strip():
-            lines.append(Line(time, daemon, file, line))
+            lines.append(LogRecord(time, daemon, file, line))
     return lines

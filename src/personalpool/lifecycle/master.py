@@ -5,8 +5,8 @@ from __future__ import annotations
 import signal
 import subprocess
 
-from personalpool.lifecycle.record import Record
-from personalpool.lifecycle.view import View
+from personalpool.keeper.record import RunRecord
+from personalpool.lifecycle.snapshot import Snapshot
 from personalpool.processes import Process
 from personalpool.waiting import Deadline
 
@@ -16,12 +16,12 @@ class MasterHandle:
 
     stdin = stdout = stderr = None
 
-    def __init__(self, view: View, process: Process) -> None:
-        self._root = view.layout.root
+    def __init__(self, snapshot: Snapshot, process: Process) -> None:
+        self._root = snapshot.layout.root
         self._process = process
         self._returncode: int | None = None
         self.pid: int = process.pid
-        self.args = [view.record.settings.get("MASTER", "condor_master"), "-f"]
+        self.args = [snapshot.record.settings.get("MASTER", "condor_master"), "-f"]
 
     @property
     def returncode(self) -> int | None:
@@ -31,12 +31,12 @@ class MasterHandle:
         """None while it runs. As with Popen, 0 if its status went to someone else."""
         if self._returncode is None and not self._process.alive:
             Deadline(2).until(self._keeper_has_noticed)
-            record = Record.load(self._root)
+            record = RunRecord.load(self._root)
             self._returncode = (record.master == self._process and record.exit_code) or 0
         return self._returncode
 
     def _keeper_has_noticed(self) -> bool:
-        record = Record.load(self._root)
+        record = RunRecord.load(self._root)
         watched = record.master == self._process and record.keeper and record.keeper.alive
         return not watched or record.exit_code is not None
 

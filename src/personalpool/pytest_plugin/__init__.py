@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from personalpool.pool import PersonalPool
+    from personalpool import PersonalPool
     from personalpool.pytest_plugin.pools import Pools
 
 _POOLS = pytest.StashKey["Pools"]()

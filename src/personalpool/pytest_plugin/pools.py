@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from personalpool.config.options import Options, parse_settings
-from personalpool.errors import AlreadyRunningError, OptionError, PoolError
+from personalpool import PersonalPool, PoolError, Scope
+from personalpool.config.options import parse_settings
 from personalpool.layout import Layout
-from personalpool.lifecycle.view import observe
-from personalpool.pool import PersonalPool
-from personalpool.pytest_plugin import report
-from personalpool.pytest_plugin.shared import SharedPool
 
 _MOST_SHARED = 8  # idle pools are cheap, but a suite may ask for hundreds of different ones
 
@@ -36,56 +31,56 @@ class Pools:
             *config.getini("personal_pool_config"),
             *(config.getoption("personal_pool_config") or ()),
         ]
-        self._shared: dict[str, SharedPool] = {}  # the most recently used is last
+        self._shared: dict[str, PersonalPool] = {}  # the most recently used is last
+        self._last_scope: dict[PersonalPool, Scope] = {}
         self._made: list[PersonalPool] = []
-        self._watched: list[report.Watch] = []  # the pools of the present test
-        self._of_failed_tests: set[PersonalPool] = set()
+        self._watched: list[tuple[PersonalPool, Scope]] = []  # the pools of the present test
         self.kept: list[Path] = []
         self.test: pytest.Item | None = None  # while its body runs
 
     def make(self, **options: Any) -> PersonalPool:
         __tracebackhide__ = True
         pool = PersonalPool.temporary(**{"use_config": False, **self._with_defaults(options)})
+        if self._keep:
+            pool.keep()
         self._made.append(pool.start())
         if self.test:
-            self._watched.append(report.Watch(Layout(pool.local_dir)))
+            self._watched.append((pool, pool.scope()))
             self.test.addfinalizer(lambda: self._end(pool))
         return pool
 
     @contextlib.contextmanager
     def lease(self, options: dict[str, Any], test: str) -> Iterator[PersonalPool]:
         key = repr(_ordered({name: value for name, value in options.items() if value != {}}))
-        shared = self._shared.pop(key, None)
-        if shared and not shared.is_intact():
-            self._retire(shared)
-            shared = None
+        pool = self._shared.pop(key, None)
+        if pool and not self._last_scope[pool].intact:
+            self._retire(pool)
+            pool = None
         try:
-            if shared is None and self._reuse and not options:
-                shared = SharedPool(self._reused_pool(), reused=True)
-            shared = shared or SharedPool(self.make(**options))
+            if pool is None:
+                pool = self._reused_pool() if self._reuse and not options else self.make(**options)
+            self._last_scope[pool] = scope = pool.scope()
         except (PoolError, TypeError) as error:
             message = f"The pool for {test} could not be started.\n{error}"
             raise pytest.fail.Exception(message, pytrace=False) from None
-        self._shared[key] = shared
+        self._shared[key] = pool
         while len(self._shared) > _MOST_SHARED:
             self._retire(self._shared.pop(next(iter(self._shared))))
-        watch = shared.begin()
-        self._watched.append(watch)
+        self._watched.append((pool, scope))
         try:
-            with shared.pool.use_config():
-                yield shared.pool
+            with pool.use_config():
+                yield pool
         finally:
-            self._watched.remove(watch)
-            if not shared.reset():
+            self._watched.remove((pool, scope))
+            if not scope.reset():
                 self._retire(self._shared.pop(key))
 
     def begin_test(self, item: pytest.Item, uses_factory: bool) -> None:
         self.test = item
         before = list(self._watched)
-        shared = [each.pool for each in self._shared.values()]
         for pool in self._made if uses_factory else ():
-            if pool not in shared:
-                self._watched.append(report.Watch(Layout(pool.local_dir)))
+            if pool not in self._shared.values():
+                self._watched.append((pool, pool.scope()))
 
         def forget_its_pools() -> None:
             self._watched[:] = before
@@ -93,10 +88,14 @@ class Pools:
         item.addfinalizer(forget_its_pools)
 
     def explain_failure(self) -> list[str]:
-        watched = [watch for watch in self._watched if watch.layout.root.exists()]
-        roots = {watch.layout.root for watch in watched}
-        self._of_failed_tests.update(pool for pool in self._made if pool.local_dir in roots)
-        return [watch.describe() for watch in watched]
+        """A report on each pool of the present test, whose directory is then kept."""
+        sections = []
+        for pool, scope in self._watched:
+            if pool.local_dir.exists():
+                pool.keep()
+                command = Layout(pool.local_dir).command("logs")
+                sections.append(f"{scope.report()}\nLogs are kept in {pool.log_dir} ({command})")
+        return sections
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -108,35 +107,25 @@ class Pools:
         return {**self._defaults, **options, "config": config or None}
 
     def _reused_pool(self) -> PersonalPool:
-        options = self._with_defaults({})
-        pool = PersonalPool(name=self._reuse, detach=True, use_config=False, **options)
-        with contextlib.suppress(AlreadyRunningError):
-            return pool.start()
-        view = observe(layout := Layout(pool.local_dir))
-        if differences := view.differences(Options.parse(**options)):
-            what = f"The pool {self._reuse!r} is running with other options."
-            raise OptionError(what, differences, f"Run `{layout.command('down')}` first.")
-        return pool
+        pool = PersonalPool.open(name=self._reuse, detach=True, **self._with_defaults({}))
+        return pool.start(exist_ok=True)
 
-    def _retire(self, shared: SharedPool) -> None:
-        if shared.reused:
-            # One that is broken is stopped, so that the next test starts it afresh.
-            shared.pool.stop(force=not shared.is_healthy())
-        else:
-            self._end(shared.pool)
+    def _retire(self, pool: PersonalPool) -> None:
+        del self._last_scope[pool]
+        if pool in self._made:
+            self._end(pool)
+        elif not pool.status().healthy:
+            pool.stop(force=True)  # a reused pool that is broken, so the next test starts it afresh
 
     def _end(self, pool: PersonalPool) -> None:
         if pool in self._made:
             self._made.remove(pool)
-            pool._keep_logs = self._keep or pool in self._of_failed_tests
             pool.stop(force=True)
-            if os.path.exists(pool.local_dir):
+            if pool.local_dir.exists():
                 self.kept.append(pool.local_dir)
 
 
 def _ordered(value: Any) -> Any:
-    return (
-        sorted((str(k), _ordered(v)) for k, v in value.items())
-        if isinstance(value, dict)
-        else value
-    )
+    if isinstance(value, dict):
+        return sorted((str(key), _ordered(item)) for key, item in value.items())
+    return value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,9 +79,43 @@ def of_pool(config_file: Path, path: Sequence[str]) -> SetCondorConfig:
     return activation
 
 
-def is_active(activation: SetCondorConfig, *, on_top: bool = False) -> bool:
+def _is_active(activation: SetCondorConfig, *, on_top: bool = False) -> bool:
     with environ.lock:
-        return any(saved.owner is activation for saved in _stack[-1 if on_top else 0 :])
+        return any(saved.owner is activation for saved in (_stack[-1:] if on_top else _stack))
+
+
+class Activations:
+    """The times that one pool object has made its config the process's own."""
+
+    def __init__(self, make: Callable[[], SetCondorConfig]) -> None:
+        self._make = make
+        self._standing: SetCondorConfig | None = None  # lasts until a `with` block takes it over
+        self._blocks: list[SetCondorConfig] = []
+
+    @property
+    def depth(self) -> int:
+        """How many `with` blocks are open."""
+        return len(self._blocks)
+
+    def activate(self) -> SetCondorConfig:
+        if self._standing is None or not _is_active(self._standing, on_top=True):
+            self.deactivate()
+            self._standing = self._make()
+            self._standing.set()
+        return self._standing
+
+    def deactivate(self) -> None:
+        if self._standing and _is_active(self._standing):
+            self._standing.unset()
+        self._standing = None
+
+    def enter_block(self) -> None:
+        self._blocks.append(self.activate())
+        self._standing = None
+
+    def leave_block(self) -> None:
+        if self._blocks:
+            self._blocks.pop().unset()
 
 
 def refresh(config_file: Path) -> None:

@@ -17,6 +17,7 @@ from personalpool.runtime.progress import reporter
 from personalpool.waiting import Deadline
 
 _MARKER = "runtime.json"
+MARKER_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def entries() -> list[Entry]:
     found = []
     for marker in directory().glob(f"*/{_MARKER}"):
         with contextlib.suppress(OSError, ValueError, KeyError, storage.NewerFormatError):
-            data = storage.load(marker) or {}
+            data = storage.load(marker, format=MARKER_FORMAT) or {}
             fields = (data["version"], data["source"], data["installed_at"])
             found.append(Entry(marker.parent.name, *fields, marker.parent))
     return sorted(found, key=lambda entry: entry.installed_at)
@@ -103,7 +104,7 @@ def commit(tree: Path, name: str, source: str) -> Entry:
     runtime.check_complete()
     entry = Entry(name, runtime.run_master(), source, time.time(), target)
     fields = {"version": entry.version, "source": source, "installed_at": entry.installed_at}
-    storage.save(target / _MARKER, fields, sync=True)
+    storage.save(target / _MARKER, fields, format=MARKER_FORMAT, sync=True)
     return entry
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 import urllib.parse
 import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 
+from personalpool import checksums
 from personalpool.errors import OptionError, RuntimeUnavailableError
 from personalpool.runtime import archive, download, system
 from personalpool.runtime.installation import Runtime
@@ -79,28 +79,25 @@ def unpack(origin: str, sha256: str | None, scratch: Path) -> tuple[Path, str]:
     else:
         is_file_url = origin.startswith("file://")
         file = Path(urllib.request.url2pathname(origin[7:]) if is_file_url else origin)
-    digest = hashlib.sha256()
     try:
-        with file.open("rb") as stream:
-            while chunk := stream.read(2**20):
-                digest.update(chunk)
+        digest = checksums.sha256(file)
     except OSError as error:
         raise RuntimeUnavailableError(
             f"{file} cannot be read: {error.strerror}.", remedy="Check the path."
         ) from None
     if sha256 is None:
-        reporter.get().note(f"No checksum to check against. Its SHA-256 is {digest.hexdigest()}.")
-    elif digest.hexdigest() != sha256.lower():
+        reporter.get().note(f"No checksum to check against. Its SHA-256 is {digest}.")
+    elif digest != sha256.lower():
         raise RuntimeUnavailableError(
             "The tarball has the wrong checksum, and was not installed.",
-            [f"expected {sha256.lower()}", f"found    {digest.hexdigest()}"],
+            [f"expected {sha256.lower()}", f"found    {digest}"],
             "Get it again, and check where the checksum came from.",
         )
     unpacked = scratch / "unpacked"
     archive.unpack(file, unpacked)
     for tree in (unpacked, *sorted(unpacked.iterdir())):
         if not tree.is_symlink() and Runtime.at(tree):
-            return tree, digest.hexdigest()
+            return tree, digest
     raise RuntimeUnavailableError(
         "The archive holds no HTCondor: it has no sbin/condor_master.",
         remedy="Use an official binary tarball, not the source.",

@@ -94,9 +94,10 @@ class Tools:
         ads: list[Ad] = json.loads(text, strict=False) if text.strip() else []
         return ads
 
-    def jobs(self, constraint: str, attributes: Iterable[str], timeout: float = 30) -> list[Ad]:
-        args = ("-allusers", "-constraint", constraint)
-        return self.ads("condor_q", *args, attributes=attributes, timeout=timeout)
+    def ask(self, command: list[str], env: Mapping[str, str], timeout: float) -> str | None:
+        """The tool's output, or None if it fails."""
+        done = self.run(*command, env=env, timeout=timeout)
+        return None if done.returncode else done.stdout
 
     def count_gpus(self) -> int:
         found = re.search(r'DetectedGPUs="(.+)"', self.run("condor_gpu_discovery").stdout)

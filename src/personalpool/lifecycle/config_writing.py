@@ -12,11 +12,11 @@ from personalpool import storage
 from personalpool.config import layers, tokens
 from personalpool.config.options import Options
 from personalpool.errors import PoolFailedError
+from personalpool.keeper.record import RunRecord
 from personalpool.layout import Layout
-from personalpool.lifecycle import identity, invites, ports, settings
+from personalpool.lifecycle import config_reading, identity, invites, ports
 from personalpool.lifecycle.directory import Manifest
-from personalpool.lifecycle.record import Record
-from personalpool.runtime import environ, toolbox
+from personalpool.runtime import environ, path_shims
 from personalpool.runtime.installation import Runtime
 from personalpool.runtime.tools import Tools
 
@@ -41,7 +41,7 @@ def plan(
     *,
     own_port: int | None = None,
     avoid: Collection[int] = (),
-    checked: Record | None = None,
+    checked: RunRecord | None = None,
 ) -> Plan:
     """Render and check a config without touching the pool's, which may be in use.
 
@@ -52,7 +52,7 @@ def plan(
     port = ports.choose(options, manifest.head_port, avoid, own_port)
     draft = Tools(runtime, layout.run_dir / f"draft-{os.urandom(4).hex()}.conf")
     path = environ.without_tools(environ.current().get("PATH", os.defpath))
-    facts = layers.Facts(
+    facts = layers.HostFacts(
         runtime_paths=runtime.paths,
         version=runtime.version,
         user=who.user,
@@ -73,13 +73,15 @@ def plan(
         return Plan(options, runtime, who, port, text, checked.settings)
     try:
         storage.replace(draft.config_file, text)
-        return Plan(options, runtime, who, port, text, settings.needed(draft))
+        return Plan(options, runtime, who, port, text, config_reading.needed(draft))
     finally:
         draft.config_file.unlink(missing_ok=True)
 
 
-def check_daemons(plan: Plan) -> None:
-    if problems := settings.check_daemons_exist(plan.settings):
+def check(layout: Layout, options: Options, settings: dict[str, str]) -> None:
+    """Refuse settings that HTCondor reads, but on which no pool can start."""
+    config_reading.check_paths(settings, layout, is_worker=bool(options.head))
+    if problems := config_reading.check_daemons_exist(settings):
         raise PoolFailedError(
             "A daemon of the pool cannot be executed.",
             problems,
@@ -87,12 +89,14 @@ def check_daemons(plan: Plan) -> None:
         )
 
 
-def write(layout: Layout, plan: Plan, author: str, record: Record, *, keep_config: bool) -> Record:
+def write(
+    layout: Layout, plan: Plan, author: str, record: RunRecord, *, keep_config: bool
+) -> RunRecord:
     """Make `plan` the pool's config. Returns the record of a new life, following `record`."""
     if not keep_config:
         storage.replace(layout.config_file, plan.text)
     if not keep_config or record.runtime != str(plan.runtime.root):
-        toolbox.fill(layout.tools_dir, plan.runtime)
+        path_shims.fill(layout.tools_dir, plan.runtime)
     if not layout.signing_key_file.exists():
         storage.replace(layout.signing_key_file, os.urandom(32).hex(), sync=True)
     if plan.who.wrapper:
@@ -101,10 +105,10 @@ def write(layout: Layout, plan: Plan, author: str, record: Record, *, keep_confi
         for path in (layout.root / "execute", layout.signing_key_file, layout.token_file):
             if path.exists():
                 os.chown(path, plan.who.files_uid, plan.who.files_uid)
-    new = Record()
+    new = RunRecord()
     new.state, new.author = record.state, author
     new.runtime, new.version = str(plan.runtime.root), plan.runtime.version
-    new.options, new.settings = plan.options.given(), plan.settings
+    new.options, new.settings = plan.options.to_json(), plan.settings
     if keep_config and layout.config_file.read_bytes() != os.fsencode(plan.text):
-        new.settings = settings.needed(Tools(plan.runtime, layout.config_file))
+        new.settings = config_reading.needed(Tools(plan.runtime, layout.config_file))
     return new

@@ -1,4 +1,4 @@
-"""What the keeper does for the schedd. Standard library only."""
+"""What the keeper does where the schedd would wait for minutes."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ import signal
 import time
 
 from personalpool import processes
+from personalpool.keeper import daemons
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from personalpool.lifecycle.record import Record
+    from personalpool.keeper.record import RunRecord
     from personalpool.processes import Process
 
 _NEVER = float("inf")
@@ -27,7 +28,7 @@ class StaleJobs:
     are spared, because their starters are alive, and so are a head's, whose workers may be.
     """
 
-    def __init__(self, record: Record, log: Callable[[str], None]) -> None:
+    def __init__(self, record: RunRecord, log: Callable[[str], None]) -> None:
         self._record, self._log = record, log
         self._schedd: Process | None = None
         had_queue = os.path.exists(record.settings["JOB_QUEUE_LOG"])
@@ -36,7 +37,7 @@ class StaleJobs:
     def do(self) -> float:
         """Returns how soon to be called again."""
         if self._wanted and self._schedd is None:
-            self._schedd = _daemon(self._record, "condor_schedd")
+            self._schedd = daemons.running(self._record).get("SCHEDD")
         if self._schedd:
             self._wanted &= self._schedd.alive and self._schedd.age < 60
             for child in processes.children(self._schedd.pid) if self._wanted else ():
@@ -52,15 +53,15 @@ class StrandedJobs:
     A pool with workers is left alone: its lease is short, and its shadows may be for workers.
     """
 
-    def __init__(self, record: Record, invites_file: str, log: Callable[[str], None]) -> None:
+    def __init__(self, record: RunRecord, invites_file: str, log: Callable[[str], None]) -> None:
         self._record, self._invites_file, self._log = record, invites_file, log
         self._startd: Process | None = None
 
     def do(self) -> float:
         """Returns how soon to be called again."""
         if not (self._startd and self._startd.alive):
-            died, self._startd = self._startd, _daemon(self._record, "condor_startd")
-            schedd = died and _daemon(self._record, "condor_schedd")
+            died, self._startd = self._startd, daemons.running(self._record).get("STARTD")
+            schedd = died and daemons.running(self._record).get("SCHEDD")
             if schedd and not os.path.exists(self._invites_file):
                 for child in processes.children(schedd.pid):
                     older = not self._startd or child.started < self._startd.started
@@ -78,11 +79,10 @@ class KeptClaims:
     next job, which then stalls for 15 s.
     """
 
-    def __init__(self, record: Record, spawn: Callable[[list[str]], int]) -> None:
+    def __init__(self, record: RunRecord, spawn: Callable[[list[str]], int]) -> None:
         self._spawn = spawn
         self._history = _Tail(record.settings.get("HISTORY", os.devnull))
-        tools = (f"{record.runtime}/{folder}/condor_reschedule" for folder in ("bin", "sbin"))
-        self._tool = next(filter(os.path.exists, tools), None)
+        self._tool = daemons.tool(record, "condor_reschedule")
         keeps_claims = "PersonalPoolKeepClaim" in record.settings.get("JOB_TRANSFORM_NAMES", "")
         self._wanted = keeps_claims and "SCHEDD" in record.settings
         self._young_until = time.monotonic() + 15
@@ -90,7 +90,7 @@ class KeptClaims:
 
     def do(self) -> float:
         """Returns how soon to be called again."""
-        if not (self._wanted and self._tool):
+        if not self._wanted:
             return _NEVER
         now = time.monotonic()
         kept = b"KeepClaimIdle = 1\n" in self._history.read()
@@ -100,11 +100,6 @@ class KeptClaims:
         if lapsed or (kept and now < self._young_until):
             self._spawn(["/bin/sh", "-c", 'exec "$0" >/dev/null 2>&1', self._tool])
         return min(self._lapses - now, 0.05 if now < self._young_until else 0.25)
-
-
-def _daemon(record: Record, program: str) -> Process | None:
-    daemons = processes.children(record.master.pid) if record.master else []
-    return next((daemon for daemon in daemons if daemon.program == program), None)
 
 
 class _Tail:

@@ -1,7 +1,4 @@
-"""Ending a master and all that it started, with escalating force and no RPC.
-
-Standard library only: the keeper uses it.
-"""
+"""Ending a master and all that it started, with escalating force and no RPC."""
 
 from __future__ import annotations
 

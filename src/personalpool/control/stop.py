@@ -6,12 +6,13 @@ import contextlib
 import logging
 import signal
 
-from personalpool import processes, storage
+from personalpool import processes
 from personalpool.errors import PoolFailedError
+from personalpool.keeper import shutdown
+from personalpool.keeper.record import request_stop
 from personalpool.layout import Layout
-from personalpool.lifecycle import directory, shutdown
-from personalpool.lifecycle.record import stop_request_file
-from personalpool.lifecycle.view import View, observe
+from personalpool.lifecycle import directory, queue
+from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.processes import Process
 from personalpool.runtime.tools import NoAnswerError
 from personalpool.state import RUNNING, Event, PersonalPoolState
@@ -22,27 +23,27 @@ log = logging.getLogger(__name__)
 
 def stop(
     layout: Layout, timeout: float, *, mark: int = 0, fault: str = "", keep_failure: bool = False
-) -> str:
-    """Return once no process of the pool is left, with the step that ended its master.
+) -> None:
+    """Return once no process of the pool is left.
 
     With `mark`, only that life of the pool is stopped, and never one that somebody began since.
     """
     deadline = Deadline(timeout)
-    view = observe(layout)
-    if view.foreign:
-        return "" if mark else _stop_foreign(view, timeout)
+    snapshot = observe(layout)
+    if snapshot.foreign:
+        if not mark:
+            _stop_foreign(snapshot, timeout)
+        return
     # A keeper that has only just been started has not yet said who it is.
-    while view.running and not _keeper(view) and not deadline.passed:
+    while snapshot.running and not _keeper(snapshot) and not deadline.passed:
         deadline.pause(0.002)
-        view = observe(layout)
-    if mark and view.record.mark != mark:
+        snapshot = observe(layout)
+    if mark and snapshot.record.mark != mark:
         _sweep(mark)  # its directory was deleted, or started again by someone else
-        return ""
-    step = ""
-    if keeper := _keeper(view):
-        _ask_keeper(view, keeper, deadline, fault)
-        step = observe(layout).record.stopped_by or "SIGKILL"
-        log.info("%s was stopped by %s", layout.root, step)
+        return
+    if keeper := _keeper(snapshot):
+        _ask_keeper(snapshot, keeper, deadline, fault)
+        log.info("%s has stopped", layout.root)
     if (after := observe(layout)).state is PersonalPoolState.FAILED:
         with directory.editing(layout):
             after = sweep_remains(observe(layout))
@@ -51,41 +52,39 @@ def stop(
                 after.record.reason = ""
                 with contextlib.suppress(OSError):
                     after.record.save(layout.root)
-    return step
 
 
 def kill(layout: Layout) -> None:
     """End every process with no goodbye. All are frozen first, so none sees another die."""
-    view = observe(layout)
-    if keeper := _keeper(view):
+    snapshot = observe(layout)
+    if keeper := _keeper(snapshot):
         for process in (keeper, *processes.descendants(keeper.pid)):
             process.signal(signal.SIGSTOP)
-        _overrule(view, keeper)
+        _overrule(snapshot, keeper)
 
 
-def _keeper(view: View) -> Process | None:
-    keeper = view.record.keeper
+def _keeper(snapshot: Snapshot) -> Process | None:
+    keeper = snapshot.record.keeper
     return keeper if keeper and keeper.alive else None
 
 
-def _ask_keeper(view: View, keeper: Process, deadline: Deadline, fault: str) -> None:
+def _ask_keeper(snapshot: Snapshot, keeper: Process, deadline: Deadline, fault: str) -> None:
     with contextlib.suppress(OSError):  # on a full disk, the keeper uses the pool's own time-out
-        request = {"timeout": deadline.left, "fault": fault}
-        storage.save(stop_request_file(view.layout.root), request)
+        request_stop(snapshot.layout.root, deadline.left, fault)
     try:
         keeper.signal(signal.SIGTERM, signal.SIGCONT)
         if not Deadline(deadline.left + 1).until(lambda: not keeper.alive, 0.002):
-            _overrule(view, keeper)
+            _overrule(snapshot, keeper)
     except KeyboardInterrupt:
         keeper.signal(signal.SIGQUIT, signal.SIGCONT)
         Deadline(shutdown.HURRIED_SECONDS + 2).until(lambda: not keeper.alive, 0.002)
         raise
 
 
-def _overrule(view: View, keeper: Process) -> None:
+def _overrule(snapshot: Snapshot, keeper: Process) -> None:
     processes.sweep(lambda: processes.descendants(keeper.pid) if keeper.alive else [])
     processes.sweep(lambda: [keeper] if keeper.alive else [])
-    _sweep(view.record.mark)
+    _sweep(snapshot.record.mark)
 
 
 def _sweep(mark: int) -> None:
@@ -97,20 +96,20 @@ def _sweep(mark: int) -> None:
         )
 
 
-def sweep_remains(view: View) -> View:
+def sweep_remains(snapshot: Snapshot) -> Snapshot:
     """End what a killed keeper left behind. The caller holds the editing lock."""
-    record = view.record
-    if not view.running and record.state in RUNNING:
+    record = snapshot.record
+    if not snapshot.running and record.state in RUNNING:
         if record.master:
             record.master.signal(signal.SIGKILL)
         _sweep(record.mark)
-        record.state, record.reason = view.state, "Its keeper was killed."
-    return view
+        record.state, record.reason = snapshot.state, "Its keeper was killed."
+    return snapshot
 
 
-def _stop_foreign(view: View, timeout: float) -> str:
+def _stop_foreign(snapshot: Snapshot, timeout: float) -> None:
     """With no subreaper above them, the master's descendants are noted as they are seen."""
-    master = view.record.master
+    master = snapshot.record.master
     seen = {master} if master else set()
 
     def everyone() -> list[Process]:
@@ -119,28 +118,28 @@ def _stop_foreign(view: View, timeout: float) -> str:
         return [process for process in seen if process.alive]
 
     everyone()
-    return shutdown.escalate(master, everyone, timeout)
+    shutdown.escalate(master, everyone, timeout)
 
 
-def drain(layout: Layout, deadline: Deadline) -> bool:
-    """Start no more jobs, and wait for the running ones. False if the deadline came first."""
-    view = observe(layout)
-    if view.state is not PersonalPoolState.READY:
-        return True
+def drain(layout: Layout, deadline: Deadline) -> None:
+    """Start no more jobs, and wait for the running ones."""
+    snapshot = observe(layout)
+    if snapshot.state is not PersonalPoolState.READY:
+        return
     # A schedd that is leaving peacefully starts nothing, on workers either.
-    daemon = "SCHEDD" if "SCHEDD" in view.daemons else "STARTD"
-    process = view.daemon_processes().get(daemon)
+    daemon = "SCHEDD" if "SCHEDD" in snapshot.daemons else "STARTD"
+    process = snapshot.daemon_processes().get(daemon)
     if process is None:
-        return True
-    view.tools.output("condor_off", "-peaceful", "-daemon", daemon.lower())
+        return
+    snapshot.tools.output("condor_off", "-peaceful", "-daemon", daemon.lower())
 
     def drained() -> bool:
         if daemon == "SCHEDD":
             # DAGMan would wait for ever for nodes that cannot start. It resumes after `up`.
             with contextlib.suppress(NoAnswerError):
-                return not view.tools.jobs(
-                    "(JobStatus == 2 || JobStatus == 6) && JobUniverse != 7", ["ProcId"]
-                )
+                running = "(JobStatus == 2 || JobStatus == 6) && JobUniverse != 7"
+                return not queue.query(snapshot, running, ["ProcId"])
         return not process.alive
 
-    return deadline.until(drained, 0.2)
+    if not deadline.until(drained, 0.2):
+        log.warning("The time is up, so the running jobs go back to the queue.")

@@ -6,13 +6,17 @@ import contextlib
 import dataclasses
 
 from personalpool import storage
-from personalpool.cluster.ticket import Ticket
 from personalpool.config import tokens
+from personalpool.config.options import Options
+from personalpool.config.ticket import Ticket
+from personalpool.control import start
+from personalpool.control.ownership import Ownership
+from personalpool.control.request import StartRequest
 from personalpool.errors import AlreadyRunningError, DirectoryError, OptionError, PoolError
 from personalpool.layout import Layout
-from personalpool.lifecycle import directory, ports, start
-from personalpool.lifecycle.ownership import Ownership
-from personalpool.lifecycle.view import observe
+from personalpool.lifecycle import directory, ports
+from personalpool.lifecycle.readiness import OnReady
+from personalpool.lifecycle.snapshot import observe
 
 
 def has_joined(layout: Layout, ticket: Ticket) -> bool:
@@ -20,30 +24,34 @@ def has_joined(layout: Layout, ticket: Ticket) -> bool:
     return running and layout.token_file.read_text().strip() == ticket.token
 
 
-def with_ticket(request: start.Request, ticket: Ticket) -> start.Request:
+def with_ticket(request: StartRequest, ticket: Ticket, more: Options) -> StartRequest:
     if request.options.cpus == 0 or request.options.listen or request.options.port:
         raise OptionError(
             "A worker needs at least one CPU, and listens on no address or port of its own.",
             remedy="Leave that option out.",
         )
-    options = dataclasses.replace(request.options, head=ticket.head, worker_name=ticket.name)
+    options = dataclasses.replace(
+        more.over(request.options), head=ticket.head, worker_name=ticket.name
+    )
     return dataclasses.replace(request, options=options)
 
 
-def join(request: start.Request, ticket: Ticket, ownership: Ownership) -> None:
+def join(
+    request: StartRequest, ticket: Ticket, ownership: Ownership, on_ready: OnReady | None
+) -> None:
     """Start a worker. If that fails, its directory is as it was."""
     layout = request.layout
     tokens.check_not_expired(ticket.token)
     ports.reach(ticket.head)  # before a runtime is downloaded for nothing
     is_new = directory.read_manifest(layout) is None and not layout.config_file.exists()
     with directory.opened(layout, ours=request.temporary) as manifest:
-        view = observe(layout)
-        if layout.queue_file.exists() and not manifest.options.get("head"):
+        snapshot = observe(layout)
+        if layout.queue_file.exists() and not manifest.options.head:
             raise DirectoryError(
                 f"There is already {layout.label} here, with a queue of its own.",
                 remedy="Give the worker another name: `pool join --name NAME`.",
             )
-        if view.running:
+        if snapshot.running:
             raise AlreadyRunningError(
                 f"A pool is already running in {layout.root}.",
                 remedy=f"Stop it with `{layout.command('down')}`, or join with another --name.",
@@ -51,7 +59,7 @@ def join(request: start.Request, ticket: Ticket, ownership: Ownership) -> None:
         previous = layout.token_file.read_text() if layout.token_file.exists() else None
         storage.replace(layout.token_file, ticket.token + "\n", sync=True)
     try:
-        start.start(request, ownership)
+        start.start(request, ownership, on_ready)
     except BaseException:
         with contextlib.suppress(PoolError), directory.editing(layout):
             if previous is not None:

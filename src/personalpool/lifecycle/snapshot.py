@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool import processes
+from personalpool import processes, storage
 from personalpool.config import layers
 from personalpool.config.options import Options
-from personalpool.errors import NotRunningError, PoolError, PoolFailedError
+from personalpool.errors import AlreadyRunningError, NotRunningError, PoolError, PoolFailedError
+from personalpool.keeper import daemons
+from personalpool.keeper.record import RUNNING_LOCK, RunRecord, lock_file
 from personalpool.layout import Layout
-from personalpool.lifecycle import directory, settings
-from personalpool.lifecycle.record import RUNNING_LOCK, Record, lock_file
+from personalpool.lifecycle import config_reading, directory
 from personalpool.processes import Process
 from personalpool.runtime import find
 from personalpool.runtime.installation import Runtime
@@ -24,11 +24,11 @@ from personalpool.waiting import Deadline
 
 
 @dataclass(frozen=True)
-class View:
+class Snapshot:
     """A pool at one moment."""
 
     layout: Layout
-    record: Record
+    record: RunRecord
     state: PersonalPoolState
     reason: str = ""
     foreign: bool = False  # started by htcondor2.personal, so it has no keeper
@@ -39,15 +39,19 @@ class View:
 
     @property
     def options(self) -> Options:
-        return Options(**self.record.options)
+        return Options.from_json(self.record.options)
 
     @property
     def daemons(self) -> list[str]:
-        return settings.daemon_names(self.record.settings)
+        return daemons.names(self.record.settings)
 
     @property
     def log_dir(self) -> Path:
         return Path(self.record.settings.get("LOG", self.layout.log_dir))
+
+    @property
+    def queue_file(self) -> Path:
+        return Path(self.record.settings.get("JOB_QUEUE_LOG", self.layout.queue_file))
 
     @property
     def tools(self) -> Tools:
@@ -56,19 +60,11 @@ class View:
         runtime = Runtime(Path(self.record.runtime)) if self.record.runtime else find.find()
         return Tools(runtime, self.layout.config_file, self.layout.tools_dir)
 
-    def address(self, daemon: str) -> tuple[str, str] | None:
-        """A daemon's address and version line, once it has published them."""
-        try:
-            lines = Path(self.record.settings[f"{daemon}_ADDRESS_FILE"]).read_text().splitlines()
-        except (KeyError, OSError):
-            return None
-        return (lines[0], lines[1]) if len(lines) > 1 else None
-
     def await_address(self, daemon: str) -> tuple[str, str]:
-        """As `address`, allowing for a daemon that is being started or restarted."""
+        """A daemon's address and version line, allowing for one that is being restarted."""
         self.require_running(daemon)
-        Deadline(15).until(lambda: self.address(daemon))
-        if address := self.address(daemon):
+        Deadline(15).until(lambda: daemons.address(self.record, daemon))
+        if address := daemons.address(self.record, daemon):
             return address
         remedy = f"See `{self.layout.command('status')}`."
         raise PoolFailedError(f"The {daemon.lower()} has published no address.", remedy=remedy)
@@ -79,30 +75,30 @@ class View:
         return found[1] if found else None
 
     def local_address(self, daemon: str) -> str:
-        """For a direct connection: a worker's published address leads through its head."""
-        address = (self.address(daemon) or ("", ""))[0]
-        return re.sub(r"(CCBID|PrivNet|PrivAddr)=[^&>]*&?", "", address).replace("&>", ">")
+        return daemons.local_address(self.record, daemon)
 
     def daemon_processes(self) -> dict[str, Process | None]:
-        master = self.record.master if self.record.master and self.record.master.alive else None
-        children = processes.children(master.pid) if master else []
-        found = {"MASTER": master}
-        for name in self.daemons[1:]:
-            program = os.path.basename(self.record.settings.get(name, ""))
-            names = (program, f"condor_{name.lower()}")
-            # A daemon that is a script has its interpreter in front.
-            matches = (c for c in children if any(os.path.basename(a) in names for a in c.argv[:2]))
-            found[name] = child = next(matches, None)
-            if child:
-                children.remove(child)
-        return found
+        return daemons.running(self.record)
 
-    def differences(self, wanted: Options) -> list[str]:
+    def require_options(self, wanted: Options) -> None:
+        """Options that are asked of a running pool are never ignored."""
         if wanted.runtime:
             wanted = dataclasses.replace(wanted, runtime=str(find.named(wanted.runtime).root))
-        return wanted.differences(self.options)
+        if differences := wanted.differences(self.options):
+            raise AlreadyRunningError(
+                f"{self.layout.subject} is already up, with other options.",
+                differences,
+                f"`{self.layout.command('restart')}` takes the same flags, and keeps the queue.",
+            )
 
-    def require_running(self, daemon: str | None = None) -> View:
+    def require_config(self) -> Snapshot:
+        layout = self.layout
+        if not layout.config_file.exists():
+            what = f"{layout.subject} has never been started."
+            raise NotRunningError(what, remedy=f"Run `{layout.command('up')}`, or see `pool ls`.")
+        return self
+
+    def require_running(self, daemon: str | None = None) -> Snapshot:
         if self.state not in (PersonalPoolState.STARTING, PersonalPoolState.READY):
             raise self.not_running()
         if daemon and daemon not in self.daemons:
@@ -120,6 +116,8 @@ class View:
             remedy = (
                 f"Run `{layout.command('up')}` again. More: {layout.command('logs --problems')}"
             )
+            if storage.is_full(layout.root):
+                remedy = f"Free some space on the disk that holds {layout.root}. {remedy}"
             return PoolFailedError(f"{layout.subject} has failed.", [self.reason], remedy)
         remedy = f"Start it with `{layout.command('up')}`, or start() in Python."
         return NotRunningError(
@@ -127,14 +125,14 @@ class View:
         )
 
 
-def observe(layout: Layout) -> View:
+def observe(layout: Layout) -> Snapshot:
     directory.read_manifest(layout)  # refuses another user's directory, and a newer format
     with directory.explaining_errors(layout):
         while True:
             # A keeper saves before it unlocks, and a starter locks before it saves. So a record
             # that was read between two equal looks at the lock belongs with them.
             locked = processes.is_locked(lock_file(layout.root), RUNNING_LOCK)
-            record = Record.load(layout.root)
+            record = RunRecord.load(layout.root)
             if locked == processes.is_locked(lock_file(layout.root), RUNNING_LOCK):
                 break
         if not locked:
@@ -142,25 +140,25 @@ def observe(layout: Layout) -> View:
     if record.state not in RUNNING:
         ending = record.keeper is not None and record.keeper.alive
         state = PersonalPoolState.STOPPING if ending else PersonalPoolState.STARTING
-        return View(layout, record, state)
+        return Snapshot(layout, record, state)
     if record.state is PersonalPoolState.READY and not (record.master and record.master.alive):
-        return View(layout, record, PersonalPoolState.STOPPING)  # the keeper is about to notice
-    return View(layout, record, record.state, record.reason)
+        return Snapshot(layout, record, PersonalPoolState.STOPPING)  # the keeper is about to notice
+    return Snapshot(layout, record, record.state, record.reason)
 
 
-def _at_rest(layout: Layout, record: Record) -> View:
+def _at_rest(layout: Layout, record: RunRecord) -> Snapshot:
     if record.state in RUNNING:
         left = len(processes.marked(record.mark)) if record.mark else 0
         reason = "Its keeper was killed, or the machine was restarted."
         if left:
             reason += f" {left} of its processes are left, which `up` or `down` will end."
-        return View(layout, record, PersonalPoolState.FAILED, reason)
+        return Snapshot(layout, record, PersonalPoolState.FAILED, reason)
     if record.state is PersonalPoolState.UNINITIALIZED and layout.queue_file.exists():
-        return View(layout, record, PersonalPoolState.STOPPED)
-    return View(layout, record, record.state, record.reason)
+        return Snapshot(layout, record, PersonalPoolState.STOPPED)
+    return Snapshot(layout, record, record.state, record.reason)
 
 
-def _foreign(layout: Layout) -> View | None:
+def _foreign(layout: Layout) -> Snapshot | None:
     try:
         with layout.config_file.open(errors="replace") as config:
             if config.readline().startswith(layers.HEADER[:25]):
@@ -169,11 +167,11 @@ def _foreign(layout: Layout) -> View | None:
         return None
     if not (masters := processes.masters_of(str(layout.config_file))):
         return None
-    record = Record()
+    record = RunRecord()
     record.master = masters[0]
     runtime = Runtime.at(Path(processes.executable(masters[0])).parents[1]) or find.find()
     record.runtime, record.version = str(runtime.root), runtime.version
-    record.settings = settings.needed(Tools(runtime, layout.config_file))
+    record.settings = config_reading.needed(Tools(runtime, layout.config_file))
     if layers.lacks_channel_binding(record.version):
         record.settings["SEC_FS_ENFORCE_CHANNEL_BINDING"] = "false"
-    return View(layout, record, PersonalPoolState.READY, foreign=True)
+    return Snapshot(layout, record, PersonalPoolState.READY, foreign=True)

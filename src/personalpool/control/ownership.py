@@ -1,4 +1,4 @@
-"""The owner's end of the line to a keeper. Ownership is apart from a pool's state."""
+"""The owner's end of the line to a keeper."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 
-from personalpool.lifecycle import keeper
+from personalpool.keeper import supervisor
 
 # Keepers of detached pools stay this process's children, and are reaped once they have ended.
 _released: list[subprocess.Popen[bytes]] = []
@@ -47,16 +47,21 @@ class Ownership:
             with contextlib.suppress(BrokenPipeError):
                 os.write(self._pipe, message)
 
+    def keep(self) -> None:
+        """Have the keeper leave a temporary pool's directory, should this process be killed."""
+        if self.held:
+            self.tell(supervisor.KEEP)
+
     def detach(self) -> None:
         if self.held:
-            self.tell(keeper.DETACH)
-            self._hang_up()
+            self.tell(supervisor.DETACH)
+            self.hang_up()
 
     def end(self) -> None:
-        self._hang_up()
+        self.hang_up()
         self.mark = 0
 
-    def _hang_up(self) -> None:
+    def hang_up(self) -> None:
         pipe, self._pipe = self._pipe, None
         if pipe is not None:
             os.close(pipe)

@@ -104,3 +104,13 @@ def test_submit_needs_a_pool(cli):
         "pool up"
         in cli("submit", write("job.sub", "executable = /bin/true\nqueue\n"), code=1).stderr
     )
+
+
+def test_a_removed_dag_ends_as_it_does_in_python(cli, personal_pool):
+    write("a.sub", "executable = /bin/sleep\narguments = 600\nqueue\n")
+    child = cli.start(
+        "submit", "-d", personal_pool.local_dir, "--wait", write("a.dag", "JOB A a.sub")
+    )
+    personal_pool.run_command(["condor_rm", child.stdout.readline().strip()], check=True)
+    assert "was removed" in child.communicate(timeout=PATIENCE)[1]
+    assert child.returncode == 1

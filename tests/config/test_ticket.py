@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from personalpool import JoinError
-from personalpool.cluster.ticket import Ticket
+from personalpool.config.ticket import Ticket
 
 
 def b64(data):

@@ -1,8 +1,8 @@
-"""The keeper: the small process that is `condor_master`'s parent.
+"""The keeper's main loop.
 
 It holds the pool's lock, adopts orphans, notices the death of the pool's owner, restarts a
 detached pool's master, and carries out every shutdown, so that an interrupted caller cannot
-abandon one. It imports only the standard library, and little of that.
+abandon one.
 
 The owner talks to it through a pipe, and anyone may signal it: SIGTERM stops the pool as the
 stop request file says, and SIGQUIT stops it in a hurry.
@@ -14,32 +14,40 @@ import contextlib
 import os
 import select
 import signal
+import subprocess
 import sys
 import time
 
 from personalpool import processes, storage
-from personalpool.lifecycle import chores, shutdown
-from personalpool.lifecycle.record import RUNNING_LOCK, Record, invites_file, stop_request_file
+from personalpool.keeper import daemons, schedd_workarounds, shutdown
+from personalpool.keeper.probe import Probe, startd_log_size
+from personalpool.keeper.record import RUNNING_LOCK, RunRecord, invites_file, requested_stop
 from personalpool.processes import Process
 from personalpool.state import Event, PersonalPoolState
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
 READY = b"R"
 DETACH = b"D"
+KEEP = b"K"
 
 MAX_RESTARTS = 5
 QUIET_SECONDS = 3600  # without a crash, after which the count starts again
 ORPHANED_STOP_SECONDS = 2
+PROBE_SECONDS = 60
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _CLEAN_EXITS = (0, 99)  # 99 is HTCondor's "do not restart me"
 
 
-def command(module: str, *args: object) -> list[str]:
-    """The command line that runs `main` of a lifecycle module, with no site-packages to read."""
+def command(*args: object) -> list[str]:
+    """The command line that runs `main`, with no site-packages to read."""
     packages = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     code = (
         "import sys; sys.path.append(sys.argv[1]);"
-        f" from personalpool.lifecycle.{module} import main; main(*sys.argv[2:])"
+        " from personalpool.keeper.supervisor import main; main(*sys.argv[2:])"
     )
     return [sys.executable, "-I", "-S", "-c", code, packages, *map(str, args)]
 
@@ -55,14 +63,16 @@ def _log(message: str) -> None:
         os.write(2, f"{stamp} {message}\n".encode(errors="replace"))
 
 
-def describe_exit(code: int) -> str:
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "did not become ready again"
     return f"exited with status {code}" if code >= 0 else f"died of signal {-code}"
 
 
 class Keeper:
     def __init__(self, root: str, owner_pipe: int, owner_pid: int) -> None:
         self.root = root
-        self.record = Record.load(root)
+        self.record = RunRecord.load(root)
         self.owner_pipe: int | None = owner_pipe  # None once the pool is detached or orphaned
         self.owner_pid = owner_pid
         self.detached = self.orphaned = self.stop_requested = self.hurried = False
@@ -86,14 +96,15 @@ class Keeper:
             reason, is_fault, timeout = self.watch()
         except Exception as error:  # whatever went wrong, the daemons must not be left behind
             reason, is_fault, timeout = f"The keeper failed: {error!r}.", True, 2
+        if is_fault and storage.is_full(self.root):
+            reason += " The disk that holds the pool is full."
         self.record.reason = reason
         self.fire(Event.FAULT if is_fault else Event.STOP, reason)
         self.record.stopped_by = self.end_processes(timeout)
         self.fire(Event.ENDED_BY_FAULT if is_fault else Event.ENDED, self.record.stopped_by)
         if self.orphaned and self.record.temporary and not is_fault:
-            import shutil
-
-            shutil.rmtree(self.root, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                storage.remove(self.root)
 
     def watch(self) -> tuple[str, bool, float]:
         """Wait for a reason to stop. Returns it, whether it is a fault, and the time allowed."""
@@ -110,8 +121,7 @@ class Keeper:
                     return "It was idle for too long, or was told to exit.", False, 0
                 return "Its master was told to exit.", False, 0
             if record.exit_code is not None or self.probe_failed:
-                crash = "did not become ready again"
-                crash = crash if record.exit_code is None else describe_exit(record.exit_code)
+                crash = describe_exit(record.exit_code)
                 if not self.detached:
                     return f"The master {crash}.", True, 0
                 if record.restarts >= MAX_RESTARTS:
@@ -121,7 +131,7 @@ class Keeper:
                 record.restarts = 0
                 self.save()
             # A fork of the owner can hold the pipe open, so an owned pool also polls its parent.
-            soonest = min(chore.do() for chore in self.chores)
+            soonest = min(workaround.do() for workaround in self.workarounds)
             self.pause(min(soonest, 5 if self.detached else 0.25, self.expires - _now()))
 
     def launch(self) -> None:
@@ -130,10 +140,10 @@ class Keeper:
             if key.endswith("_ADDRESS_FILE"):
                 with contextlib.suppress(OSError):
                     os.unlink(path)
-        self.chores = (
-            chores.StaleJobs(record, _log),
-            chores.StrandedJobs(record, invites_file(self.root), _log),
-            chores.KeptClaims(record, self.spawn),
+        self.workarounds = (
+            schedd_workarounds.StaleJobs(record, _log),
+            schedd_workarounds.StrandedJobs(record, invites_file(self.root), _log),
+            schedd_workarounds.KeptClaims(record, self.spawn),
         )
         record.exit_code, self.probe_failed = None, False
         record.master = Process.of(self.spawn(record.command))
@@ -141,6 +151,16 @@ class Keeper:
         self.save()
 
     def spawn(self, argv: list[str]) -> int:
+        def execute() -> None:
+            try:
+                os.execvp(argv[0], argv)
+            except OSError as error:
+                _log(f"Cannot execute {argv[0]}: {error.strerror}")
+
+        return self.fork(execute)
+
+    def fork(self, work: Callable[[], None]) -> int:
+        """Do `work` in a child that belongs to the pool. If `work` returns, it has failed."""
         if pid := os.fork():
             return pid
         try:
@@ -149,9 +169,7 @@ class Keeper:
                 signal.signal(number, signal.SIG_DFL)
             processes.set_mark(self.record.mark)
             processes.signal_when_parent_dies(signal.SIGQUIT)
-            os.execvp(argv[0], argv)
-        except OSError as error:
-            _log(f"Cannot execute {argv[0]}: {error.strerror}")
+            work()
         finally:
             os._exit(127)
 
@@ -160,8 +178,25 @@ class Keeper:
         self.last_crash = _now()
         self.fire(Event.RESTART, why)
         self.end_processes(0)
+        probe = Probe(self.record, self.ask, startd_log_size(self.record))
         self.launch()
-        self.probe_pid = self.spawn(command("readiness", self.root))
+
+        def wait_until_ready() -> None:
+            signal.alarm(PROBE_SECONDS)
+            while not probe.passes():
+                time.sleep(probe.next_look)
+            os._exit(0)
+
+        self.probe_pid = self.fork(wait_until_ready)
+
+    def ask(self, command: list[str], env: Mapping[str, str]) -> str | None:
+        done = subprocess.run(
+            [daemons.tool(self.record, command[0]), *command[1:]],
+            env={**os.environ, **env},
+            capture_output=True,
+            errors="replace",
+        )
+        return None if done.returncode else done.stdout
 
     def end_processes(self, timeout: float) -> str:
         def everyone() -> list[Process]:
@@ -180,11 +215,8 @@ class Keeper:
         return step
 
     def read_stop_request(self) -> tuple[str, bool, float]:
-        request = {}
-        with contextlib.suppress(OSError, ValueError):
-            request = storage.load(stop_request_file(self.root)) or {}
-        fault = request.get("fault", "")
-        return fault, bool(fault), request.get("timeout", self.record.stop_timeout)
+        timeout, fault = requested_stop(self.root) or (self.record.stop_timeout, "")
+        return fault, bool(fault), timeout
 
     def on_signal(self, number: int, frame: object) -> None:
         self.stop_requested |= number != signal.SIGCHLD
@@ -212,6 +244,8 @@ class Keeper:
             gone |= not said
         if READY in said:
             self.probe_passed()
+        if KEEP in said:
+            self.record.temporary = False
         if gone or DETACH in said:
             os.close(self.owner_pipe)
             self.owner_pipe = None

@@ -43,13 +43,14 @@ class Ticket:
                 what = "The ticket was made by a newer personalpool."
                 raise JoinError(what, remedy="Upgrade personalpool on this machine.")
             try:
-                ticket = cls(**json.loads(base64.urlsafe_b64decode(found[3] + "==")))
+                data = json.loads(base64.urlsafe_b64decode(found[3] + "=="))
+                ticket = cls(data["head"], data["token"])
                 host, _, port = ticket.head.partition(":")
                 ipaddress.IPv4Address(host)
                 units.count(port, "port", 1, 65535)
                 check_name(ticket.name)
                 return ticket
-            except (ValueError, TypeError, AttributeError):
+            except (ValueError, TypeError, KeyError, AttributeError):
                 pass
         why = (
             "Its checksum is wrong or missing." if compact[:2] == "pp" else "Tickets start with pp."

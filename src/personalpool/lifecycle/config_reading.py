@@ -9,43 +9,57 @@ from pathlib import Path
 
 from personalpool.config import language, layers
 from personalpool.errors import ConfigError, ConfigKeyError
-from personalpool.lifecycle.record import Record
+from personalpool.keeper import daemons
+from personalpool.keeper.record import RunRecord
+from personalpool.layout import Layout
 from personalpool.runtime.tools import NoAnswerError, Tools
 
 BUILT_IN = "HTCondor's default"
 
 # What the bindings need in order to talk to a pool whose config they have not loaded.
 _CLIENT_KEYS = (
-    *("SEC_CLIENT_AUTHENTICATION", "SEC_CLIENT_AUTHENTICATION_METHODS", "SEC_TOKEN_DIRECTORY"),
-    *("SEC_FS_ENFORCE_CHANNEL_BINDING", "FILESYSTEM_DOMAIN", "UID_DOMAIN"),
+    "SEC_CLIENT_AUTHENTICATION",
+    "SEC_CLIENT_AUTHENTICATION_METHODS",
+    "SEC_TOKEN_DIRECTORY",
+    "SEC_FS_ENFORCE_CHANNEL_BINDING",
+    "FILESYSTEM_DOMAIN",
+    "UID_DOMAIN",
 )
+# No daemon makes these directories.
+_DIRECTORY_KEYS = ("EXECUTE", "LOCK", "LOG", "RUN", "SPOOL")
 _OTHER_KEYS = (
-    *("DAEMON_LIST", "LOG", "HISTORY", "JOB_QUEUE_LOG", "COLLECTOR_HOST"),
+    "DAEMON_LIST",
+    "LOCAL_DIR",
+    "HISTORY",
+    "JOB_QUEUE_LOG",
+    "COLLECTOR_HOST",
     "JOB_TRANSFORM_NAMES",
 )
 
 
 @dataclass(frozen=True)
 class Setting:
+    """An effective setting, and the layer of the config that made it."""
+
     key: str
     value: str
     layer: str
 
-
-def daemon_names(settings: dict[str, str]) -> list[str]:
-    names = language.split_list(settings.get("DAEMON_LIST", "").upper())
-    return list(dict.fromkeys(["MASTER", *names]))
+    @property
+    def is_built_in(self) -> bool:
+        return self.layer == BUILT_IN
 
 
 def needed(tools: Tools) -> dict[str, str]:
     """Check the config, and return the expanded settings that personalpool itself uses."""
     values = {key: value for key, (_, value, _) in _dump(tools).items()}
-    daemons = daemon_names(values)
-    keys = (*_CLIENT_KEYS, *_OTHER_KEYS, *daemons, *(f"{name}_ADDRESS_FILE" for name in daemons))
+    names = daemons.names(values)
+    address_files = [f"{name}_ADDRESS_FILE" for name in names]
+    keys = (*_CLIENT_KEYS, *_DIRECTORY_KEYS, *_OTHER_KEYS, *names, *address_files)
     return {key: values[key] for key in keys if values.get(key)}
 
 
-def for_clients(record: Record) -> dict[str, str]:
+def for_clients(record: RunRecord) -> dict[str, str]:
     return {key: record.settings[key] for key in _CLIENT_KEYS if key in record.settings}
 
 
@@ -69,10 +83,35 @@ def value(tools: Tools, key: str) -> str:
     return done.stdout.removesuffix("\n")
 
 
+def check_paths(settings: dict[str, str], layout: Layout, *, is_worker: bool) -> None:
+    """Refuse, by name, a setting that takes away a path which the pool relies on."""
+    problems = [
+        f"{key} = {settings.get(key, '')} is not a directory"
+        for key in _DIRECTORY_KEYS
+        if not os.path.isdir(settings.get(key, ""))
+    ]
+    for name in daemons.names(settings):
+        key = f"{name}_ADDRESS_FILE"
+        if name in daemons.PUBLISHING and not os.path.isdir(os.path.dirname(settings.get(key, ""))):
+            problems.append(f"{key} = {settings.get(key, '')} cannot be written")
+    if is_worker and settings.get("SEC_TOKEN_DIRECTORY") != str(layout.token_file.parent):
+        problems.append("SEC_TOKEN_DIRECTORY is not where the worker keeps its ticket")
+    if not problems:
+        return
+    if settings.get("LOCAL_DIR") != str(layout.root):
+        raise ConfigError(
+            f"The config moves LOCAL_DIR to {settings.get('LOCAL_DIR', 'nowhere')}.",
+            problems[:1],
+            "Leave LOCAL_DIR out. To choose where the pool lives, use --dir or local_dir=.",
+        )
+    remedy = "Make the directory, or leave the setting out."
+    raise ConfigError("The config moves a path that the pool relies on.", problems[:5], remedy)
+
+
 def check_daemons_exist(settings: dict[str, str]) -> list[str]:
     """One line for each configured daemon that could not be executed."""
     problems = []
-    for name in daemon_names(settings):
+    for name in daemons.names(settings):
         path = settings.get(name)
         if not path:
             problems.append(f"{name} is in DAEMON_LIST, but no setting names its program")

@@ -1,0 +1,161 @@
+"""Checks of this machine, each with its remedy: `pool doctor`'s work."""
+
+import contextlib
+import functools
+import os
+import shutil
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from personalpool import runtimes
+from personalpool.config import layers, units
+from personalpool.errors import PoolError
+from personalpool.layout import TEMPORARY_PREFIX, Layout, known_pools
+from personalpool.lifecycle import identity
+from personalpool.lifecycle.snapshot import observe
+from personalpool.pool import PersonalPool
+from personalpool.runtime import bindings
+from personalpool.runtime.installation import Runtime
+from personalpool.state import PersonalPoolState
+
+_LITTLE_SPACE_MB = 500
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: str
+    what: str
+    remedy: str = ""
+
+
+def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Finding]]:
+    """Each check's name with each of its findings, as they are made."""
+    chosen = functools.partial(runtimes.of_pool, layout, runtime)
+    checks: dict[str, Callable[[], Iterator[Finding]]] = {
+        "runtime": lambda: _runtime(chosen()),
+        "bindings": lambda: _bindings(chosen()),
+        "user": _user,
+        "host name": _host_name,
+        "disk": lambda: _disk(layout),
+        "pools": _stale_pools,
+        "job": lambda: _job(chosen()),
+    }
+    pointless: tuple[str, ...] = ()
+    for name, check in checks.items():
+        try:
+            findings = [] if name in pointless else list(check())
+        except PoolError as error:
+            findings = [Finding("failed", "\n".join([error.what, *error.details]), error.remedy)]
+            if name == "runtime":
+                pointless = ("bindings", "job")
+        for finding in findings:
+            yield name, finding
+
+
+def _runtime(runtime: Runtime) -> Iterator[Finding]:
+    runtime.check_complete()
+    yield Finding("ok", f"HTCondor {runtime.run_master()} in {runtime.root}")
+
+
+def _bindings(runtime: Runtime) -> Iterator[Finding]:
+    version = bindings.installed_version()
+    upgrade = "Run `pip install -U htcondor`."
+    if units.version_tuple(version) < (24, 12):
+        yield Finding("failed", "The htcondor package is missing, or older than 24.12.", upgrade)
+        return
+    bindings.trial_load({**os.environ, "CONDOR_CONFIG": bindings.NEUTRAL_CONFIG})
+    note = ""
+    if layers.lacks_channel_binding(runtime.version):
+        note = "; pools turn off FS channel binding, which these daemons lack"
+    yield Finding("ok", f"htcondor {version} with daemons {runtime.version}{note}")
+    if units.version_tuple(version)[0] < units.version_tuple(runtime.version)[0]:
+        yield Finding("warning", "They are too old for the daemons' Python tools.", upgrade)
+
+
+def _user() -> Iterator[Finding]:
+    who = identity.detect()
+    if who.mode == "setpriv":
+        what = "root, without user namespaces: jobs run as nobody, who owns the files they make."
+        yield Finding("warning", what, "Allow user namespaces, or run as an ordinary user.")
+    else:
+        yield Finding(
+            "ok", "root, in a user namespace" if who.wrapper else f"{who.user}, an ordinary user"
+        )
+
+
+def _host_name() -> Iterator[Finding]:
+    name, answers = socket.gethostname(), []
+
+    def resolve() -> None:
+        with contextlib.suppress(OSError, UnicodeError):
+            answers.extend(socket.getaddrinfo(name, None))
+
+    lookup = threading.Thread(target=resolve, daemon=True)
+    lookup.start()
+    lookup.join(2)
+    if answers:
+        yield Finding("ok", f"{name} resolves")
+    else:
+        what = f"{name} does not resolve. Pools do not mind, but HTCondor outside one may stall."
+        yield Finding("warning", what, f"Add `127.0.1.1 {name}` to /etc/hosts.")
+
+
+def _disk(layout: Layout) -> Iterator[Finding]:
+    for place in (layout.root, Path(tempfile.gettempdir())):
+        existing = next(path for path in (place, *place.parents) if os.path.exists(path))
+        free = shutil.disk_usage(existing).free / 2**20
+        what = f"{units.format_size(free)} free in {existing}"
+        if free < _LITTLE_SPACE_MB:
+            yield Finding("warning", f"Only {what}.", "Free some, or use --dir or TMPDIR.")
+        else:
+            yield Finding("ok", what)
+
+
+def _stale_pools() -> Iterator[Finding]:
+    scratch = Path(tempfile.gettempdir()).glob(f"{TEMPORARY_PREFIX}*")
+    kept = [Layout(path) for path in scratch if _is_own_pool(path)]
+    found = []
+    for pool in (*known_pools(), *kept):
+        try:
+            snapshot = observe(pool)
+        except PoolError as error:
+            found.append(Finding("warning", error.what, error.remedy))
+            continue
+        if pool in kept and not snapshot.running:
+            what = f"A temporary pool has left its logs in {pool.root}."
+            found.append(
+                Finding("warning", what, f"Delete it with `{pool.command('rm')} --force`.")
+            )
+        elif snapshot.state is PersonalPoolState.FAILED:
+            what = f"{pool.subject} has failed. {snapshot.reason}"
+            remedy = f"Run `{pool.command('up')}`, or `{pool.command('down')}` to clean up."
+            found.append(Finding("warning", what, remedy))
+    yield from found or [Finding("ok", "none is stale")]
+
+
+def _is_own_pool(path: Path) -> bool:
+    try:
+        return Layout(path).manifest_file.stat().st_uid == os.geteuid()
+    except OSError:
+        return False
+
+
+def _job(runtime: Runtime) -> Iterator[Finding]:
+    began = time.monotonic()
+    with PersonalPool.temporary(runtime=runtime.root) as pool:
+        pool.run_job(["true"], cwd="/", timeout=30, check=True)
+        query = "import htcondor2; htcondor2.Schedd().query()"
+        asked = pool.run_command([sys.executable, "-c", query], timeout=30)
+    if asked.returncode:
+        what = f"A job ran, but the bindings cannot query the pool: {asked.stderr[-200:]}"
+        yield Finding("failed", what, "Run `pip install -U htcondor`, or choose another --runtime.")
+    else:
+        yield Finding(
+            "ok", f"a throw-away pool ran a job, in {time.monotonic() - began:.1f} s in all"
+        )

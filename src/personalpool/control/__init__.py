@@ -1,0 +1,1 @@
+"""The one way to start, stop and delete a pool."""

@@ -1,0 +1,286 @@
+"""`PoolController`: one object's dealings with a pool. `relation.py` has the rules."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import dataclasses
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+
+from personalpool.config.options import Options
+from personalpool.config.ticket import Ticket
+from personalpool.control import deletion, join, start, stop
+from personalpool.control.ownership import Ownership
+from personalpool.control.relation import RULES, Reach, Relation, Rules
+from personalpool.control.request import CHOSEN_OPTIONS, EVERY_OPTION, StartRequest, new_author
+from personalpool.control.scratch import Fate, ScratchDirectory
+from personalpool.errors import AlreadyRunningError, DirectoryError, PoolError
+from personalpool.lifecycle import directory
+from personalpool.lifecycle.master import MasterHandle
+from personalpool.lifecycle.readiness import OnReady
+from personalpool.lifecycle.snapshot import Snapshot, observe
+from personalpool.runtime import activation
+from personalpool.state import PersonalPoolState
+from personalpool.waiting import Deadline
+
+log = logging.getLogger(__name__)
+
+_MOVING = (PersonalPoolState.STARTING, PersonalPoolState.STOPPING)
+_DELETE_STOP_SECONDS = 2  # its jobs are about to go anyway
+
+# The keeper would stop these anyway. Doing it at exit means that they are gone when Python is.
+_in_use: dict[PoolController, None] = {}
+
+
+class PoolController:
+    def __init__(self, request: StartRequest, relation: Relation) -> None:
+        self.request = request
+        self.layout = request.layout
+        self.scratch: ScratchDirectory | None = None  # a temporary pool's
+        self.workers: list[PoolController] = []  # on this machine; they stop with the pool
+        self.lock = threading.RLock()
+        self._relation = relation
+        self._pid = os.getpid()
+        self._ownership = Ownership()
+        self._master: MasterHandle | None = None
+
+    @property
+    def relation(self) -> Relation:
+        inherited = self._pid != os.getpid() and self._relation is not Relation.DETACHED
+        return Relation.BYSTANDER if inherited else self._relation
+
+    @property
+    def _rules(self) -> Rules:
+        return RULES[self.relation]
+
+    def make_temporary(self) -> None:
+        self.request = dataclasses.replace(self.request, temporary=True)
+        self.scratch = ScratchDirectory(self.layout)
+
+    def keep(self) -> None:
+        if self.scratch:
+            self.scratch.decide(Fate.KEEP)
+            self._ownership.keep()
+
+    def observe(self) -> Snapshot:
+        snapshot = observe(self.layout)
+        if self.scratch and self.scratch.fate is Fate.GONE:
+            return dataclasses.replace(snapshot, state=PersonalPoolState.STOPPED)
+        return snapshot
+
+    def configured(self) -> Snapshot:
+        """As `observe`, once a pool that never had a config has one."""
+        gone = self.scratch and self.scratch.fate is Fate.GONE
+        if not (gone or self.layout.config_file.exists()):
+            self.initialize(overwrite_config=True)
+        return self.observe()
+
+    def master(self) -> MasterHandle | None:
+        """A handle on the present master, or else on the last one that this object saw."""
+        snapshot = self.observe()
+        process = snapshot.record.master if snapshot.running else None
+        if process and (self._master is None or self._master.pid != process.pid):
+            self._master = MasterHandle(snapshot, process)
+        return self._master
+
+    def initialize(self, overwrite_config: bool) -> None:
+        with self.lock:
+            snapshot = self.observe()
+            if not (snapshot.running or self.request.wrote(snapshot)):
+                self._will_use_directory()
+                start.initialize(self.request, overwrite_config)
+
+    def attach(self) -> None:
+        snapshot = self.observe().require_running()
+        self.request = dataclasses.replace(self.request, options=snapshot.options)
+        self._ownership.mark = snapshot.record.mark
+        self._become(Relation.ATTACHED)
+
+    def start(self, on_ready: OnReady | None = None) -> None:
+        with self.lock:
+            if not self._reaches(self._rules.start_accepts, self.observe()):
+                with self._launching(self._rules.after_start):
+                    start.start(self.request, self._ownership, on_ready)
+
+    def ensure_running(self, launch: Callable[[], None]) -> None:
+        """Accept a pool with the requested options, whoever started it. Otherwise `launch` one."""
+        for _ in Deadline(self.request.start_timeout).ticks():
+            snapshot = self.observe()
+            if snapshot.state is PersonalPoolState.READY:
+                snapshot.require_options(self.request.options)
+                return
+            if snapshot.state not in _MOVING:
+                with contextlib.suppress(AlreadyRunningError):  # someone else was quicker
+                    launch()
+                    return
+        launch()
+
+    def join(
+        self, ticket: Ticket, options: Options, exist_ok: bool, on_ready: OnReady | None
+    ) -> None:
+        with self.lock:
+            request = join.with_ticket(self.request, ticket, options)
+            if exist_ok and join.has_joined(self.layout, ticket):
+                self.observe().require_options(request.options)
+                return
+            self.request = request
+            with self._launching(self._rules.after_start):
+                join.join(request, ticket, self._ownership, on_ready)
+
+    def restart(self, options: Options, reset: bool, own: bool, on_ready: OnReady | None) -> None:
+        """A restart that is refused changes nothing. One that fails brings the old pool back."""
+        with self.lock:
+            before = self.observe()
+            request = dataclasses.replace(
+                self.request,
+                options=options if reset else options.over(self.request.options),
+                forget=CHOSEN_OPTIONS if reset else self.request.forget,
+                author=new_author(),
+            )
+            if before.running:
+                start.check(request, before)
+            else:
+                request.resolve()
+            relation = self._rules.after_restart if before.running else self._rules.after_start
+            if not before.options.listen:
+                self.stop_workers()  # the pool comes back on another port
+            stop.stop(self.layout, self._stop_timeout(before))
+            with self._launching(Relation.OWNER if own else relation):
+                self._start_or_fall_back(request, before, on_ready)
+            self.request = dataclasses.replace(request, forget=self.request.forget)
+
+    def _start_or_fall_back(
+        self, request: StartRequest, before: Snapshot, on_ready: OnReady | None
+    ) -> None:
+        try:
+            start.start(request, self._ownership, on_ready)
+        except PoolError as error:
+            if before.running and request.resolve()[0] != before.options:
+                old = dataclasses.replace(request, options=before.options, forget=EVERY_OPTION)
+                with contextlib.suppress(PoolError):
+                    start.start(old, self._ownership, on_ready)
+                    error.remedy += "\nThe pool is running again, with its old options."
+            raise
+
+    def detach(self) -> None:
+        with self.lock:
+            self._become(self._rules.after_detach)
+
+    def may_stop(self, force: bool) -> bool:
+        """Whether `stop` concerns this object at all. An unstarted scratch directory does."""
+        if force or self._rules.stop_ends is not Reach.NONE:
+            return True
+        return self._pid == os.getpid() and self.relation is Relation.BYSTANDER
+
+    def stop(
+        self,
+        *,
+        force: bool = False,
+        drain: bool = False,
+        timeout: float | None = None,
+        keep_failure: bool = False,
+    ) -> None:
+        if not self.may_stop(force):
+            return
+        # No lock yet: this may be what ends another thread's start.
+        before = self.observe()
+        reach = Reach.ANY_LIFE if force else self._rules.stop_ends
+        try:
+            if drain and self._reaches(reach, before):
+                stop.drain(self.layout, Deadline(timeout))
+        finally:
+            self.stop_workers()
+            seconds = self._stop_timeout(before) if drain or timeout is None else timeout
+            if reach is Reach.ANY_LIFE:
+                stop.stop(self.layout, seconds)
+            elif mark := self._ownership.mark:
+                stop.stop(self.layout, seconds, mark=mark, keep_failure=keep_failure)
+        with self.lock:
+            self._ownership.end()
+            self._become(self._rules.after_stop)
+            if self.scratch:
+                self.scratch.settle(before)
+            _in_use.pop(self, None)
+
+    def kill(self) -> None:
+        if self.scratch:
+            self.scratch.decide(Fate.DELETE)
+        stop.kill(self.layout)
+
+    def delete(self, force: bool) -> None:
+        if not os.path.lexists(self.layout.root):
+            return
+        deletion.check(self.layout, force=force)
+        with contextlib.suppress(DirectoryError):  # on a full disk, deleting is the cure
+            self.stop(force=True, timeout=_DELETE_STOP_SECONDS)
+        if self.layout.root.exists():
+            deletion.delete(self.layout)
+
+    def stop_workers(self) -> None:
+        while self.workers:
+            self.workers.pop().stop(force=True)
+
+    def on_exit(self) -> None:
+        if self._rules.stops_at_exit or (self.scratch and self.relation is Relation.BYSTANDER):
+            self.stop(keep_failure=True)
+
+    def _reaches(self, reach: Reach, snapshot: Snapshot) -> bool:
+        """Whether the pool is running, in a life that `reach` covers."""
+        if reach is Reach.OWN_LIFE:
+            return snapshot.running and snapshot.record.mark == self._ownership.mark != 0
+        return snapshot.running and reach is Reach.ANY_LIFE
+
+    def _stop_timeout(self, snapshot: Snapshot) -> float:
+        return self.request.stop_timeout or snapshot.record.stop_timeout
+
+    def _become(self, relation: Relation) -> None:
+        self._relation, self._pid = relation, os.getpid()
+        if relation in (Relation.DETACHED, Relation.ATTACHED):
+            self._ownership.detach()
+            _in_use.pop(self, None)
+
+    def _will_use_directory(self) -> None:
+        if self.scratch:
+            self.scratch.decide(Fate.DELETE_UNLESS_FAILED)
+        _in_use[self] = None
+
+    @contextlib.contextmanager
+    def _launching(self, relation: Relation) -> Iterator[None]:
+        """Around the start of a keeper, which this process owns until the pool is ready.
+
+        So an interrupted start leaves nothing. A start that never gets that far changes nothing.
+        """
+        self._will_use_directory()
+        last_life = self._ownership.mark
+        try:
+            with directory.explaining_errors(self.layout):
+                yield
+        except BaseException as error:
+            if self.scratch and not self.observe().running:
+                self._settle_failed_start(self.scratch, error)
+            raise
+        finally:
+            if self._ownership.mark != last_life:
+                self._become(relation)
+                self.master()
+                activation.refresh(self.layout.config_file)
+                if self.scratch and self.scratch.fate is Fate.KEEP:
+                    self._ownership.keep()
+
+    def _settle_failed_start(self, scratch: ScratchDirectory, error: BaseException) -> None:
+        if isinstance(error, PoolError) and any(self.layout.log_dir.glob("*Log")):
+            error.remedy += f"\nIts logs are kept in {self.layout.log_dir}"
+            scratch.decide(Fate.KEEP_FOR_LOGS)
+        else:
+            scratch.decide(Fate.DELETE)
+        scratch.settle(self.observe())
+
+
+@atexit.register
+def _end_with_the_process() -> None:
+    for controller in reversed(list(_in_use)):
+        with contextlib.suppress(PoolError):
+            controller.on_exit()

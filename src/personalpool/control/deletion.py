@@ -1,0 +1,53 @@
+"""Deleting a pool."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+from personalpool import processes, storage
+from personalpool.config import units
+from personalpool.errors import DirectoryError, PoolInUseError
+from personalpool.layout import Layout
+from personalpool.lifecycle import directory, queue
+from personalpool.lifecycle.snapshot import observe
+
+# Each is called with a pool's directory before that goes. Job results save their output then.
+before_deletion: list[Callable[[Path], None]] = []
+
+
+def check(layout: Layout, *, force: bool) -> None:
+    directory.deletable(layout)
+    if force:
+        return
+    snapshot = observe(layout)
+    objections = ["is running"] if snapshot.running else []
+    if jobs := queue.stored_counts(snapshot).total():
+        objections.append(f"has {units.counted(jobs, 'job')}")
+    if objections:
+        raise PoolInUseError(
+            f"{layout.subject} {' and '.join(objections)}.",
+            remedy="Add --force, or force=True, to delete it anyway.",
+        )
+
+
+def delete(layout: Layout) -> None:
+    """Delete what personalpool made of a pool that is at rest."""
+    for save in before_deletion:
+        save(layout.root)
+    with directory.editing(layout):
+        # Besides the pool itself, another may be running on a runtime in its directory.
+        if observe(layout).running or processes.masters_from(str(layout.root)):
+            what = f"{layout.subject} was not deleted: a running pool is using files in it."
+            raise PoolInUseError(what, remedy="Stop that pool first.")
+        directory.delete(layout)
+
+
+def delete_scratch(layout: Layout) -> None:
+    if layout.manifest_file.exists():
+        with contextlib.suppress(PoolInUseError):
+            delete(layout)
+    else:  # an interrupt came as the directory was being made or deleted
+        with contextlib.suppress(DirectoryError), directory.explaining_errors(layout):
+            storage.remove(layout.root)

@@ -1,0 +1,53 @@
+"""Everything that a start needs."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from personalpool.config.options import Options
+from personalpool.layout import Layout
+from personalpool.lifecycle import directory
+from personalpool.lifecycle.snapshot import Snapshot
+from personalpool.runtime import find
+from personalpool.runtime.installation import Runtime
+from personalpool.state import PersonalPoolState
+
+START_TIMEOUT = 60
+STOP_TIMEOUT = 10
+
+EVERY_OPTION = frozenset(option.name for option in dataclasses.fields(Options))
+# What a reset forgets. A worker stays a worker.
+CHOSEN_OPTIONS = EVERY_OPTION - {"head", "worker_name"}
+# A program written for htcondor2.personal expects the config that it passes, alone.
+CONFIG_OPTIONS = frozenset({"config", "raw_config", "raw_config_file"})
+
+
+def new_author() -> str:
+    return os.urandom(8).hex()
+
+
+@dataclass(frozen=True)
+class StartRequest:
+    layout: Layout
+    options: Options  # as given; the remembered ones fill the gaps
+    start_timeout: float = START_TIMEOUT
+    stop_timeout: float | None = None  # None: that of the running pool, or else the default
+    temporary: bool = False
+    forget: Collection[str] = ()  # remembered options that do not apply
+    author: str = field(default_factory=new_author)
+
+    def wrote(self, snapshot: Snapshot) -> bool:
+        """Whether the config on disk is this request's, and has not been started yet."""
+        initialized = snapshot.state is PersonalPoolState.INITIALIZED
+        return initialized and snapshot.record.author == self.author
+
+    def resolve(self) -> tuple[Options, Runtime]:
+        manifest = directory.read_manifest(self.layout)
+        remembered = manifest.options if manifest else Options()
+        options = self.options.over(remembered.without(self.forget))
+        last = manifest.runtime if manifest and "runtime" not in self.forget else None
+        runtime = find.find(self.options.runtime, last)
+        return dataclasses.replace(options, runtime=str(runtime.root)), runtime

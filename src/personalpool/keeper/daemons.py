@@ -1,0 +1,61 @@
+"""Finding a running pool's daemons: their processes and their addresses."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from personalpool import processes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from personalpool.keeper.record import RunRecord
+    from personalpool.processes import Process
+
+# The daemons that write their address to a file.
+PUBLISHING = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
+
+
+def names(settings: dict[str, str]) -> list[str]:
+    listed = re.findall(r"[^,\s]+", settings.get("DAEMON_LIST", "").upper())
+    return list(dict.fromkeys(["MASTER", *listed]))
+
+
+def running(record: RunRecord) -> dict[str, Process | None]:
+    """The process of each configured daemon."""
+    master = record.master if record.master and record.master.alive else None
+    children = processes.children(master.pid) if master else []
+    found = {"MASTER": master}
+    for name in names(record.settings)[1:]:
+        programs = {os.path.basename(record.settings.get(name, "")), f"condor_{name.lower()}"}
+        child = next((child for child in children if _runs(child, programs)), None)
+        found[name] = child
+        if child:
+            children.remove(child)
+    return found
+
+
+def _runs(process: Process, programs: set[str]) -> bool:
+    # A daemon that is a script has its interpreter in front.
+    return any(os.path.basename(word) in programs for word in process.argv[:2])
+
+
+def address(record: RunRecord, daemon: str) -> tuple[str, str] | None:
+    """A daemon's address and version line, once it has published them."""
+    try:
+        with open(record.settings[f"{daemon}_ADDRESS_FILE"]) as file:
+            lines = file.read().splitlines()
+    except (KeyError, OSError):
+        return None
+    return (lines[0], lines[1]) if len(lines) > 1 else None
+
+
+def local_address(record: RunRecord, daemon: str) -> str:
+    """For a direct connection: a worker's published address leads through its head."""
+    published, _ = address(record, daemon) or ("", "")
+    return re.sub(r"(CCBID|PrivNet|PrivAddr)=[^&>]*&?", "", published).replace("&>", ">")
+
+
+def tool(record: RunRecord, name: str) -> str:
+    in_bin = f"{record.runtime}/bin/{name}"
+    return in_bin if os.path.exists(in_bin) else f"{record.runtime}/sbin/{name}"

@@ -1,0 +1,152 @@
+"""Telling whether a job that is submitted now will run.
+
+Whoever starts a pool runs this probe, and so does the keeper after it has restarted a master.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import socket
+import time
+
+from personalpool.keeper import daemons
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+    from personalpool.keeper.record import RunRecord
+
+    # Runs one of HTCondor's tools, with more variables. Returns its output, or None if it failed.
+    Ask = Callable[[list[str], Mapping[str, str]], str | None]
+
+SLOTS = "slots"
+
+_AD_TYPES = {"SCHEDD": "Scheduler", "NEGOTIATOR": "Negotiator"}
+_ASKED = ("COLLECTOR", "SCHEDD", "NEGOTIATOR", "STARTD")  # the others only have to be running
+_EAGER = 0.25  # slots arrive in this first part of a second, so the rest of it is slept through
+
+
+class Probe:
+    """What has not been seen yet. Each daemon is asked only until it has answered."""
+
+    def __init__(self, record: RunRecord, ask: Ask, startd_log_start: int) -> None:
+        self.record = record
+        self._ask = ask
+        self._startd_log_start = startd_log_start
+        self._daemons = daemons.names(record.settings)
+        self._head = record.options.get("head")
+        has_slots = "STARTD" in self._daemons and ("COLLECTOR" in self._daemons or self._head)
+        self.awaited = self._daemons + ([SLOTS] if has_slots else [])
+        self.pending = list(self.awaited)
+        self.missing: list[str] = []  # not even started, which keeps the rest from being asked
+        self._slots: set[str] = set()
+        self._asked_in_second = 0.0
+
+    @property
+    def next_look(self) -> float:
+        if self.pending != [SLOTS]:
+            return 0.005
+        fraction = time.time() % 1
+        return 0.002 if fraction < _EAGER else min(0.05, 1.002 - fraction)
+
+    def passes(self) -> bool:
+        """Look once. True if each configured daemon answers and the collector has every slot."""
+        if self._all_have_started() and self._schedd_answers():
+            self._look_for_ads()
+        return not self.pending
+
+    def _seen(self, name: str) -> None:
+        with contextlib.suppress(ValueError):
+            self.pending.remove(name)
+
+    def _all_have_started(self) -> bool:
+        self.missing = []
+        for name, process in daemons.running(self.record).items():
+            if not process or (name in daemons.PUBLISHING and not self._address(name)):
+                self.missing.append(name)
+            elif name not in _ASKED:
+                self._seen(name)
+        if "STARTD" in self.pending and "STARTD" not in self.missing:
+            names = self._ask_startd()
+            if names is not None:
+                self._slots = {name for name in names.split() if not re.search(r"\d_\d+@", name)}
+                self._seen("STARTD")
+        return not self.missing and "STARTD" not in self.pending
+
+    def _schedd_answers(self) -> bool:
+        query = ["condor_q", "-allusers", "-constraint", "false", "-af", "ClusterId"]
+        return "SCHEDD" not in self.pending or self._ask(query, {}) is not None
+
+    def _look_for_ads(self) -> None:
+        second, fraction = divmod(time.time(), 1)
+        if self.pending == [SLOTS] and fraction > _EAGER and second == self._asked_in_second:
+            return
+        self._asked_in_second = second
+        if SLOTS in self.pending and not wake(self._address("STARTD")):
+            self._ask_startd()
+        if "COLLECTOR" in self._daemons and not self._head:
+            self._look_at_collector()
+            return
+        self._seen("SCHEDD")
+        self._seen("NEGOTIATOR")
+        # A worker may not query its head. It sees its ads go out, and then has a round trip.
+        if self._head and self._has_advertised() and head_accepts(self._head, self._ask):
+            self._seen(SLOTS)
+
+    def _look_at_collector(self) -> None:
+        answer = self._ask(["condor_status", "-any", "-af", "MyType", "Name"], {})
+        if answer is None:
+            return
+        self._seen("COLLECTOR")
+        ads = [line.partition(" ") for line in answer.splitlines()]
+        for name, ad_type in _AD_TYPES.items():
+            if any(kind == ad_type for kind, _, _ in ads):
+                self._seen(name)
+        if self._slots <= {name for kind, _, name in ads if kind != "DaemonMaster"}:
+            self._seen(SLOTS)
+
+    def _has_advertised(self) -> bool:
+        rotated = startd_log_size(self.record) < self._startd_log_start
+        with contextlib.suppress(OSError), open(_startd_log(self.record), "rb") as log:
+            log.seek(0 if rotated else self._startd_log_start)
+            return b"Initial update sent" in log.read()
+        return False
+
+    def _address(self, daemon: str) -> str:
+        return daemons.local_address(self.record, daemon)
+
+    def _ask_startd(self) -> str | None:
+        return self._ask(["condor_status", "-direct", self._address("STARTD"), "-af", "Name"], {})
+
+
+def wake(address: str) -> bool:
+    """Wake a daemon with an empty datagram, if it takes any.
+
+    Timers count whole wall-clock seconds, and a daemon looks at them only when it wakes.
+    """
+    found = re.match(r"<([\d.]+):(\d+)", address)
+    if "noUDP" in address or not found:
+        return False
+    with socket.socket(type=socket.SOCK_DGRAM) as nudge, contextlib.suppress(OSError):
+        nudge.sendto(b"", (found[1].encode(), int(found[2])))  # bytes need no IDNA codec loaded
+    return True
+
+
+def head_accepts(head: str, ask: Ask) -> bool:
+    """Whether a worker's head takes its token. A refused worker would look ready otherwise."""
+    ping = ["condor_ping", "-address", f"<{head}>", "-quiet", "ADVERTISE_STARTD"]
+    return ask(ping, {"_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS"}) is not None
+
+
+def _startd_log(record: RunRecord) -> str:
+    return os.path.join(record.settings["LOG"], "StartLog")
+
+
+def startd_log_size(record: RunRecord) -> int:
+    try:
+        return os.path.getsize(_startd_log(record))
+    except OSError:
+        return 0

@@ -1,0 +1,149 @@
+"""The state file of a pool's latest life. It only describes: the lock says whether a pool runs.
+
+While a pool runs, its keeper is the only writer.
+"""
+
+from __future__ import annotations
+
+import os
+
+from personalpool import storage
+from personalpool.processes import Process
+from personalpool.state import Event, PersonalPoolState, advance
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from personalpool.storage import StrPath
+
+STATE_FORMAT = 1
+STOP_REQUEST_FORMAT = 1
+# Blanks at the end of the state file, into which it can grow when the disk is full.
+_SPARE_BYTES = 1024
+
+# The bytes of the lock file.
+RUNNING_LOCK = 0  # held by the keeper for as long as it lives
+EDITING_LOCK = 1  # held briefly by whoever changes a pool that is at rest
+
+
+def lock_file(root: StrPath) -> str:
+    return os.path.join(root, "pool.lock")
+
+
+def invites_file(root: StrPath) -> str:
+    return os.path.join(root, "pool-invites.json")
+
+
+def state_file(root: StrPath) -> str:
+    return os.path.join(root, "run", "state.json")
+
+
+def stop_request_file(root: StrPath) -> str:
+    return os.path.join(root, "run", "stop.json")
+
+
+class RunRecord:
+    """A plain class, because importing dataclasses would add 10 ms to every start."""
+
+    def __init__(self) -> None:
+        self.state = PersonalPoolState.UNINITIALIZED
+        # Written with the config.
+        self.author = ""  # which PersonalPool object wrote it
+        self.runtime = ""
+        self.version = ""
+        self.options: dict[str, Any] = {}
+        self.settings: dict[str, str] = {}  # the ones that personalpool needs, expanded
+        # Written before the keeper starts.
+        self.command: list[str] = []
+        self.mark = 0  # see processes.set_mark
+        self.stop_timeout = 10.0
+        self.temporary = False
+        self.log_offsets: dict[str, list[int]] = {}
+        # Written by the keeper.
+        self.keeper: Process | None = None
+        self.master: Process | None = None
+        self.exit_code: int | None = None
+        self.restarts = 0
+        self.reason = ""  # why it stopped or failed
+        self.stopped_by = ""  # the step of the shutdown that worked
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "state": self.state.value,
+            "author": self.author,
+            "runtime": self.runtime,
+            "version": self.version,
+            "options": self.options,
+            "settings": self.settings,
+            "command": self.command,
+            "mark": self.mark,
+            "stop_timeout": self.stop_timeout,
+            "temporary": self.temporary,
+            "log_offsets": self.log_offsets,
+            "keeper": self.keeper,
+            "master": self.master,
+            "exit_code": self.exit_code,
+            "restarts": self.restarts,
+            "reason": self.reason,
+            "stopped_by": self.stopped_by,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> RunRecord:
+        record = cls()
+        record.state = PersonalPoolState(data["state"])
+        record.author = data["author"]
+        record.runtime = data["runtime"]
+        record.version = data["version"]
+        record.options = data["options"]
+        record.settings = data["settings"]
+        record.command = data["command"]
+        record.mark = data["mark"]
+        record.stop_timeout = data["stop_timeout"]
+        record.temporary = data["temporary"]
+        record.log_offsets = data["log_offsets"]
+        record.keeper = Process.load(data["keeper"])
+        record.master = Process.load(data["master"])
+        record.exit_code = data["exit_code"]
+        record.restarts = data["restarts"]
+        record.reason = data["reason"]
+        record.stopped_by = data["stopped_by"]
+        return record
+
+    @classmethod
+    def load(cls, root: StrPath) -> RunRecord:
+        try:
+            data = storage.load(state_file(root), format=STATE_FORMAT)
+            return cls.from_json(data) if data else cls()
+        except (ValueError, TypeError, KeyError):
+            return cls()  # lost in a power cut, after which no process is left to describe
+
+    def save(self, root: StrPath) -> None:
+        """On a full disk the file is overwritten in place, so that it can still say why."""
+        text = storage.encode(self.to_json(), format=STATE_FORMAT)
+        try:
+            storage.replace(state_file(root), text + " " * _SPARE_BYTES)
+        except OSError as error:
+            if error.errno not in storage.DISK_FULL or not os.path.exists(state_file(root)):
+                raise
+            with open(state_file(root), "r+b", buffering=0) as file:
+                file.write(text.encode().ljust(os.fstat(file.fileno()).st_size))
+
+    def advance(self, event: Event) -> None:
+        self.state = advance(self.state, event)
+
+
+def request_stop(root: StrPath, timeout: float, fault: str) -> None:
+    """Say how the keeper is to stop the pool, when it gets SIGTERM."""
+    data = {"timeout": timeout, "fault": fault}
+    storage.save(stop_request_file(root), data, format=STOP_REQUEST_FORMAT)
+
+
+def requested_stop(root: StrPath) -> tuple[float, str] | None:
+    """What `request_stop` said, if it could."""
+    try:
+        data = storage.load(stop_request_file(root), format=STOP_REQUEST_FORMAT)
+        return (data["timeout"], data["fault"]) if data else None
+    except (OSError, ValueError, KeyError, storage.NewerFormatError):
+        return None
