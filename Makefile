@@ -4,15 +4,25 @@ VENV ?= .venv
 JOBS ?= 6
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint wheel
+.PHONY: demo test test-23 test-old-bindings lint wheel
 
 demo: $(VENV)/has-package
 	$(BIN)/pool run -- sh -c 'echo "Hello from a real HTCondor job, in $$_CONDOR_SLOT."'
 
 test: $(VENV)/has-tools
-	scripts/install-test-tools
-	$(BIN)/pool runtime path
+	$(BIN)/pool runtime install
+	scripts/install-test-tools $(BIN)/pool
 	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+# What depends on the daemons' version, on 23.
+test-23:
+	PERSONALPOOL_RUNTIME=23 $(MAKE) test ARGS="tests/lifecycle tests/control tests/jobs -m 'not slow'"
+
+# What depends on the bindings' version, with the oldest that can be installed beside personalpool.
+test-old-bindings: $(VENV)/has-tools
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/old-bindings 'htcondor==23.10.*'
+	PYTHONPATH=$(abspath $(VENV))/old-bindings $(MAKE) test \
+	    ARGS="tests/runtime/test_activation.py tests/jobs/test_waiting.py tests/jobs/test_submit.py"
 
 lint: $(VENV)/has-tools
 	$(BIN)/ruff check .

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 from personalpool import PersonalPool
-from personalpool.runtime import environ, find
+from personalpool.runtime import cache, environ, find
 
 from support import leaks
 from support.commands import Cli, Programs
@@ -22,8 +22,14 @@ def runtime():
     return find.find()
 
 
+@pytest.fixture(scope="session")
+def cached_runtimes():
+    """By major version. `make test` installs 23 beside 25, where Debian's apt is to be had."""
+    return {entry.version[:2]: entry.runtime for entry in cache.entries()}
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _scratch_run(runtime, tmp_path_factory):
+def _scratch_run(runtime, cached_runtimes, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("run")
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):

@@ -72,7 +72,7 @@ def test_a_ticket_joins_a_head_that_remembers_it(old, new_pool):
 
 
 def test_a_cache_is_used(old, runtime, cli, monkeypatch):
-    pack_like_the_official_one(runtime, "condor.tar.gz")
+    pack_like_the_official_one(runtime, "condor.tar.gz", absolute_link=False)
     name = old("runtime", "install", "--from", "condor.tar.gz").strip()
     monkeypatch.setenv("PERSONALPOOL_RUNTIME", name)
     assert name in [each["name"] for each in cli.json("runtime", "list")]

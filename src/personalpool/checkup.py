@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from personalpool import runtimes
-from personalpool.config import layers, units
+from personalpool.config import units, versions
 from personalpool.errors import PoolError
 from personalpool.layout import TEMPORARY_PREFIX, Layout, known_pools
 from personalpool.lifecycle import identity
@@ -60,18 +60,28 @@ def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Finding]]:
 
 def _runtime(runtime: Runtime) -> Iterator[Finding]:
     runtime.check_complete()
-    yield Finding("ok", f"HTCondor {runtime.run_master()} in {runtime.root}")
+    version = runtime.run_master()
+    if versions.is_supported(version):
+        yield Finding("ok", f"HTCondor {version} in {runtime.root}")
+        return
+    newer = versions.OLDEST_SUPPORTED
+    yield Finding(
+        "warning",
+        f"HTCondor {version} in {runtime.root} works, but upstream no longer supports it.",
+        f"`pool runtime install` gets {newer} for new pools, and `pool restart --runtime {newer}`"
+        " moves a stored one with its queue.",
+    )
 
 
 def _bindings(runtime: Runtime) -> Iterator[Finding]:
     version = bindings.installed_version()
     upgrade = "Run `pip install -U htcondor`."
-    if units.version_tuple(version) < (24, 12):
-        yield Finding("failed", "The htcondor package is missing, or older than 24.12.", upgrade)
+    if units.version_tuple(version) < (23, 10):
+        yield Finding("failed", "The htcondor package is missing, or older than 23.10.", upgrade)
         return
     bindings.trial_load({**os.environ, "CONDOR_CONFIG": bindings.NEUTRAL_CONFIG})
     note = ""
-    if layers.lacks_channel_binding(runtime.version):
+    if not versions.has_channel_binding(runtime.version):
         note = "; pools turn off FS channel binding, which these daemons lack"
     yield Finding("ok", f"htcondor {version} with daemons {runtime.version}{note}")
     if units.version_tuple(version)[0] < units.version_tuple(runtime.version)[0]:

@@ -25,7 +25,7 @@ from personalpool.jobs import dag, description, run, submit
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.result import JobResult
 from personalpool.layout import TEMPORARY_PREFIX, Layout
-from personalpool.lifecycle import config_reading, logs
+from personalpool.lifecycle import config_reading, identity, logs
 from personalpool.lifecycle.master import MasterHandle
 from personalpool.lifecycle.readiness import OnReady
 from personalpool.runtime import activation, bindings, system
@@ -197,7 +197,8 @@ class PersonalPool:
     @property
     def owned(self) -> bool:
         """Whether this object started the pool, which therefore ends with this process."""
-        return self._control.relation is Relation.OWNER
+        snapshot = self._control.observe()
+        return snapshot.running and self._control.relation_to(snapshot) is Relation.OWNER
 
     def initialize(self, overwrite_config: bool = True) -> Self:
         """Make the directory, and write and check the config. A running pool is left as it is."""
@@ -307,6 +308,14 @@ class PersonalPool:
     def condor_master(self) -> MasterHandle | None:
         """Like a `subprocess.Popen` of the master; None before the first start."""
         return self._control.master()
+
+    @property
+    def owner(self) -> str:
+        """The `Owner` that this caller's jobs get. For root, that is not root."""
+        return (
+            self._control.observe().record.settings.get("PERSONALPOOL_USER")
+            or identity.detect().user
+        )
 
     @property
     def schedd(self) -> Any:
@@ -442,7 +451,9 @@ class PersonalPool:
     def invite(self, name: str = "worker", expires: Duration = "30d") -> str:
         """A ticket with which a machine can offer its slots to this pool, and do nothing else."""
         lifetime = units.seconds(expires, "expires")
-        return head.invite(head.require_head(self._control.observe()), name, lifetime).encode()
+        snapshot = head.require_head(self._control.observe())
+        config_reading.require_safe_tickets(snapshot.tools.runtime)
+        return head.invite(snapshot, name, lifetime).encode()
 
     def workers(self) -> list[head.Worker]:
         return head.workers(self._control.observe())

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
     from typing import Any
 
+_MOST_OPEN_FILES = 16384
 _RLIMIT_LOCKS = 10
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -185,6 +186,13 @@ def set_mark(mark: int) -> None:
     _, hard = resource.getrlimit(_RLIMIT_LOCKS)
     if hard == resource.RLIM_INFINITY:
         resource.setrlimit(_RLIMIT_LOCKS, (mark, hard))
+
+
+def limit_open_files() -> None:
+    """Some Docker set-ups allow a billion, and HTCondor tries to close each when it forks."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if not 0 <= soft <= _MOST_OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (_MOST_OPEN_FILES, hard))
 
 
 def marked(mark: int) -> list[Process]:

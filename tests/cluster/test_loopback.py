@@ -1,6 +1,7 @@
 """Heads and workers on one machine."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -150,6 +151,28 @@ def test_a_revoked_worker_gets_no_further_job(head, cli, tmp_path):
     pool.restart()
     with pytest.raises(JoinError, match="refused"):
         PersonalPool.join(ticket, "bad")
+
+
+def test_an_htcondor_that_cannot_limit_a_ticket_is_not_opened(runtime, new_pool, tmp_path):
+    old = tmp_path / "old"
+    for folder in ("bin", "sbin"):
+        shutil.copytree(runtime.root / folder, old / folder, copy_function=os.symlink)
+    for folder in {path.name for path in runtime.root.glob("lib*")}:
+        (old / folder).symlink_to(runtime.root / folder)
+    (old / "bin/condor_config_val").unlink()
+    real = runtime.program("condor_config_val")
+    unknown = '[ "$1" = SEC_ENABLE_TOKEN_FETCH ] && exit 1'
+    write(old / "bin/condor_config_val", f'#!/bin/sh\n{unknown}\nexec {real} "$@"\n')
+    assert new_pool(runtime=old).initialize().state is State.INITIALIZED
+    with pytest.raises(PoolError, match=r"(?s)CVE-2025-30093.*pool runtime install"):
+        new_pool(runtime=old, listen="127.0.0.1").start()
+
+
+def test_a_heads_daemons_offer_workers_no_proof_by_file(head):
+    pool = head()
+    for daemon in ("schedd", "shadow", "negotiator"):
+        query = ["condor_config_val", "-subsystem", daemon, "SEC_CLIENT_AUTHENTICATION_METHODS"]
+        assert pool.run_command(query).stdout == "IDTOKENS"
 
 
 def test_an_unused_worker_leaves(head):

@@ -87,3 +87,42 @@ def test_a_kept_temporary_pool_survives_its_owners_death(programs, temp_dir, lef
     programs.python("PersonalPool.temporary().start().keep(); os._exit(0)").wait(PATIENCE)
     eventually(lambda: not left(), 20)
     assert len(list(temp_dir.glob("*/log/MasterLog"))) == 1
+
+
+def test_a_forked_child_may_use_the_pool_in_a_block(programs):
+    owner = programs.python("""
+        with PersonalPool("pool") as pool:
+            if os.fork() == 0:
+                with pool:
+                    print(pool.run_job(["echo", "child"]).stdout, end="")
+                os._exit(0)
+            os.wait()
+            print(pool.state.name)
+    """)
+    assert owner.communicate(timeout=PATIENCE) == ("child\nREADY\n", "")
+
+
+def test_an_owner_does_not_own_the_next_life(new_pool, cli):
+    pool = new_pool().start()
+    cli("restart", "-d", "pool")
+    assert (pool.owned, pool.restart().owned) == (False, False)
+
+
+def test_a_refusal_leaves_a_pool_at_rest_as_it_was(new_pool):
+    pool = new_pool().start()
+    pool.submit(shell_job("true", hold=True))
+    pool.kill()
+    config = pool.config_file.read_text()
+    with pytest.raises(ConfigError):
+        new_pool().restart(raw_config="no setting")
+    with pytest.raises(ConfigError):
+        new_pool(config={"SPOOL": "/missing"}).start()
+    assert (pool.state, pool.config_file.read_text()) == (State.FAILED, config)
+    with pytest.raises(PoolInUseError, match="has 1 job"):
+        new_pool(config={"SPOOL": "/missing"}).initialize().delete()
+
+
+def test_deleting_a_temporary_pool_overrules_keeping_it(temp_dir):
+    pool = PersonalPool.temporary().keep().start()
+    pool.delete(force=True)
+    assert (pool.state, list(temp_dir.iterdir())) == (State.STOPPED, [])

@@ -150,7 +150,7 @@ def test_a_disk_that_fills_up_is_named_by_every_call_and_by_the_failure(programs
             while True:
                 ballast.write(bytes(4096))
         job = {"executable": "/bin/true"}
-        for call in (lambda: pool.run_job(["true"]), lambda: pool.submit(job), pool.add_worker):
+        for call in (lambda: pool.run_job(["true"]), lambda: pool.submit(job), pool.restart):
             try:
                 call()
             except PoolError as error:

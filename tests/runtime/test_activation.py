@@ -64,3 +64,19 @@ def test_reading_an_ad_leaves_the_environment_and_the_interpreter_alone(config, 
         print(pool.run_job(["true"]).ad["ExitCode"], os.environ == before)
     """
     assert programs.python(code, env=env).communicate(timeout=PATIENCE) == ("0 True\n", "")
+
+
+def test_the_first_bindings_follow_a_block_too(programs):
+    if int(bindings.installed_version()[:2]) >= 25:
+        pytest.skip("this wheel has only htcondor2")
+    machine = write("machine.conf", "NETWORK_HOSTNAME = localhost\nCOLOUR = red\n")
+    code = """
+        import htcondor
+        htcondor.param["MY_OWN"] = "kept"
+        with PersonalPool.temporary() as pool:
+            htcondor.Schedd().submit(htcondor.Submit({"executable": "/bin/true", "hold": "true"}))
+            print(pool.status().jobs["held"], htcondor.param.get("COLOUR"))
+        print(htcondor.param["COLOUR"], htcondor.param["MY_OWN"])
+    """
+    child = programs.python(code, env=os.environ | {"CONDOR_CONFIG": str(machine)})
+    assert child.communicate(timeout=PATIENCE)[0] == "1 None\nred kept\n"

@@ -1,9 +1,10 @@
+import json
 import sys
 
 import pytest
 
 from personalpool import PersonalPool, RuntimeUnavailableError
-from personalpool.runtime import cache, find
+from personalpool.runtime import cache, find, sources
 
 from support import write
 
@@ -11,7 +12,7 @@ from support import write
 @pytest.fixture(autouse=True)
 def bare_machine(monkeypatch, tmp_path):
     monkeypatch.delenv("PERSONALPOOL_RUNTIME")
-    monkeypatch.setattr(find, "_SYSTEM_DIRS", ())
+    monkeypatch.setattr(sources, "SYSTEM_DIRS", ())
     monkeypatch.setenv("PATH", f"{tmp_path}/conda/bin:{tmp_path}/installed/sbin")
 
 
@@ -69,3 +70,23 @@ def test_other_systems_are_told_that_linux_is_needed(platform, programs):
         assert "needs Linux" in said
         assert "WSL2" in said
     assert child.returncode == 1
+
+
+def cached(*versions):
+    for number, version in enumerate(versions):
+        marker = {"format": 1, "version": version, "source": "", "installed_at": number}
+        write(cache.directory() / f"apt-{version}/runtime.json", json.dumps(marker))
+    return [installation(cache.directory() / f"apt-{version}/usr") for version in versions]
+
+
+def test_a_supported_version_is_the_default_and_a_series_means_its_highest():
+    old, high, _ = cached("23.9.6", "25.14.1", "25.9.0")
+    assert find.find().root == find.find("25").root == high
+    assert find.find(remembered=str(old)).root == old
+
+
+def test_a_pool_whose_runtime_is_gone_is_told_so(caplog, monkeypatch):
+    [only] = cached("25.14.1")
+    write(only / "lib/libcondor_utils_25_14_1.so", "")
+    assert find.find(remembered="/gone/usr").root == only
+    assert "gone from /gone/usr, so it moves to 25.14.1" in caplog.text

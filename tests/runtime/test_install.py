@@ -2,8 +2,8 @@
 
 import gzip
 import hashlib
+import logging
 import os
-import platform
 import signal
 import tarfile
 from pathlib import Path
@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from personalpool import RuntimeUnavailableError
+from personalpool.runtime import apt, apt_suites, builds, cache, download, sources, tarball
 from personalpool.runtime import archive as unpacking
-from personalpool.runtime import cache, download, system, tarball
 from personalpool.runtime.install import install
 
-from support import PATIENCE, eventually, write
+from support import PATIENCE, eventually, shell_job, write
 from support.mirror import Mirror, archive, member, pack_like_the_official_one
 
 
@@ -37,12 +37,13 @@ def mirror(monkeypatch):
 
 
 def publish(mirror, data, version=None, checksum=None):
-    build = tarball.platform_name(system.os_release(), platform.machine())
-    path = tarball.official_urls(version, build)[0].removeprefix(mirror.url)
+    build = builds.fitting(builds.Host.detect())[0]
+    path = tarball.Release.parse(version or "25.0").urls(build)[0].removeprefix(mirror.url)
     mirror.files[path] = data
     if checksum is not False:
         folder, _, name = path.rpartition("/")
-        line = f"{checksum or hashlib.sha256(data).hexdigest()}  {name}\n"
+        listed = name if version else name.replace("condor-", "condor-25.0.3-")  # as in current/
+        line = f"{checksum or hashlib.sha256(data).hexdigest()}  {listed}\n"
         mirror.files[f"{folder}/sha256sum.txt"] = line.encode()
     return path
 
@@ -185,17 +186,91 @@ def test_a_cache_of_format_1_is_read():
             "x86_64",
             "Ubuntu24",
         ),
+        ({"ID": "ubuntu", "VERSION_ID": "26.04"}, "x86_64", "Ubuntu26"),
         ({"ID": "amzn", "VERSION_ID": "2023"}, "x86_64", "AmazonLinux2023"),
         ({"ID": "opensuse-leap", "VERSION_ID": "15.6"}, "x86_64", "openSUSE15"),
     ],
 )
 def test_each_distribution_gets_its_tarball(release, machine, build, mirror):
-    name = tarball.platform_name(release, machine)
-    assert tarball.official_urls("25.0.3", name) == [
+    name = builds.fitting(builds.Host(release, machine, (2, 43)))[0]
+    assert tarball.Release.parse("25.0.3").urls(name) == [
         f"{mirror.url}/25.0/25.0.3/release/condor-25.0.3-{machine}_{build}-stripped.tar.gz"
     ]
 
 
 def test_a_distribution_without_a_tarball_is_told_what_to_do():
     with pytest.raises(RuntimeUnavailableError, match="--from"):
-        tarball.platform_name({"ID": "debian", "VERSION_ID": "12"}, "aarch64")
+        builds.fitting(builds.Host({"ID": "alpine"}, "x86_64", ()))
+
+
+@pytest.mark.parametrize(
+    ("host", "build"),
+    [
+        (({"ID": "fedora", "VERSION_ID": "43"}, "x86_64", (2, 42)), "x86_64_AlmaLinux10"),
+        (({"ID": "fedora", "VERSION_ID": "39"}, "x86_64", (2, 38)), "x86_64_AlmaLinux9"),
+        (({"ID": "arch"}, "x86_64", (2, 44), False), "x86_64_v2_AlmaLinux10"),
+        (({"ID": "linuxmint", "ID_LIKE": "debian"}, "x86_64", (2, 36)), "x86_64_Debian12"),
+        (({"ID": "ubuntu", "VERSION_ID": "25.10"}, "x86_64", (2, 42)), "x86_64_Ubuntu24"),
+        (({"ID": "sles", "VERSION_ID": "15.5"}, "x86_64", (2, 31)), "x86_64_SLES15SP5"),
+        (({"ID": "debian", "VERSION_ID": "12"}, "aarch64", (2, 36)), "aarch64_AlmaLinux9"),
+    ],
+)
+def test_a_distribution_without_a_build_gets_the_nearest_that_runs(host, build):
+    assert builds.fitting(builds.Host(*host))[0] == build
+
+
+def test_the_default_download_is_checked(mirror, cli):
+    publish(mirror, b"anything", checksum="0" * 64)
+    assert "wrong checksum" in cli("run", "true", code=125).stderr
+    assert cached() == []
+
+
+def test_a_tarball_serves_a_head_and_url_transfers(official, mirror, new_pool):
+    entry = install(origin=str(official))
+    assert not os.path.lexists(entry.directory / "etc/blah.config")
+    mirror.files["/data"] = b"fetched"
+    pool = new_pool(runtime=entry.name, listen="127.0.0.1").start()
+    job = shell_job(
+        "cat data", should_transfer_files="YES", transfer_input_files=f"{mirror.url}/data"
+    )
+    assert pool.submit(job).wait(PATIENCE)[0].stdout == "fetched"
+
+
+def test_an_unsupported_package_comes_after_the_tarball_and_with_a_warning(monkeypatch, caplog):
+    old = cache.Entry("apt-23.4.0", "23.4.0", "apt, noble", 0, Path("old"))
+
+    def find(package, suites, scratch, acceptable=lambda version: True):
+        if not acceptable(old.version):
+            raise RuntimeUnavailableError("it has only 23.4.0")
+
+    monkeypatch.setattr(apt, "find", find)
+    monkeypatch.setattr(apt_suites, "nearest_first", list)
+    monkeypatch.setattr("personalpool.runtime.install._from_apt", lambda offer: old)
+    with caplog.at_level(logging.WARNING):
+        assert sources.first(sources.DOWNLOADS) == old.runtime
+    assert "no longer supports" in caplog.text
+
+
+@pytest.mark.parametrize("origins", [True, False])
+def test_a_ppa_is_never_the_mirror(origins):
+    def target(uri, suite, origin):
+        return apt_suites.Target(uri, suite, "main", origin if origins else "")
+
+    ppa = target("http://ppa.invalid/someone/ppa/ubuntu/", "noble", "LP-PPA-someone")
+    vendor = target("http://vendor.invalid/ubuntu/", "noble", "Vendor")
+    own = [target("http://near.invalid/", suite, "Ubuntu") for suite in ("noble", "noble-updates")]
+    assert apt_suites.own_mirror([ppa, vendor, *own], "ubuntu", ["noble"]) == own[0].uri
+    assert apt_suites.own_mirror([ppa], "ubuntu", ["noble"]) is None
+
+
+@pytest.mark.skipif(not Path("/usr/bin/apt-get").exists(), reason="needs apt")
+def test_a_suite_is_read_with_its_pockets(monkeypatch):
+    monkeypatch.delenv("PERSONALPOOL_MIRROR")
+    mine = [("http://a.invalid/", "stable"), ("http://b.invalid/", "stable-security")]
+    targets = [apt_suites.Target(uri, suite, "main", "") for uri, suite in mine]
+    monkeypatch.setattr(apt_suites, "_targets", lambda: targets)
+    assert [tuple(line.split()[2:4]) for line in apt_suites.named("stable").lines] == [
+        mine[0],
+        ("http://a.invalid/", "stable-updates"),
+        mine[1],
+    ]

@@ -3,21 +3,49 @@
 import contextlib
 import http.server
 import io
+import shutil
+import subprocess
+import sys
 import tarfile
+import tempfile
 import threading
+from pathlib import Path
 
-_PARTS = (
-    *("bin/condor_*", "sbin/condor_*", "libexec/condor", "share/condor"),
-    *("lib*/*.so*", "lib*/condor", "lib/host"),
-)
+_TOP = "condor-25.0.3-1-x86_64_Debian12-stripped"
+_RPATH = "$ORIGIN/../lib:$ORIGIN/../lib/condor"
+_LINKS = {
+    "bin": "usr/bin",
+    "sbin": "usr/sbin",
+    "lib": "usr/lib",
+    "libexec": "usr/libexec/condor",
+    "examples": "usr/share/doc/condor/examples/etc",
+    "etc/examples": "../examples",
+    "usr/lib/condor/lib": "..",
+    "usr/libexec/condor/apptainer": "../apptainer",
+}
 
 
-def pack_like_the_official_one(runtime, path):
-    with tarfile.open(path, "w:gz", compresslevel=1) as tar:
-        for part in (part for pattern in _PARTS for part in runtime.root.glob(pattern)):
-            tar.add(part, f"condor-x-stripped/usr/{part.relative_to(runtime.root)}")
-        for name in ("bin", "sbin", "lib", "libexec/condor"):
-            tar.addfile(member(f"condor-x-stripped/{name.split('/')[0]}", link=f"usr/{name}"))
+def pack_like_the_official_one(runtime, path, *, absolute_link=True):
+    """As upstream's make-tarball-from-debs: all libraries in usr/lib, one RPATH, and its links."""
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch, _TOP)
+        for part in ("bin", "sbin", "libexec/condor"):
+            shutil.copytree(runtime.root / part, tree / "usr" / part, symlinks=True)
+        for part in ("etc", "usr/lib/condor"):
+            (tree / part).mkdir(parents=True)
+        for pattern in ("lib*/*.so*", "lib*/condor/*.so*", "lib/host/*"):
+            for library in runtime.root.glob(pattern):
+                shutil.copy(library, tree / "usr/lib", follow_symlinks=False)
+        patchelf = Path(sys.executable).with_name("patchelf")
+        for file in [*tree.glob("usr/*bin/*"), *tree.glob("usr/libexec/condor/*")]:
+            if file.is_file() and not file.is_symlink() and file.read_bytes()[:4] == b"\x7fELF":
+                command = [patchelf, "--force-rpath", "--set-rpath", _RPATH, file]
+                subprocess.run(command, capture_output=True)  # it refuses a static program
+        links = _LINKS | ({"etc/blah.config": "/etc/blahp/blah.config"} if absolute_link else {})
+        for name, target in links.items():
+            (tree / name).symlink_to(target)
+        with tarfile.open(path, "w:gz", compresslevel=1) as tar:
+            tar.add(tree, _TOP)
 
 
 def member(name, *, link=None, **fields):

@@ -7,7 +7,7 @@ import typer
 from personalpool import runtimes
 from personalpool.cli import console, flags, terminal
 from personalpool.errors import RuntimeUnavailableError
-from personalpool.runtime import find
+from personalpool.runtime import find, sources, system
 from personalpool.runtime.install import install as fetch
 
 
@@ -30,8 +30,8 @@ def install(
     """
     entry = fetch(suite=suite, version=version, origin=origin, sha256=sha256)
     console.say(f"HTCondor {entry.version} is installed in {entry.directory}.")
-    if entry.runtime != find.unchosen():
-        console.say(f"To use it: --runtime {entry.name}, or {find.VARIABLE}={entry.name}")
+    if entry.runtime != sources.at_hand():
+        console.say(f"To use it: --runtime {entry.name}, or {system.RUNTIME_VARIABLE}={entry.name}")
     print(entry.name)
 
 
@@ -42,7 +42,7 @@ def list_(_: flags.Logging, json: flags.Json = False) -> None:
       pool runtime list --json
     """
     try:
-        default = find.existing()
+        default = find.default()
     except RuntimeUnavailableError as error:
         console.error(error)
         default = None

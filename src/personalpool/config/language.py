@@ -66,6 +66,12 @@ def assignment(key: str, text: str) -> str:
     return "\n".join([f"{key} @={tag}", *lines, f"@{tag}"])
 
 
+def job_variable(name: str, value: str) -> str:
+    """One entry of STARTER_JOB_ENVIRONMENT, which stands in double quotes."""
+    quoted = value.replace("'", "''").replace('"', '""').replace("$", "$(DOLLAR)")
+    return f"{name}='{quoted}'"
+
+
 def split_list(value: str) -> list[str]:
     return [item for item in re.split(r"[,\s]+", value) if item]
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from personalpool.config import profiles
-from personalpool.config.language import assignment
+from personalpool.config import profiles, versions
+from personalpool.config.language import assignment, job_variable
 from personalpool.config.options import Options
 from personalpool.config.units import version_tuple
 from personalpool.layout import Layout
@@ -28,6 +28,10 @@ class HostFacts:
     version: str
     user: str  # the name under which the daemons run
     as_root: bool
+    mapped: bool  # its clients authenticate under another name, which run/root_map corrects
+    home: str
+    cpus: int  # what this process may use
+    memory_mb: int | None
     pool_id: str
     uid_domain: str
     filesystem_domain: str
@@ -66,11 +70,6 @@ def workers(revoked: Sequence[str]) -> str:
     return _settings(refusal) + profiles.base("workers")
 
 
-def lacks_channel_binding(version: str) -> bool:
-    """23 lacks it, and 25.14 is the oldest release that is known to have it."""
-    return version_tuple(version) < (25, 14)
-
-
 def replace_layer(config: str, name: str, text: str) -> str:
     before, heading, rest = config.partition(_heading(name))
     return before + heading + text + rest[rest.index(f"\n{_LAYER}") :]
@@ -94,17 +93,29 @@ def _settings(values: Mapping[str, object]) -> str:
 
 
 def _defaults(facts: HostFacts) -> str:
-    identity = {
+    identity: dict[str, object] = {
         "PERSONALPOOL_USER": facts.user,
         "TRUST_DOMAIN": facts.pool_id,
         "UID_DOMAIN": facts.uid_domain,
         "FILESYSTEM_DOMAIN": facts.filesystem_domain,
     }
-    parts = ["isolation", "security", "speed"]
-    parts += ["claim-reuse"] if version_tuple(facts.version) < (24,) else []
-    parts += ["root"] if facts.as_root else []
-    parts += ["older-daemons"] if lacks_channel_binding(facts.version) else []
-    return _settings(identity) + "".join(profiles.base(part) for part in parts)
+    detected: dict[str, object] = {"DETECTED_CPUS_LIMIT": facts.cpus}
+    if facts.memory_mb:
+        detected |= {"DETECTED_MEMORY": facts.memory_mb, "MEMORY": "$(DETECTED_MEMORY)"}
+    home = {"PERSONALPOOL_JOB_HOME": job_variable("HOME", facts.home)} if facts.as_root else {}
+    binds = versions.has_channel_binding(facts.version)
+    parts = {
+        "isolation": True,
+        "security": True,
+        "speed": True,
+        "claim-reuse": version_tuple(facts.version) < (24,),
+        "root": facts.as_root,
+        "mapped-user": facts.mapped,
+        "no-channel-binding": not binds,
+        "early-channel-binding": binds and not versions.binds_shared_port_id(facts.version),
+    }
+    text = "".join(profiles.base(part) for part, applies in parts.items() if applies)
+    return _settings(identity | detected | home) + text
 
 
 def _network(options: Options, facts: HostFacts) -> str:
@@ -124,6 +135,10 @@ def _network(options: Options, facts: HostFacts) -> str:
     if options.listen:
         values = {"NETWORK_INTERFACE": options.listen, "SHARED_PORT_PORT": facts.port}
         return _settings(values) + profiles.base("head")
+    return profiles.base("machine-name") + _own_port(options, facts)
+
+
+def _own_port(options: Options, facts: HostFacts) -> str:
     # A port set through `config` would otherwise lose to the free port in COLLECTOR_HOST.
     keys = {key.upper() for key in options.config or {}}
     if facts.port:

@@ -18,7 +18,6 @@ from personalpool.control.relation import RULES, Reach, Relation, Rules
 from personalpool.control.request import CHOSEN_OPTIONS, EVERY_OPTION, StartRequest, new_author
 from personalpool.control.scratch import Fate, ScratchDirectory
 from personalpool.errors import AlreadyRunningError, DirectoryError, PoolError
-from personalpool.lifecycle import directory
 from personalpool.lifecycle.master import MasterHandle
 from personalpool.lifecycle.readiness import OnReady
 from personalpool.lifecycle.snapshot import Snapshot, observe
@@ -51,6 +50,13 @@ class PoolController:
     def relation(self) -> Relation:
         inherited = self._pid != os.getpid() and self._relation is not Relation.DETACHED
         return Relation.BYSTANDER if inherited else self._relation
+
+    def relation_to(self, snapshot: Snapshot) -> Relation:
+        """An owner is a bystander to a life that someone else has begun since."""
+        someone_elses = snapshot.running and not self._reaches(Reach.OWN_LIFE, snapshot)
+        if self.relation is Relation.OWNER and someone_elses:
+            return Relation.BYSTANDER
+        return self.relation
 
     @property
     def _rules(self) -> Rules:
@@ -101,7 +107,8 @@ class PoolController:
 
     def start(self, on_ready: OnReady | None = None) -> None:
         with self.lock:
-            if not self._reaches(self._rules.start_accepts, self.observe()):
+            # A forked child may not stop its parent's pool, but may well use it.
+            if not self._reaches(RULES[self._relation].start_accepts, self.observe()):
                 with self._launching(self._rules.after_start):
                     start.start(self.request, self._ownership, on_ready)
 
@@ -140,11 +147,9 @@ class PoolController:
                 forget=CHOSEN_OPTIONS if reset else self.request.forget,
                 author=new_author(),
             )
-            if before.running:
-                start.check(request, before)
-            else:
-                request.resolve()
-            relation = self._rules.after_restart if before.running else self._rules.after_start
+            start.check(request, before)
+            rules = RULES[self.relation_to(before)]
+            relation = rules.after_restart if before.running else rules.after_start
             if not before.options.listen:
                 self.stop_workers()  # the pool comes back on another port
             stop.stop(self.layout, self._stop_timeout(before))
@@ -214,6 +219,8 @@ class PoolController:
         if not os.path.lexists(self.layout.root):
             return
         deletion.check(self.layout, force=force)
+        if self.scratch:
+            self.scratch.fate = Fate.DELETE
         with contextlib.suppress(DirectoryError):  # on a full disk, deleting is the cure
             self.stop(force=True, timeout=_DELETE_STOP_SECONDS)
         if self.layout.root.exists():
@@ -256,8 +263,7 @@ class PoolController:
         self._will_use_directory()
         last_life = self._ownership.mark
         try:
-            with directory.explaining_errors(self.layout):
-                yield
+            yield
         except BaseException as error:
             if self.scratch and not self.observe().running:
                 self._settle_failed_start(self.scratch, error)

@@ -36,6 +36,8 @@ from personalpool.waiting import Deadline
 
 log = logging.getLogger(__name__)
 
+# Under systemd, the master is not the service. HTCondor takes the others for the number of CPUs.
+_WITHHELD = ("NOTIFY_SOCKET", "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "SLURM_CPUS_ON_NODE")
 _KEEPER_LOG_LIMIT = 2**20
 _ABANDON_SECONDS = 1.5  # no job has been promised anything yet, so no long goodbye is needed
 
@@ -72,13 +74,18 @@ def initialize(request: StartRequest, overwrite_config: bool) -> None:
 
 
 def check(request: StartRequest, snapshot: Snapshot) -> None:
-    """Raise what a start would, as far as that can be told while the pool is still running."""
+    """Raise what a start would, as far as that can be told without touching the pool."""
+    layout = request.layout
     options, runtime = request.resolve()
-    if manifest := directory.read_manifest(request.layout):
-        address = snapshot.collector_address
-        own_port = int(address.rpartition(":")[2]) if address else None
-        plan = config_writing.plan(request.layout, manifest, options, runtime, own_port=own_port)
-        config_writing.check(request.layout, options, plan.settings)
+    manifest = directory.read_manifest(layout)
+    if manifest is None or not layout.run_dir.is_dir():
+        return  # there is no pool yet that a refusal could harm
+    directory.require_space(layout)
+    address = snapshot.collector_address if snapshot.running else None
+    own_port = int(address.rpartition(":")[2]) if address else None
+    with directory.explaining_errors(layout):
+        plan = config_writing.plan(layout, manifest, options, runtime, own_port=own_port)
+        config_writing.check(layout, options, plan.settings)
 
 
 def start(request: StartRequest, ownership: Ownership, on_ready: readiness.OnReady | None) -> None:
@@ -116,10 +123,13 @@ def _launch(
         plan = config_writing.plan(layout, manifest, options, runtime, avoid=lost, checked=own)
         # A config that this object wrote, and that its user may have edited since, stays.
         keep = bool(own) and not (plan.port or options.head)
+        if not keep:
+            config_writing.check(layout, options, plan.settings)
         record = config_writing.write(
             layout, plan, request.author, snapshot.record, keep_config=keep
         )
-        config_writing.check(layout, options, record.settings)
+        if keep:
+            config_writing.check(layout, options, record.settings)
         snapshot = dataclasses.replace(snapshot, record=record)
         if options.head:
             _check_token(snapshot)
@@ -139,8 +149,7 @@ def _start_keeper(snapshot: Snapshot, ownership: Ownership) -> None:
     record.log_offsets = logs.offsets(snapshot.log_dir)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(stop_request_file(root))
-    env = snapshot.tools.env()
-    env.pop("NOTIFY_SOCKET", None)  # under systemd, the master is not the service
+    env = {name: value for name, value in snapshot.tools.own_env().items() if name not in _WITHHELD}
 
     with keeper_log.open("ab") as output, open(lock_file(root), "r+b") as lock:
         if not processes.try_lock(lock.fileno(), RUNNING_LOCK):

@@ -37,7 +37,9 @@ def unmatchable(snapshot: Snapshot, jobs: Iterable[Queued], timeout: float = 30)
 
     def query(tool: str, *args: str) -> list[Any]:
         text = snapshot.tools.output(tool, *args, "-long:new", timeout=timeout).strip()
-        return list(bindings.classad().ClassAd(f"[ads = {text}]")["ads"]) if text else []
+        classad = bindings.classad()
+        holder = classad.ClassAd(f"[ads = {text or '{}'}]")
+        return [classad.ClassAd(str(ad)) for ad in holder["ads"]]  # in 23.10 they die with it
 
     slots = [_emptied(ad) for ad in query("condor_status", "-constraint", "DynamicSlot =!= true")]
     if not slots:

@@ -19,7 +19,7 @@ import sys
 import time
 
 from personalpool import processes, storage
-from personalpool.keeper import daemons, schedd_workarounds, shutdown
+from personalpool.keeper import daemons, shutdown, workarounds
 from personalpool.keeper.probe import Probe, startd_log_size
 from personalpool.keeper.record import RUNNING_LOCK, RunRecord, invites_file, requested_stop
 from personalpool.processes import Process
@@ -90,6 +90,7 @@ class Keeper:
 
     def run(self) -> None:
         processes.adopt_orphans()
+        processes.limit_open_files()
         self.record.keeper = Process.of(os.getpid())
         self.launch()
         try:
@@ -141,9 +142,10 @@ class Keeper:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
         self.workarounds = (
-            schedd_workarounds.StaleJobs(record, _log),
-            schedd_workarounds.StrandedJobs(record, invites_file(self.root), _log),
-            schedd_workarounds.KeptClaims(record, self.spawn),
+            workarounds.StaleJobs(record, _log),
+            workarounds.StrandedJobs(record, invites_file(self.root), _log),
+            workarounds.HungStarters(record, _log),
+            workarounds.KeptClaims(record, self.spawn),
         )
         record.exit_code, self.probe_failed = None, False
         record.master = Process.of(self.spawn(record.command))

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from personalpool.config import language, layers
-from personalpool.errors import ConfigError, ConfigKeyError
+from personalpool.errors import ConfigError, ConfigKeyError, RuntimeUnavailableError
 from personalpool.keeper import daemons
 from personalpool.keeper.record import RunRecord
 from personalpool.layout import Layout
+from personalpool.runtime import bindings
+from personalpool.runtime.installation import Runtime
 from personalpool.runtime.tools import NoAnswerError, Tools
 
 BUILT_IN = "HTCondor's default"
@@ -22,6 +24,8 @@ _CLIENT_KEYS = (
     "SEC_CLIENT_AUTHENTICATION_METHODS",
     "SEC_TOKEN_DIRECTORY",
     "SEC_FS_ENFORCE_CHANNEL_BINDING",
+    "TOOL.SEC_FS_ENFORCE_CHANNEL_BINDING",
+    "JOB_DEFAULT_REQUESTDISK",
     "FILESYSTEM_DOMAIN",
     "UID_DOMAIN",
 )
@@ -30,6 +34,7 @@ _DIRECTORY_KEYS = ("EXECUTE", "LOCK", "LOG", "RUN", "SPOOL")
 _OTHER_KEYS = (
     "DAEMON_LIST",
     "LOCAL_DIR",
+    "PERSONALPOOL_USER",
     "HISTORY",
     "JOB_QUEUE_LOG",
     "COLLECTOR_HOST",
@@ -106,6 +111,17 @@ def check_paths(settings: dict[str, str], layout: Layout, *, is_worker: bool) ->
         )
     remedy = "Make the directory, or leave the setting out."
     raise ConfigError("The config moves a path that the pool relies on.", problems[:5], remedy)
+
+
+def require_safe_tickets(runtime: Runtime) -> None:
+    """Distributions backport the fix, so this looks for the setting that came with it."""
+    tools = Tools(runtime, Path(bindings.NEUTRAL_CONFIG))
+    if tools.run("condor_config_val", "SEC_ENABLE_TOKEN_FETCH").returncode:
+        raise RuntimeUnavailableError(
+            f"HTCondor {runtime.version} cannot keep a ticket to its limits (CVE-2025-30093).",
+            ["Whoever held one could submit jobs, and run them as you."],
+            "Run `pool runtime install`, then `pool restart --runtime 25`.",
+        )
 
 
 def check_daemons_exist(settings: dict[str, str]) -> list[str]:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from personalpool import storage
 from personalpool.config import layers, tokens
 from personalpool.config.options import Options
-from personalpool.errors import PoolFailedError
+from personalpool.errors import DirectoryError, PoolFailedError
 from personalpool.keeper.record import RunRecord
 from personalpool.layout import Layout
-from personalpool.lifecycle import config_reading, identity, invites, ports
+from personalpool.lifecycle import allowance, config_reading, identity, invites, ports
 from personalpool.lifecycle.directory import Manifest
 from personalpool.runtime import environ, path_shims
 from personalpool.runtime.installation import Runtime
@@ -48,6 +48,8 @@ def plan(
     With `checked`, the record of the pool's present config, the same text is not checked again.
     """
     runtime.check_complete()
+    if options.listen:
+        config_reading.require_safe_tickets(runtime)
     who = identity.detect()
     port = ports.choose(options, manifest.head_port, avoid, own_port)
     draft = Tools(runtime, layout.run_dir / f"draft-{os.urandom(4).hex()}.conf")
@@ -57,6 +59,10 @@ def plan(
         version=runtime.version,
         user=who.user,
         as_root=bool(who.wrapper),
+        mapped=who.caller != who.user,
+        home=os.path.expanduser("~"),
+        cpus=allowance.cpus(),
+        memory_mb=allowance.memory_mb(),
         pool_id=manifest.id,
         uid_domain=manifest.uid_domain,
         filesystem_domain=manifest.filesystem_domain,
@@ -81,6 +87,11 @@ def plan(
 def check(layout: Layout, options: Options, settings: dict[str, str]) -> None:
     """Refuse settings that HTCondor reads, but on which no pool can start."""
     config_reading.check_paths(settings, layout, is_worker=bool(options.head))
+    if os.statvfs(settings["EXECUTE"]).f_flag & os.ST_NOEXEC:
+        raise DirectoryError(
+            f"No job could run in {settings['EXECUTE']}: its file system is mounted noexec.",
+            remedy="Choose another directory. For a temporary pool, set TMPDIR to one.",
+        )
     if problems := config_reading.check_daemons_exist(settings):
         raise PoolFailedError(
             "A daemon of the pool cannot be executed.",
@@ -96,11 +107,15 @@ def write(
     if not keep_config:
         storage.replace(layout.config_file, plan.text)
     if not keep_config or record.runtime != str(plan.runtime.root):
-        path_shims.fill(layout.tools_dir, plan.runtime)
+        path_shims.fill(layout.tools_dir, plan.runtime, plan.who.caller, plan.who.user)
     if not layout.signing_key_file.exists():
         storage.replace(layout.signing_key_file, os.urandom(32).hex(), sync=True)
+    if plan.who.caller != plan.who.user:
+        pattern = re.sub(
+            rb"\W", lambda byte: b"\\x%02x" % byte[0][0], os.fsencode(plan.who.caller)
+        ).decode()
+        storage.replace(layout.run_dir / "root_map", f'FS "^{pattern}$" {plan.who.user}\n')
     if plan.who.wrapper:
-        storage.replace(layout.run_dir / "root_map", f'FS "^root$" {plan.who.user}\n')
         # HTCondor insists that these belong to the user it runs as.
         for path in (layout.root / "execute", layout.signing_key_file, layout.token_file):
             if path.exists():

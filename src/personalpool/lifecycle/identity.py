@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 
@@ -22,7 +23,8 @@ _SETPRIV = (
 
 @dataclass(frozen=True)
 class Identity:
-    user: str
+    caller: str  # this process's own user
+    user: str  # the owner of its jobs
     mode: str  # "ordinary user", "user namespace" or "setpriv"
     wrapper: tuple[str, ...] = ()
     files_uid: int = 0  # who must own the execute directory
@@ -31,7 +33,14 @@ class Identity:
 def detect() -> Identity:
     uid = os.geteuid()
     if uid != 0:
-        return Identity(_name(uid), "ordinary user", files_uid=uid)
+        name = _name(uid)
+        if re.search(r"\s", name):  # every shadow would die as it starts
+            raise PoolFailedError(
+                f"HTCondor cannot run the jobs of a user whose name has a space: {name!r}.",
+                remedy="Run as another user. With SSSD, `override_space` renames such users.",
+            )
+        owner = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)  # HTCondor would cut it at an "@"
+        return Identity(name, owner, "ordinary user", files_uid=uid)
     refusals = []
     for wrapper, mode, inner, outer in (
         (_NAMESPACE, "user namespace", 1, 0),
@@ -43,7 +52,7 @@ def detect() -> Identity:
             refusals.append(f"{wrapper[0]}: {error.strerror}")
             continue
         if done.returncode == 0:
-            return Identity(_name(inner), mode, wrapper, outer)
+            return Identity("root", _name(inner), mode, wrapper, outer)
         refusals += done.stderr.strip().splitlines()[:1]
     raise PoolFailedError(
         "HTCondor cannot run jobs as root, and there is no way to become another user here.",
@@ -60,5 +69,5 @@ def _name(uid: int) -> str:
     except KeyError:
         raise PoolFailedError(
             f"HTCondor needs a user name, and uid {uid} has none on this machine.",
-            remedy="Add the user to /etc/passwd.",
+            remedy="Add the user to /etc/passwd. With Docker: `-v /etc/passwd:/etc/passwd:ro`.",
         ) from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 
 from personalpool.lifecycle import directory
 from personalpool.lifecycle.snapshot import Snapshot
@@ -33,9 +34,11 @@ def stored_counts(snapshot: Snapshot) -> Counter[str]:
     """The jobs by status, as the next schedd will find them."""
     statuses: dict[bytes, int] = {}
     with directory.explaining_errors(snapshot.layout):
-        if not snapshot.queue_file.exists():
+        # A config that was written but never started may name a file that is not the queue.
+        path = next(filter(Path.exists, (snapshot.queue_file, snapshot.layout.queue_file)), None)
+        if path is None:
             return Counter()
-        with snapshot.queue_file.open("rb") as file:
+        with path.open("rb") as file:
             for change in filter(None, map(_CHANGE.match, file)):
                 operation, job, status = change.groups()
                 if operation == b"2":

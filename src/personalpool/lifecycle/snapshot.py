@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from personalpool import processes, storage
-from personalpool.config import layers
+from personalpool.config import layers, versions
 from personalpool.config.options import Options
 from personalpool.errors import AlreadyRunningError, NotRunningError, PoolError, PoolFailedError
 from personalpool.keeper import daemons
@@ -172,6 +172,6 @@ def _foreign(layout: Layout) -> Snapshot | None:
     runtime = Runtime.at(Path(processes.executable(masters[0])).parents[1]) or find.find()
     record.runtime, record.version = str(runtime.root), runtime.version
     record.settings = config_reading.needed(Tools(runtime, layout.config_file))
-    if layers.lacks_channel_binding(record.version):
+    if not versions.binds_shared_port_id(record.version):  # its config has a shared port
         record.settings["SEC_FS_ENFORCE_CHANNEL_BINDING"] = "false"
     return Snapshot(layout, record, PersonalPoolState.READY, foreign=True)

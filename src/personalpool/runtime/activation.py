@@ -14,7 +14,7 @@ from personalpool.runtime import bindings, environ
 class _Saved:
     owner: SetCondorConfig
     undo: environ.Changes
-    params: dict[str, str] | None
+    params: bindings.SavedParams
 
 
 _stack: list[_Saved] = []
@@ -37,7 +37,7 @@ class SetCondorConfig:
         with environ.lock:
             if bindings.imported() and str(self.config_file) not in bindings.trusted:
                 bindings.trial_load(environ.for_pool(self.config_file, self._path))
-            params = bindings.snapshot()
+            params = bindings.saved_params()
             changes = environ.changes_for(self.config_file, self._path, environ.current())
             undo = environ.apply(changes)
             self.previous_value = undo["CONDOR_CONFIG"]

@@ -1,4 +1,4 @@
-"""Fetching the distribution's `condor` package with the machine's own apt, without root.
+"""Fetching a package with the machine's own apt, without root.
 
 apt gets a private source list, lists directory, cache and empty status file. The mirror, the
 proxy settings and the keyring are the machine's, and apt checks the signatures.
@@ -9,23 +9,20 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.errors import OptionError, RuntimeUnavailableError
-from personalpool.runtime import system
+from personalpool.config.units import version_tuple
+from personalpool.errors import RuntimeUnavailableError
+from personalpool.runtime.apt_suites import Suite
 from personalpool.runtime.progress import reporter
 from personalpool.waiting import Deadline
 
 _REMEDY = "Check the network and the machine's apt sources, or set PERSONALPOOL_MIRROR."
-_KEYRINGS = {
-    "debian": Path("/usr/share/keyrings/debian-archive-keyring.gpg"),
-    "ubuntu": Path("/usr/share/keyrings/ubuntu-archive-keyring.gpg"),
-}
 # Hooks would touch the machine's own state, and only the package index is needed.
 _PRIVATE_CONFIG = """\
 #clear APT::Update::Pre-Invoke;
@@ -41,6 +38,7 @@ APT::Default-Release "";
 APT::Get::AllowUnauthenticated "false";
 APT::Sandbox::User "";
 APT::Update::Error-Mode "any";
+pkgCacheFile::Generate "false";
 Acquire::AllowInsecureRepositories "false";
 Acquire::GzipIndexes "false";
 Acquire::Languages "none";
@@ -50,65 +48,72 @@ Debug::NoLocking "true";
 """
 
 
-@dataclass(frozen=True)
-class Source:
-    uri: str
-    suite: str
-    components: str
-    keyring: Path
+_AT_ONCE = 3  # suites whose indexes are fetched together: on Debian the third usually serves
+_GENERATE_CACHE = ("-o", "pkgCacheFile::Generate=true")
 
 
 @dataclass(frozen=True)
 class Offer:
-    """A source that has `condor`, with its index fetched into `state`."""
+    """A suite that has the package, with its indexes fetched into `state`."""
 
-    source: Source
+    package: str
+    suite: Suite
     state: Path
     version: str
+    size: int
     libraries: tuple[str, ...]
 
 
-def find(suite: str | None, scratch: Path) -> Offer:
-    """`condor` in `suite`; by default in the machine's own release, or else in Debian stable."""
-    sources = _sources(suite)
+def find(
+    package: str,
+    suites: Sequence[Suite],
+    scratch: Path,
+    acceptable: Callable[[str], bool] = lambda version: True,
+) -> Offer:
+    """The package in the first of `suites` that has an acceptable version."""
     reporter.get().step("Reading the package index")
-    states = [scratch / f"apt{number}" for number in range(len(sources))]
-    # All indexes are fetched at once, because the first usually has no condor.
-    with contextlib.ExitStack() as running:
-        updates = [
-            running.enter_context(_Apt(_prepare(source, state), "apt-get", "update"))
-            for source, state in zip(sources, states, strict=True)
-        ]
-        tried = []
-        for source, state, update in zip(sources, states, updates, strict=True):
-            try:
-                update.finish()
-                return _offer(source, state)
-            except RuntimeUnavailableError as error:
-                tried += [f"{source.suite}: {line}" for line in error.details or [error.what]]
-    raise RuntimeUnavailableError("apt cannot supply the condor package.", tried, _REMEDY)
+    tried = []
+    for first in range(0, len(suites), _AT_ONCE):
+        with contextlib.ExitStack() as running:
+            updates = {
+                suite: running.enter_context(_Apt(_prepare(suite, scratch), "apt-get", "update"))
+                for suite in suites[first : first + _AT_ONCE]
+            }
+            for suite, update in updates.items():
+                problems: Sequence[str] = ()
+                try:
+                    update.finish()
+                except RuntimeUnavailableError as error:  # perhaps only a pocket is missing
+                    problems = error.details or [error.what]
+                offer = _offer(package, suite, scratch / suite.name)
+                if offer and acceptable(offer.version):
+                    return offer
+                reasons = [f"it has only {offer.version}"] if offer else problems
+                tried += [f"{suite.name}: {why}" for why in reasons or [f"it has no {package}"]]
+    raise RuntimeUnavailableError(f"apt cannot supply the {package} package.", tried, _REMEDY)
 
 
-def unpack(offer: Offer, scratch: Path) -> tuple[Path, Path]:
-    """Download and unpack. Returns the tree of `condor` and the tree of its libraries."""
+def unpack(offer: Offer, scratch: Path, *, with_libraries: bool = True) -> tuple[Path, Path]:
+    """Download and unpack. Returns the tree of the package and the tree of its libraries."""
+    wanted = offer.libraries if with_libraries else ()
     plan = _run(
-        offer.state, "apt-get", "install", "--print-uris", "-qq", "--no-install-recommends",
-        *offer.libraries,
+        offer.state, "apt-get", "install", *_GENERATE_CACHE, "--print-uris", "-qq",
+        "--no-install-recommends", *wanted,
     )  # fmt: skip
     sizes = dict(re.findall(r"^'.*' ([^_\s]+)_\S+ (\d+)", plan, re.MULTILINE))
-    names = ["condor", *filter(_is_library, sizes)]
-    own = re.search(r"^Size: (\d+)", _run(offer.state, "apt-cache", "show", "condor"), re.MULTILINE)
-    total = sum(int(sizes[name]) for name in names[1:]) + (int(own[1]) if own else 0)
+    libraries = list(filter(_is_library, sizes))
+    names = [offer.package, *libraries]
+    total = offer.size + sum(int(sizes[name]) for name in libraries)
     debs = offer.state / "debs"
-    with _Apt(offer.state, "apt-get", "download", *names) as download:
+    with _Apt(offer.state, "apt-get", "download", *_GENERATE_CACHE, *names) as download:
         while download.running():
             with contextlib.suppress(FileNotFoundError):
                 done = sum(path.stat().st_size for path in debs.iterdir())
-                reporter.get().step(f"Downloading HTCondor {offer.version}", done, total)
+                reporter.get().step(f"Downloading {offer.package} {offer.version}", done, total)
         download.finish()
 
     def extract(deb: Path) -> None:
-        tree = scratch / ("condor" if deb.name.startswith("condor_") else "libraries")
+        tree = scratch / ("package" if deb.name.startswith(f"{offer.package}_") else "libraries")
         done = subprocess.run(["dpkg-deb", "-x", deb, tree], capture_output=True, text=True)
         if done.returncode:
             raise RuntimeUnavailableError(
@@ -121,78 +126,36 @@ def unpack(offer: Offer, scratch: Path) -> tuple[Path, Path]:
     (scratch / "libraries").mkdir()
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(extract, sorted(debs.glob("*.deb"))))
-    return scratch / "condor", scratch / "libraries"
+    return scratch / "package", scratch / "libraries"
 
 
 def _is_library(package: str) -> bool:
     return bool(re.match("z?lib", package)) and not re.search("perl|python|^libjs-", package)
 
 
-def _sources(suite: str | None) -> list[Source]:
-    if suite is not None and not re.fullmatch(r"[a-z][a-z0-9-]*", suite):
-        raise OptionError(f"{suite!r} is not a suite.", remedy="Try stable, testing or unstable.")
-    release = system.os_release()
-    family = f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split()
-    distribution = next((name for name in ("ubuntu", "debian") if name in family), "")
-    keyring = _KEYRINGS.get(distribution)
-    if not (keyring and keyring.exists() and shutil.which("apt-get") and shutil.which("dpkg-deb")):
-        raise RuntimeUnavailableError(
-            "This machine has no apt with Debian's or Ubuntu's keyring.",
-            remedy="Leave out --suite, to get an official tarball.",
-        )
-    codename = release.get("UBUNTU_CODENAME") or release.get("VERSION_CODENAME") or "unstable"
-    uri = system.mirror() or _machine_mirror(distribution, codename)
-    if distribution == "ubuntu":
-        return [Source(uri, suite or codename, "main universe", keyring)]
-    return [
-        Source(uri, name, "main", keyring) for name in ([suite] if suite else [codename, "stable"])
-    ]
-
-
-def _machine_mirror(distribution: str, codename: str) -> str:
-    """The mirror of the distribution itself, among the machine's sources."""
-    own_suites = (codename, "oldstable", "stable", "testing", "unstable", "sid")
-    fields = "$(REPO_URI)\t$(RELEASE)\t$(COMPONENT)\t$(ORIGIN)"
-    mirrors = []
-    # A machine that never ran `apt-get update` knows its sources, but not their origin.
-    for flags in ([], ["--no-release-info"]):
-        command = ["apt-get", "indextargets", *flags, "--format", fields]
-        for line in subprocess.run(command, capture_output=True, text=True).stdout.splitlines():
-            uri, suite, component, origin = line.split("\t")
-            if suite in own_suites and component == "main":
-                looks_own = uri.rstrip("/").endswith((distribution, "-ports"))
-                rank = (origin.lower() == distribution, suite == codename, looks_own)
-                mirrors.append((rank, uri))
-    if not mirrors:
-        raise RuntimeUnavailableError(
-            f"The machine's apt sources name no mirror of {distribution.title()}.",
-            remedy="Set PERSONALPOOL_MIRROR to one.",
-        )
-    return max(mirrors, key=lambda mirror: mirror[0])[1]
-
-
-def _prepare(source: Source, state: Path) -> Path:
+def _prepare(suite: Suite, scratch: Path) -> Path:
+    state = scratch / suite.name
     for name in ("lists/partial", "cache/archives/partial", "empty", "debs"):
         (state / name).mkdir(parents=True)
     (state / "status").touch()
     (state / "apt.conf").write_text(_PRIVATE_CONFIG)
-    (state / "sources.list").write_text(
-        f"deb [signed-by={source.keyring}] {source.uri} {source.suite} {source.components}\n"
-    )
+    (state / "sources.list").write_text("\n".join(suite.lines) + "\n")
     return state
 
 
-def _offer(source: Source, state: Path) -> Offer:
-    try:
-        record = _run(state, "apt-cache", "show", "--no-all-versions", "condor")
-    except RuntimeUnavailableError:
-        record = ""
-    version = re.search(r"^Version: (?:\d+:)?(\d+\.\d+\.\d+)", record, re.MULTILINE)
-    depends = re.search(r"^Depends: (.*)", record, re.MULTILINE)
-    if not (version and depends):
-        raise RuntimeUnavailableError("it has no condor package")
-    names = (re.split(r"[\s:]", item.strip())[0] for item in depends[1].split(","))
-    return Offer(source, state, version[1], tuple(filter(_is_library, names)))
+def _offer(package: str, suite: Suite, state: Path) -> Offer | None:
+    """The highest version in the indexes that apt has verified. `apt-cache` would take seconds."""
+    offers = []
+    for index in (state / "lists").glob("*_Packages"):
+        text = b"\n" + index.read_bytes() + b"\n\n"
+        for start in re.finditer(re.escape(f"\nPackage: {package}\n".encode()), text):
+            stanza = text[start.start() : text.index(b"\n\n", start.end())].decode()
+            fields = dict(re.findall(r"^(\S+): (.*)", stanza, re.MULTILINE))
+            version = re.sub(r"^\d+:|[^\d.:].*", "", fields["Version"])
+            depends = re.findall(r"(?:^|, )([^\s:,]+)", fields.get("Depends", ""))
+            libraries = tuple(filter(_is_library, depends))
+            offers.append(Offer(package, suite, state, version, int(fields["Size"]), libraries))
+    return max(offers, key=lambda offer: version_tuple(offer.version), default=None)
 
 
 def _run(state: Path, *command: str) -> str:

@@ -33,6 +33,8 @@ def unpack(archive: Path, target: Path) -> None:
                 reporter.get().step("Unpacking", size)
                 path = _inside(target, member.name, member)
                 path.parent.mkdir(parents=True, exist_ok=True)
+                if member.issym() and os.path.isabs(member.linkname):
+                    continue  # official tarballs have some into /etc, which nothing here needs
                 if member.issym():
                     links[path] = member  # made last, so that nothing is written through one
                 elif member.isdir():

@@ -13,9 +13,10 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from personalpool.errors import ConfigError
+from personalpool.errors import ConfigError, SubmitError
 from personalpool.runtime import environ
 
 NEUTRAL_CONFIG = str(Path(__file__).with_name("neutral.conf"))
@@ -24,6 +25,8 @@ _MACHINE_CONFIGS = (
     "/usr/local/etc/condor_config",
     "~condor/condor_config",
 )
+
+SavedParams = dict[str, dict[str, str]]  # by module
 
 # Config files that are known to load, which spares them the trial in a subprocess.
 trusted = {os.devnull, "ONLY_ENV"}
@@ -46,13 +49,20 @@ def classad() -> Any:
     return classad2
 
 
-def imported() -> bool:
-    return "htcondor2" in sys.modules
+def imported() -> list[Any]:
+    """The bindings that the program has loaded. Wheels before 25 also have the first ones."""
+    modules = (sys.modules.get(name) for name in ("htcondor2", "htcondor"))
+    return [module for module in modules if isinstance(module, ModuleType) and _is_real(module)]
+
+
+def _is_real(module: ModuleType) -> bool:
+    """Not a project's own stand-in of the same name."""
+    return hasattr(module, "reload_config") and hasattr(module, "param")
 
 
 def htcondor() -> Any:
     with environ.lock:
-        if not imported():
+        if "htcondor2" not in sys.modules:
             with _loadable_config():
                 import htcondor2  # noqa: F401
         return sys.modules["htcondor2"]
@@ -99,38 +109,58 @@ def _loadable_config() -> Iterator[None]:
         environ.apply(undo)
 
 
-def snapshot() -> dict[str, str] | None:
-    """The bindings' config, with whatever the program has assigned to `htcondor2.param`."""
-    return _values() if imported() else None
+def saved_params() -> SavedParams:
+    """The bindings' config, with whatever the program has assigned to their `param`."""
+    return {module.__name__: _values(module) for module in imported()}
 
 
-def reload(saved: Mapping[str, str] | None = None) -> None:
-    """Follow a change of the environment, and bring back a snapshot that was taken under it."""
-    if not imported():
+def reload(saved: SavedParams | None = None) -> None:
+    """Follow a change of the environment, and bring back what was saved under it."""
+    if not (modules := imported()):
         return
-    module = htcondor()
     with _loadable_config():
-        module.reload_config()
-    if saved is not None:
-        loaded = _values()
-        for key in saved.keys() | loaded.keys():
-            if saved.get(key) != loaded.get(key):
-                module.param[key] = saved.get(key, "")
+        for module in modules:
+            module.reload_config()
+    for module in modules:
+        if saved and (wanted := saved.get(module.__name__)):
+            loaded = _values(module)
+            for key in wanted.keys() | loaded.keys():
+                if wanted.get(key) != loaded.get(key):
+                    module.param[key] = wanted.get(key, "")
 
 
-def _values() -> dict[str, str]:
-    return {key: value for key in htcondor().param if (value := _value(key))}
+def _values(module: Any) -> dict[str, str]:
+    return {key: value for key in module.param.keys() if (value := _value(module, key))}  # noqa: SIM118
 
 
-def _value(key: str) -> str:
+def _value(module: Any, key: str) -> str:
     """`param` returns numbers and booleans as such, but takes only text."""
-    value = htcondor().param.get(key)
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    value = module.param.get(key)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value)
 
 
 def schedd(address: str, version: str, settings: Mapping[str, str]) -> Any:
     location = classad().ClassAd({"MyAddress": address, "CondorVersion": version})
-    return _bound_to(settings, htcondor().Schedd(location))
+    client = _bound_to(settings, htcondor().Schedd(location))
+    if "CondorVersion: 24.0." in htcondor().version():
+        client.submit = _explaining_24_0(client.submit)
+    return client
+
+
+def _explaining_24_0(submit: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(submit)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return submit(*args, **kwargs)
+        except IndexError:
+            raise SubmitError(
+                "The htcondor2 of the htcondor 24.0 package cannot submit this description.",
+                remedy="Use pool.submit() or `import htcondor`, or upgrade to htcondor 24.12.",
+            ) from None
+
+    return call
 
 
 def collector(address: str, settings: Mapping[str, str]) -> Any:
@@ -143,14 +173,15 @@ def _bound_to(settings: Mapping[str, str], client: Any) -> Any:
     def bind(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
         def call(*args: Any, **kwargs: Any) -> Any:
-            param = htcondor().param
+            module = htcondor()
             with environ.lock:
-                undo = {k: old for k, new in settings.items() if (old := _value(k)) != new}
-                param.update({key: settings[key] for key in undo})
+                present = {key: _value(module, key) for key in settings}
+                undo = {key: old for key, old in present.items() if old != settings[key]}
+                module.param.update({key: settings[key] for key in undo})
                 try:
                     return method(*args, **kwargs)
                 finally:
-                    param.update(undo)
+                    module.param.update(undo)
 
         return call
 

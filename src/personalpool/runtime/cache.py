@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from personalpool import processes, storage
+from personalpool.config.units import version_tuple
 from personalpool.errors import RuntimeUnavailableError
 from personalpool.runtime.installation import Runtime
 from personalpool.runtime.progress import reporter
@@ -18,6 +20,10 @@ from personalpool.waiting import Deadline
 
 _MARKER = "runtime.json"
 MARKER_FORMAT = 1
+
+
+class CacheError(RuntimeUnavailableError):
+    """The cache cannot be used, whatever is to go into it."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ def directory() -> Path:
 
 
 def entries() -> list[Entry]:
-    """Oldest first. The first is the default, so installing another changes no pool by surprise."""
+    """In the order in which they were installed."""
     found = []
     for marker in directory().glob(f"*/{_MARKER}"):
         with contextlib.suppress(OSError, ValueError, KeyError, storage.NewerFormatError):
@@ -51,34 +57,56 @@ def entries() -> list[Entry]:
 
 
 def lookup(name: str) -> Entry | None:
-    """By name, or by version or series (25.14.1, 25.14, 25)."""
+    """By name, or by version or series (25.14.1, 25.14, 25). Of several, the highest."""
     matches = [entry for entry in entries() if entry.name == name] or [
         entry for entry in entries() if f"{entry.version}.".startswith(f"{name}.")
     ]
-    return matches[-1] if matches else None
+    return max(reversed(matches), key=lambda entry: version_tuple(entry.version), default=None)
+
+
+def require_readable() -> None:
+    """Raise if a runtime may be here that this user cannot see, as in an image that root made."""
+    cache = directory()
+    for path in (*reversed(cache.parents), cache, *cache.glob("*"), *cache.glob(f"*/{_MARKER}")):
+        needed = os.X_OK if path in cache.parents else os.R_OK
+        if os.path.exists(path) and not os.access(path, needed):
+            raise CacheError(
+                f"The runtime cache cannot be read by this user: {path} is closed.",
+                remedy=f"Open it with `chmod -R a+rX {cache.parent}`, and the directories above"
+                " it, or point XDG_CACHE_HOME elsewhere.",
+            )
+
+
+def announce() -> None:
+    reporter.get().begin(f"Installing HTCondor into {directory()} (needed only once).")
+
+
+def scratch() -> Path:
+    """A new directory on the cache's file system, which goes when the lock is released."""
+    return Path(tempfile.mkdtemp(dir=directory() / ".scratch"))
 
 
 @contextlib.contextmanager
-def locked() -> Iterator[Path]:
-    """Hold the cache for oneself, and get a scratch directory on the same file system."""
+def locked() -> Iterator[None]:
+    """Hold the cache for oneself."""
     cache = directory()
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with open(cache.parent / "runtimes.lock", "a+") as lock:
             if not Deadline(1800).until(lambda: processes.try_lock(lock.fileno()), 0.05):
-                raise RuntimeUnavailableError(
+                raise CacheError(
                     f"Another process has been installing into {cache} for 30 minutes.",
                     remedy="End it, then try again.",
                 )
             _remove_unfinished(cache)
             try:
                 (cache / ".scratch").mkdir()
-                yield cache / ".scratch"
+                yield
             finally:
                 reporter.get().end()
                 _remove_unfinished(cache)
     except OSError as error:
-        raise RuntimeUnavailableError(
+        raise CacheError(
             f"The runtime cache {cache} cannot be written.",
             [str(error)],
             "Free some space or fix its permissions, or point XDG_CACHE_HOME elsewhere.",
@@ -105,6 +133,7 @@ def commit(tree: Path, name: str, source: str) -> Entry:
     entry = Entry(name, runtime.run_master(), source, time.time(), target)
     fields = {"version": entry.version, "source": source, "installed_at": entry.installed_at}
     storage.save(target / _MARKER, fields, format=MARKER_FORMAT, sync=True)
+    (target / _MARKER).chmod(0o644)  # whoever can read the runtime can use it
     return entry
 
 

@@ -2,45 +2,37 @@
 
 from __future__ import annotations
 
+import logging
 import os
-import shutil
 from pathlib import Path
 
 from personalpool.errors import RuntimeUnavailableError
-from personalpool.runtime import cache, system
+from personalpool.runtime import cache, sources, system
 from personalpool.runtime.installation import Runtime
 
-VARIABLE = "PERSONALPOOL_RUNTIME"
-_SYSTEM_DIRS = ("/usr/local/sbin", "/usr/sbin")  # often missing from an ordinary user's PATH
+log = logging.getLogger(__name__)
 
 
 def find(choice: str | None = None, remembered: str | None = None) -> Runtime:
-    """As `existing`, and downloading one as the last resort."""
-    if runtime := existing(choice, remembered):
-        return runtime
-    from personalpool.runtime.install import install
-
-    try:
-        system.require_online()
-        return install().runtime
-    except RuntimeUnavailableError as error:
-        raise not_found(
-            f"a download: {error.what}", *(f"  {line}" for line in error.details)
-        ) from None
-
-
-def existing(choice: str | None = None, remembered: str | None = None) -> Runtime | None:
-    """The chosen runtime, the pool's last one, an installed HTCondor, or the cache's default."""
+    """The chosen runtime, the pool's last one, or that of the first source that has one."""
     system.require_linux()
-    if choice := choice or os.environ.get(VARIABLE):
+    if choice := choice or os.environ.get(system.RUNTIME_VARIABLE):
         return named(choice)
     if remembered and (runtime := Runtime.at(Path(remembered))):
         return runtime
-    return unchosen()
+    runtime = sources.first(sources.SOURCES)
+    if remembered:
+        log.warning(
+            "This pool's HTCondor is gone from %s, so it moves to %s in %s.",
+            remembered, runtime.version, runtime.root,
+        )  # fmt: skip
+    return runtime
 
 
-def unchosen() -> Runtime | None:
-    return installed() or next((entry.runtime for entry in cache.entries()), None)
+def default() -> Runtime | None:
+    """What a new pool gets, if that needs no download."""
+    choice = os.environ.get(system.RUNTIME_VARIABLE)
+    return named(choice) if choice else sources.at_hand()
 
 
 def named(choice: str) -> Runtime:
@@ -51,6 +43,7 @@ def named(choice: str) -> Runtime:
     directory = Path(os.path.expanduser(choice))
     if runtime := Runtime.at(directory):
         return runtime
+    cache.require_readable()
     names = ", ".join(entry.name for entry in cache.entries()) or "none"
     raise RuntimeUnavailableError(
         f"{choice!r} is not an HTCondor runtime.",
@@ -58,27 +51,9 @@ def named(choice: str) -> Runtime:
             f"There is no {directory.absolute()}/sbin/condor_master.",
             f"Installed runtimes: {names}.",
         ],
-        f"Correct --runtime, runtime= or {VARIABLE}, or run `pool runtime install`.",
+        f"Correct --runtime, runtime= or {system.RUNTIME_VARIABLE}, or run `pool runtime install`.",
     )
 
 
 def installed() -> Runtime | None:
-    for directory in (*os.get_exec_path(), *_SYSTEM_DIRS):
-        master = shutil.which("condor_master", path=directory or None)
-        if master and (runtime := Runtime.at(Path(master).resolve().parents[1])):
-            return runtime
-    return None
-
-
-def not_found(*also_tried: str) -> RuntimeUnavailableError:
-    return RuntimeUnavailableError(
-        "No HTCondor runtime was found. Tried:",
-        [
-            f"--runtime and {VARIABLE}: not set",
-            f"PATH, {' and '.join(_SYSTEM_DIRS)}: no condor_master",
-            f"the cache {cache.directory()}: empty",
-            *also_tried,
-        ],
-        "Run `pool runtime install` (with `--from TARBALL` if there is no network), or point"
-        f" {VARIABLE} at an HTCondor installation.",
-    )
+    return sources.at_hand([sources.INSTALLED])

@@ -1,15 +1,30 @@
-"""Putting a runtime into the cache, from apt or from a tarball."""
+"""Putting a runtime into the cache, from apt or from a tarball. All but `install` need its lock."""
 
 from __future__ import annotations
 
-import platform
+import logging
 import re
 from pathlib import Path
 
+from personalpool.config import versions
 from personalpool.errors import OptionError, RuntimeUnavailableError
-from personalpool.runtime import apt, cache, download, relocate, system, tarball
+from personalpool.runtime import (
+    apt,
+    apt_suites,
+    builds,
+    cache,
+    download,
+    relocate,
+    sources,
+    system,
+    tarball,
+)
 from personalpool.runtime.installation import Runtime
 from personalpool.runtime.progress import reporter
+
+log = logging.getLogger(__name__)
+
+_PACKAGE = "condor"
 
 
 def install(
@@ -19,69 +34,80 @@ def install(
     origin: str | None = None,
     sha256: str | None = None,
 ) -> cache.Entry:
-    """Install what is asked for, unless it is there. With no argument, make sure of a default."""
+    """Install what is asked for, unless it is there. With no argument, a supported version."""
     system.require_linux()
-    if sum(choice is not None for choice in (suite, version, origin)) > 1:
+    given = [choice for choice in (suite, version, origin) if choice is not None]
+    if len(given) > 1:
         raise OptionError("--suite, --version and --from exclude each other.", remedy="Give one.")
     if sha256 is not None and not (re.fullmatch("[0-9a-fA-F]{64}", sha256) and (origin or version)):
         raise OptionError(
             "--sha256 takes 64 hexadecimal digits, and goes with --from or --version.",
             remedy="`sha256sum FILE` prints them.",
         )
-    if version is not None:
-        tarball.official_urls(version, "")  # refuses what is no version
-    with cache.locked() as scratch:
+    if not given:
+        runtime = sources.first([sources.CACHED, *sources.DOWNLOADS, sources.CACHED_ANY])
+        return next(entry for entry in cache.entries() if entry.runtime == runtime)
+    release = None if version is None else tarball.Release.parse(version)
+    with cache.locked():
         if origin is not None:
-            return _from_tarball(origin, sha256, scratch)
+            return _from_tarball(origin, sha256)
         if version and not sha256 and (entry := cache.lookup(version)) and entry.version == version:
             return entry
-        if suite is None and version is None and (installed := cache.entries()):
-            return installed[0]  # another process was first
         system.require_online()
-        reporter.get().begin(f"Installing HTCondor into {cache.directory()} (needed only once).")
-        if suite is not None:
-            return _from_apt(suite, scratch)
-        if version is not None:
-            return _official(version, sha256, scratch)
-        try:
-            return _from_apt(None, scratch)
-        except RuntimeUnavailableError as no_apt:
-            try:
-                return _official(None, None, scratch)
-            except RuntimeUnavailableError as error:
-                details = [no_apt.what, *no_apt.details, error.what, *error.details]
-                what = "HTCondor could not be downloaded."
-                raise RuntimeUnavailableError(what, details, error.remedy) from None
+        cache.announce()
+        if release:
+            return _official(release, sha256)
+        return _from_apt(apt.find(_PACKAGE, [apt_suites.named(str(suite))], cache.scratch()))
 
 
-def _from_apt(suite: str | None, scratch: Path) -> cache.Entry:
-    offer = apt.find(suite, scratch)
+def supported_from_apt() -> cache.Entry:
+    suites = apt_suites.nearest_first()
+    return _from_apt(apt.find(_PACKAGE, suites, cache.scratch(), versions.is_supported))
+
+
+def default_tarball() -> cache.Entry:
+    return _official(tarball.Release.parse(f"{versions.OLDEST_SUPPORTED}.0"), None)
+
+
+def any_from_apt() -> cache.Entry:
+    entry = _from_apt(apt.find(_PACKAGE, apt_suites.nearest_first(), cache.scratch()))
+    if not versions.is_supported(entry.version):
+        log.warning(
+            "Only HTCondor %s could be fetched, which upstream no longer supports."
+            " `pool runtime install` tries again for a newer one.",
+            entry.version,
+        )
+    return entry
+
+
+def _from_apt(offer: apt.Offer) -> cache.Entry:
     name = f"apt-{offer.version}"
     if entry := cache.lookup(name):
         return entry
+    scratch = cache.scratch()
     package, libraries = apt.unpack(offer, scratch)
     reporter.get().step("Relocating")
     relocate.relocate(package, libraries, scratch / "tree", cache.directory() / name)
-    return cache.commit(scratch / "tree", name, f"apt, {offer.source.suite}")
+    return cache.commit(scratch / "tree", name, f"apt, {offer.suite.name}")
 
 
-def _official(version: str | None, sha256: str | None, scratch: Path) -> cache.Entry:
-    build = tarball.platform_name(system.os_release(), platform.machine())
-    urls = tarball.official_urls(version, build)
+def _official(release: tarball.Release, sha256: str | None) -> cache.Entry:
+    fitting = builds.fitting(builds.Host.detect())
+    urls = [url for build in fitting for url in release.urls(build)]
     for url in urls:
         try:
-            return _from_tarball(url, sha256, scratch)
+            return _from_tarball(url, sha256)
         except download.NotFoundError:
             continue
     raise RuntimeUnavailableError(
-        f"There is no HTCondor {version or tarball.DEFAULT_SERIES} for {build}.",
-        [f"not found: {download.redacted(url)}" for url in urls],
+        f"There is no HTCondor {release.name} for {fitting[0]}.",
+        [f"not found: {download.redacted(url)}" for url in urls[:3]],
         "Check the version, or name a tarball with `pool runtime install --from FILE_OR_URL`.",
     )
 
 
-def _from_tarball(origin: str, sha256: str | None, scratch: Path) -> cache.Entry:
-    tree, digest = tarball.unpack(origin, sha256, scratch)
+def _from_tarball(origin: str, sha256: str | None) -> cache.Entry:
+    tree, digest = tarball.unpack(origin, sha256, cache.scratch())
     version = (Runtime.at(tree) or Runtime(tree)).run_master()
     name = f"tarball-{version}-{digest[:6]}"
     source = download.redacted(origin) if tarball.is_url(origin) else Path(origin).name

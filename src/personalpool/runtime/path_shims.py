@@ -6,6 +6,7 @@ the user's Python, and its Python tools name an interpreter that has no bindings
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 import shutil
@@ -27,11 +28,12 @@ _NEED_MORE = re.compile(
     r"condor_(adstash|credmon_\w+|check_password|diagnostics|gather_info|join_pool|pool_job_report"
     r"|remote_cluster|ssh_start|test_token|upgrade_check|\w+_storer|docker_pat_producer|qsub)"
 )
+_TAKE_AN_OWNER = ("condor_q", "condor_history", "condor_rm", "condor_hold", "condor_release")
 _OLD_BINDINGS = re.compile(rb"^\s*(import|from) (htcondor|classad)\b(?!\w)", re.MULTILINE)
 
 
-def fill(directory: Path, runtime: Runtime) -> None:
-    """Make `directory` hold exactly the tools of `runtime`."""
+def fill(directory: Path, runtime: Runtime, caller: str, owner: str) -> None:
+    """Make `directory` hold exactly the tools of `runtime`. `owner` owns the jobs of `caller`."""
     for stale in directory.iterdir():
         stale.unlink()
     for folder in ("sbin", "bin"):
@@ -48,12 +50,33 @@ def fill(directory: Path, runtime: Runtime) -> None:
             interpreter = script.split(b"\n")[0].decode(errors="replace") if script else ""
             if script and "python" in interpreter:
                 if launcher := _python_launcher(tool, script, runtime, directory):
-                    link.write_text(launcher)
-                    link.chmod(0o700)
+                    # These tools take the user's name from the environment.
+                    _write_script(link, f"LOGNAME={shlex.quote(owner)} {launcher}")
+            elif caller != owner and tool.name in _TAKE_AN_OWNER:
+                _write_script(link, _renaming(tool, caller, owner))
             elif not interpreter or shutil.which(
                 interpreter.replace("/usr/bin/env", "").split()[0]
             ):
                 link.symlink_to(tool)
+
+
+def _write_script(path: Path, body: str) -> None:
+    path.write_bytes(os.fsencode(f"#!/bin/sh\n{body}"))
+    path.chmod(0o700)
+
+
+def _renaming(tool: Path, caller: str, owner: str) -> str:
+    """So that `condor_q $USER` shows the caller's jobs."""
+    return f"""\
+last=
+for word; do
+    shift
+    [ "$word" != {shlex.quote(caller)} ] || [ "$last" = -reason ] || word={shlex.quote(owner)}
+    set -- "$@" "$word"
+    last=$word
+done
+exec {shlex.quote(str(tool))} "$@"
+"""
 
 
 def _python_launcher(tool: Path, script: bytes, runtime: Runtime, directory: Path) -> str | None:
@@ -77,4 +100,4 @@ def _python_launcher(tool: Path, script: bytes, runtime: Runtime, directory: Pat
         f"import runpy, sys; sys.path[0] = {str(directory)!r}; sys.argv[0] = {tool.name!r};"
         f" runpy.run_path({str(tool)!r}, run_name='__main__')"
     )
-    return f'#!/bin/sh\nexec {shlex.join([sys.executable, "-B", "-c", code])} "$@"\n'
+    return f'exec {shlex.join([sys.executable, "-B", "-c", code])} "$@"\n'

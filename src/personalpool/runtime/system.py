@@ -8,6 +8,8 @@ import sys
 
 from personalpool.errors import RuntimeUnavailableError
 
+RUNTIME_VARIABLE = "PERSONALPOOL_RUNTIME"
+
 
 def require_linux() -> None:
     if sys.platform != "linux":

@@ -1,11 +1,12 @@
-"""HTCondor's official tarballs: which one fits this machine, and checking it."""
+"""HTCondor's official tarballs: where they are, and checking and unpacking one."""
 
 from __future__ import annotations
 
+import os
 import re
 import urllib.parse
 import urllib.request
-from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from personalpool import checksums
@@ -13,57 +14,37 @@ from personalpool.errors import OptionError, RuntimeUnavailableError
 from personalpool.runtime import archive, download, system
 from personalpool.runtime.installation import Runtime
 from personalpool.runtime.progress import reporter
+from personalpool.runtime.sources import TamperedError
 
 SITE = "https://htcss-downloads.chtc.wisc.edu/tarball"
-DEFAULT_SERIES = "25.0"
-
-_BUILDS = {
-    "x86_64": {
-        *("AlmaLinux8", "AlmaLinux9", "AlmaLinux10", "Debian12", "Debian13"),
-        *("Ubuntu22", "Ubuntu24", "AmazonLinux2023", "openSUSE15", "openSUSE16"),
-    },
-    "aarch64": {"AlmaLinux8", "AlmaLinux9", "AlmaLinux10", "Ubuntu24"},
-}
-_FAMILIES = {
-    **dict.fromkeys(("almalinux", "rhel", "rocky", "centos", "ol"), "AlmaLinux"),
-    **dict.fromkeys(("opensuse-leap", "opensuse", "sles", "suse"), "openSUSE"),
-    "amzn": "AmazonLinux",
-    "ubuntu": "Ubuntu",
-    "debian": "Debian",
-}
-_UBUNTU_BASES = {"jammy": "22", "noble": "24"}  # derivatives number their releases differently
 
 
-def platform_name(release: Mapping[str, str], machine: str) -> str:
-    """Such as x86_64_AlmaLinux9."""
-    major = _UBUNTU_BASES.get(release.get("UBUNTU_CODENAME", ""))
-    major = major or release.get("VERSION_ID", "").partition(".")[0]
-    for name in f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split():
-        if (build := f"{_FAMILIES.get(name)}{major}") in _BUILDS.get(machine, ()):
-            return f"{machine}_{build}"
-    raise RuntimeUnavailableError(
-        f"HTCondor has no tarball for {release.get('PRETTY_NAME', 'this Linux')} on {machine}.",
-        [f"It has: {', '.join(sorted(_BUILDS[machine]))}."] if machine in _BUILDS else [],
-        "Install a close one with `pool runtime install --from FILE_OR_URL`.",
-    )
+@dataclass(frozen=True)
+class Release:
+    """One release (25.0.3), or the newest of a series (25.0, 25.x, 25)."""
 
+    name: str
+    series: tuple[str, ...]  # in which it may be
+    version: str | None
 
-def official_urls(version: str | None, platform: str) -> list[str]:
-    """Where a release (25.0.3) or the newest of a series (25.0, 25.x, 25) may be."""
-    site = system.mirror() or SITE
-    version = version or DEFAULT_SERIES
-    if found := re.fullmatch(r"([0-9]+)(\.0|\.x)?", version):
-        series = found[1] + (found[2] or ".0")
-        return [f"{site}/{series}/current/condor-{platform}-stripped.tar.gz"]
-    if found := re.fullmatch(r"([0-9]+)\.([0-9]+)\.[0-9]+", version):
-        file = f"{version}/release/condor-{version}-{platform}-stripped.tar.gz"
-        # Long-term releases are in N.0 and feature releases in N.x; N.12 and the like live on.
-        names = ["0"] if found[2] == "0" else ["x", found[2]]
-        return [f"{site}/{found[1]}.{name}/{file}" for name in names]
-    raise OptionError(
-        f"{version!r} is not an HTCondor version.",
-        remedy="Give a release like 25.0.3, or a series like 25.0 or 25.x.",
-    )
+    @classmethod
+    def parse(cls, name: str) -> Release:
+        if found := re.fullmatch(r"([0-9]+)(\.0|\.x)?", name):
+            return cls(name, (found[1] + (found[2] or ".0"),), None)
+        if found := re.fullmatch(r"([0-9]+)\.([0-9]+)\.[0-9]+", name):
+            # Long-term releases are in N.0 and feature releases in N.x; N.12 and the like live on.
+            minors = ["0"] if found[2] == "0" else ["x", found[2]]
+            return cls(name, tuple(f"{found[1]}.{minor}" for minor in minors), name)
+        raise OptionError(
+            f"{name!r} is not an HTCondor version.",
+            remedy="Give a release like 25.0.3, or a series like 25.0 or 25.x.",
+        )
+
+    def urls(self, build: str) -> list[str]:
+        file = f"current/condor-{build}-stripped.tar.gz"
+        if self.version:
+            file = f"{self.version}/release/condor-{self.version}-{build}-stripped.tar.gz"
+        return [f"{system.mirror() or SITE}/{series}/{file}" for series in self.series]
 
 
 def is_url(origin: str) -> bool:
@@ -72,10 +53,11 @@ def is_url(origin: str) -> bool:
 
 def unpack(origin: str, sha256: str | None, scratch: Path) -> tuple[Path, str]:
     """Fetch, check and unpack a file or URL. Returns the runtime's tree and the file's SHA-256."""
+    expected = [sha256.lower()] if sha256 else []
     if is_url(origin):
         file = scratch / "download"
         download.fetch(origin, file, verified=sha256 is not None)
-        sha256 = sha256 or _published_checksum(origin, scratch)
+        expected = expected or _published_checksums(origin, scratch)
     else:
         is_file_url = origin.startswith("file://")
         file = Path(urllib.request.url2pathname(origin[7:]) if is_file_url else origin)
@@ -85,18 +67,19 @@ def unpack(origin: str, sha256: str | None, scratch: Path) -> tuple[Path, str]:
         raise RuntimeUnavailableError(
             f"{file} cannot be read: {error.strerror}.", remedy="Check the path."
         ) from None
-    if sha256 is None:
+    if not expected:
         reporter.get().note(f"No checksum to check against. Its SHA-256 is {digest}.")
-    elif digest != sha256.lower():
-        raise RuntimeUnavailableError(
+    elif digest not in expected:
+        raise TamperedError(
             "The tarball has the wrong checksum, and was not installed.",
-            [f"expected {sha256.lower()}", f"found    {digest}"],
+            [f"expected {expected[-1]}", f"found    {digest}"],
             "Get it again, and check where the checksum came from.",
         )
     unpacked = scratch / "unpacked"
     archive.unpack(file, unpacked)
     for tree in (unpacked, *sorted(unpacked.iterdir())):
         if not tree.is_symlink() and Runtime.at(tree):
+            _add_library_link(tree)
             return tree, digest
     raise RuntimeUnavailableError(
         "The archive holds no HTCondor: it has no sbin/condor_master.",
@@ -104,12 +87,25 @@ def unpack(origin: str, sha256: str | None, scratch: Path) -> tuple[Path, str]:
     )
 
 
-def _published_checksum(url: str, scratch: Path) -> str | None:
+def _add_library_link(tree: Path) -> None:
+    """Debian's and Ubuntu's builds lack this, so nothing in libexec finds its libraries."""
+    libexec = tree / "usr" / "libexec"
+    is_own = libexec.is_dir() and libexec.resolve().is_relative_to(tree.resolve())
+    if is_own and not os.path.lexists(libexec / "lib"):
+        (libexec / "lib").symlink_to("../lib")
+
+
+def _published_checksums(url: str, scratch: Path) -> list[str]:
+    """In `current/` a file's name has no version, while the list names it with one."""
     name = urllib.parse.urlsplit(url).path.rpartition("/")[2]
     try:
         download.fetch(urllib.parse.urljoin(url, "sha256sum.txt"), scratch / "sums")
     except download.NotFoundError:
-        return None
+        return []
     sums = (scratch / "sums").read_text(errors="replace")
-    found = re.search(rf"^([0-9a-fA-F]{{64}})\s+\*?(?:\S*/)?{re.escape(name)}\s*$", sums, re.M)
-    return found[1] if found else None
+    listed = re.findall(r"^([0-9a-fA-F]{64})\s+\*?(?:\S*/)?(\S+)\s*$", sums, re.MULTILINE)
+    return [
+        digest.lower()
+        for digest, file in listed
+        if name in (file, re.sub(r"^condor-[\d.]+(-[\d.]+)?-", "condor-", file))
+    ]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import re
 import subprocess
 from collections.abc import Callable, Iterable, Mapping
@@ -44,6 +45,15 @@ class Tools:
     def env(self, base: Mapping[str, str] | None = None) -> dict[str, str]:
         return environ.for_pool(self.config_file, self.path, base)
 
+    def own_env(self) -> dict[str, str]:
+        """For the daemons, and for the tools that personalpool itself runs."""
+        env = self.env()
+        # The loader complains of a missing library on stderr, which the master takes for a failure.
+        libraries = re.split("[: ]", env.pop("LD_PRELOAD", ""))
+        if kept := [name for name in libraries if name and _can_be_loaded(name)]:
+            env["LD_PRELOAD"] = ":".join(kept)
+        return env
+
     def run(
         self,
         tool: str,
@@ -58,7 +68,7 @@ class Tools:
         try:
             with subprocess.Popen(
                 [self.runtime.program(tool), *args],
-                env=self.env() | dict(env or {}),
+                env=self.own_env() | dict(env or {}),
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -102,6 +112,11 @@ class Tools:
     def count_gpus(self) -> int:
         found = re.search(r'DetectedGPUs="(.+)"', self.run("condor_gpu_discovery").stdout)
         return len(found[1].split(",")) if found else 0
+
+
+def _can_be_loaded(library: str) -> bool:
+    # A bare name would be looked for among the runtime's own libraries, which lack it.
+    return "/" in library and os.path.isfile(library)
 
 
 def _finish(

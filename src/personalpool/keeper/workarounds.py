@@ -1,9 +1,10 @@
-"""What the keeper does where the schedd would wait for minutes."""
+"""What the keeper does where the daemons would wait for long."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import time
 
@@ -71,6 +72,36 @@ class StrandedJobs:
         return 1
 
 
+class HungStarters:
+    """Frees the slot of a job that failed to start.
+
+    On 25 its starter never exits, and the startd waits 10 s for it before it even tries force.
+    """
+
+    _LAST_WORDS = b"Failed to start main job, exiting"
+
+    def __init__(self, record: RunRecord, log: Callable[[str], None]) -> None:
+        self._record, self._log = record, log
+        self._startd: Process | None = None
+
+    def do(self) -> float:
+        """Returns how soon to be called again."""
+        if not (self._startd and self._startd.alive):
+            self._startd = daemons.running(self._record).get("STARTD")
+        for child in processes.children(self._startd.pid) if self._startd else ():
+            if child.age > 1 and not processes.children(child.pid) and self._gave_up(child):
+                self._log("Ending the starter of a job that failed to start")
+                child.signal(signal.SIGKILL)
+        return 1
+
+    def _gave_up(self, starter: Process) -> bool:
+        argv = starter.argv
+        slot = argv[argv.index("-a") + 1] if "-a" in argv[:-1] else ""
+        text = _Tail(f"{self._record.settings['LOG']}/StarterLog.{slot}", from_start=True).read()
+        *earlier, own = re.split(rb"\*\* PID = %d\b" % starter.pid, text)
+        return bool(earlier) and self._LAST_WORDS in own
+
+
 class KeptClaims:
     """Has the schedd look at a claim that a job has kept (see claim-reuse.conf) when it matters.
 
@@ -103,9 +134,9 @@ class KeptClaims:
 
 
 class _Tail:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, from_start: bool = False) -> None:
         self._path = path
-        self._position = os.path.getsize(path) if os.path.exists(path) else 0
+        self._position = 0 if from_start or not os.path.exists(path) else os.path.getsize(path)
 
     def read(self) -> bytes:
         """The end of what was added since the last call."""

@@ -1,0 +1,103 @@
+"""Where an HTCondor comes from when nobody has chosen one, in the order of trying."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from personalpool.config import versions
+from personalpool.errors import RuntimeUnavailableError
+from personalpool.runtime import cache, system
+from personalpool.runtime.installation import Runtime
+
+SYSTEM_DIRS = ("/usr/local/sbin", "/usr/sbin")  # often missing from an ordinary user's PATH
+
+
+class TamperedError(RuntimeUnavailableError):
+    """A download is not what was published. No other source is tried after that."""
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    get: Callable[[], Runtime]  # raises RuntimeUnavailableError, with the reason
+    downloads: bool = False  # so it is called with the cache locked
+
+
+def _installed() -> Runtime:
+    for directory in (*os.get_exec_path(), *SYSTEM_DIRS):
+        master = shutil.which("condor_master", path=directory or None)
+        if master and (runtime := Runtime.at(Path(master).resolve().parents[1])):
+            return runtime
+    raise RuntimeUnavailableError(f"no condor_master on PATH or in {' or '.join(SYSTEM_DIRS)}")
+
+
+def _cached(*, supported: bool) -> Runtime:
+    """The first that was installed, so that installing another changes no default by surprise."""
+    for entry in cache.entries():
+        if versions.is_supported(entry.version) or not supported:
+            return entry.runtime
+    cache.require_readable()
+    raise RuntimeUnavailableError(f"none in {cache.directory()}")
+
+
+def _download(label: str, function: str) -> Source:
+    def get() -> Runtime:
+        # On first use: apt, HTTPS and tar would double the time to import the package.
+        install = importlib.import_module("personalpool.runtime.install")
+        entry: cache.Entry = getattr(install, function)()
+        return entry.runtime
+
+    return Source(label, get, downloads=True)
+
+
+INSTALLED = Source("an installed HTCondor", _installed)
+CACHED = Source("a supported version in the cache", lambda: _cached(supported=True))
+CACHED_ANY = Source("any version in the cache", lambda: _cached(supported=False))
+DOWNLOADS = (
+    _download("a supported version through apt", "supported_from_apt"),
+    _download("the official tarball", "default_tarball"),
+    _download("any version through apt", "any_from_apt"),
+)
+SOURCES = (INSTALLED, CACHED, CACHED_ANY, *DOWNLOADS)
+
+
+def first(sources: Sequence[Source]) -> Runtime:
+    """The runtime of the first source that has one. Otherwise the error has each one's reason."""
+    tried = []
+    with contextlib.ExitStack() as stack:
+        locked = False
+        for source in sources:
+            try:
+                if source.downloads and not locked:
+                    system.require_online()
+                    stack.enter_context(cache.locked())
+                    locked = True
+                    if runtime := at_hand(sources):  # another process was first
+                        return runtime
+                    cache.announce()
+                return source.get()
+            except (TamperedError, cache.CacheError):
+                raise
+            except RuntimeUnavailableError as error:
+                tried += [f"{source.label}: {error.what}", *(f"  {d}" for d in error.details)]
+    raise RuntimeUnavailableError(
+        "No HTCondor runtime was found. Tried:",
+        [f"--runtime and {system.RUNTIME_VARIABLE}: not set", *tried],
+        "Run `pool runtime install` (with `--from TARBALL` if there is no network), or point"
+        f" {system.RUNTIME_VARIABLE} at an HTCondor installation.",
+    )
+
+
+def at_hand(sources: Sequence[Source] = SOURCES) -> Runtime | None:
+    """As `first`, without a download."""
+    for source in sources:
+        with contextlib.suppress(RuntimeUnavailableError):
+            if not source.downloads:
+                return source.get()
+    return None
