@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -10,6 +11,8 @@ from personalpool.runtime import cache, environ, find
 from support import leaks
 from support.commands import Cli, Programs
 
+# A suite that a shell starts in the background would make its programs ignore Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 

@@ -90,6 +90,6 @@ def test_the_json_keys_are_the_promised_ones(cli, runtime):
     marker = {"format": 1, "version": runtime.version, "source": "", "installed_at": 1}
     write(cache.directory() / "any/runtime.json", json.dumps(marker))
     found = set()
-    for command in ("status", "up", "ls", "config", "workers", "doctor", "runtime list"):
+    for command in ("status", "up", "ls", "config", "workers", "doctor", "runtime list", "jobs"):
         found.update(json_keys(cli.json(*command.split()), f"json {command}: "))
     assert found == {line for line in promised() if line.startswith("json ")}

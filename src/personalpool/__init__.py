@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         JobError,
         JobFailedError,
         JobHeldError,
+        JobStuckError,
         JobTimeoutError,
         JobUnmatchableError,
         JoinError,
@@ -31,8 +32,11 @@ if TYPE_CHECKING:
         RuntimeUnavailableError,
         SubmitError,
     )
-    from personalpool.jobs.handle import Jobs
+    from personalpool.jobs.events import JobEvent
+    from personalpool.jobs.handle import Jobs, Progress
+    from personalpool.jobs.listing import JobInfo
     from personalpool.jobs.result import JobResult
+    from personalpool.jobs.why import Explanation
     from personalpool.lifecycle.config_reading import Setting
     from personalpool.lifecycle.logs import LogRecord
     from personalpool.pool import PersonalPool
@@ -50,10 +54,14 @@ __all__ = [
     "Daemon",
     "DagFailedError",
     "DirectoryError",
+    "Explanation",
     "JobError",
+    "JobEvent",
     "JobFailedError",
     "JobHeldError",
+    "JobInfo",
     "JobResult",
+    "JobStuckError",
     "JobTimeoutError",
     "JobUnmatchableError",
     "Jobs",
@@ -69,6 +77,7 @@ __all__ = [
     "PoolStatus",
     "PoolTimeoutError",
     "PortInUseError",
+    "Progress",
     "RuntimeUnavailableError",
     "Scope",
     "SetCondorConfig",
@@ -82,12 +91,16 @@ __all__ = [
 
 _HOMES = {
     "Daemon": "status",
+    "Explanation": "jobs.why",
+    "JobEvent": "jobs.events",
+    "JobInfo": "jobs.listing",
     "JobResult": "jobs.result",
     "Jobs": "jobs.handle",
     "LogRecord": "lifecycle.logs",
     "PersonalPool": "pool",
     "PersonalPoolState": "state",
     "PoolStatus": "status",
+    "Progress": "jobs.handle",
     "Scope": "scope",
     "SetCondorConfig": "runtime.activation",
     "Setting": "lifecycle.config_reading",

@@ -25,6 +25,7 @@ from personalpool.runtime.installation import Runtime
 from personalpool.state import PersonalPoolState
 
 _LITTLE_SPACE_MB = 500
+_MOST_REASONS = 5
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Finding]]:
         "host name": _host_name,
         "disk": lambda: _disk(layout),
         "pools": _stale_pools,
-        "job": lambda: _job(chosen()),
+        "job": lambda: _job(layout, chosen()),
     }
     pointless: tuple[str, ...] = ()
     for name, check in checks.items():
@@ -156,16 +157,38 @@ def _is_own_pool(path: Path) -> bool:
         return False
 
 
-def _job(runtime: Runtime) -> Iterator[Finding]:
+def _job(layout: Layout, runtime: Runtime) -> Iterator[Finding]:
+    if observe(layout).running:
+        yield from _running_pool(PersonalPool.open(layout.root), layout)
+    else:
+        with PersonalPool.temporary(runtime=runtime.root) as pool:
+            yield _trial_job(pool, "a throw-away pool")
+
+
+def _running_pool(pool: PersonalPool, layout: Layout) -> Iterator[Finding]:
+    status = pool.status()
+    for problem in status.problems:
+        yield Finding("failed", problem, f"See `{layout.command('logs --problems')}`.")
+    for group in status.stuck[:_MOST_REASONS]:
+        what = f"{units.counted(group.count, 'job')} {group.status}: {group.reason}"
+        yield Finding("warning", what, f"See `{layout.command('why')}`.")
+    if status.problems or status.role == "worker":
+        yield from [] if status.problems else [Finding("ok", f"{layout.label} is with its head")]
+    elif any(slot.cpus_used < slot.cpus for slot in status.slots) and not status.jobs["idle"]:
+        yield _trial_job(pool, layout.label)
+    else:
+        yield Finding("ok", f"{layout.label} is healthy. With no slot to spare, no job was tried")
+
+
+def _trial_job(pool: PersonalPool, label: str) -> Finding:
     began = time.monotonic()
-    with PersonalPool.temporary(runtime=runtime.root) as pool:
-        pool.run_job(["true"], cwd="/", timeout=30, check=True)
-        query = "import htcondor2; htcondor2.Schedd().query()"
-        asked = pool.run_command([sys.executable, "-c", query], timeout=30)
+    pool.run_job(["true"], cwd="/", timeout=30, check=True)
+    took = time.monotonic() - began
+    query = "import htcondor2; htcondor2.Schedd().query('false')"
+    asked = pool.run_command([sys.executable, "-c", query], timeout=30)
     if asked.returncode:
         what = f"A job ran, but the bindings cannot query the pool: {asked.stderr[-200:]}"
-        yield Finding("failed", what, "Run `pip install -U htcondor`, or choose another --runtime.")
-    else:
-        yield Finding(
-            "ok", f"a throw-away pool ran a job, in {time.monotonic() - began:.1f} s in all"
+        return Finding(
+            "failed", what, "Run `pip install -U htcondor`, or choose another --runtime."
         )
+    return Finding("ok", f"{label} ran a job, in {took:.1f} s")

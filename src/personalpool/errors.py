@@ -100,6 +100,10 @@ class JobUnmatchableError(JobError):
     """No slot of the pool could run a job, even if the pool were empty."""
 
 
+class JobStuckError(JobError):
+    """A job cannot go on, though it is neither held nor unmatchable. The daemons' words say why."""
+
+
 class DagFailedError(JobError):
     """A DAG ended with failed nodes, which `nodes` names."""
 

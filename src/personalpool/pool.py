@@ -21,9 +21,10 @@ from personalpool.control.controller import PoolController
 from personalpool.control.relation import Relation
 from personalpool.control.request import CONFIG_OPTIONS, START_TIMEOUT, STOP_TIMEOUT, StartRequest
 from personalpool.errors import ConfigKeyError, OptionError
-from personalpool.jobs import dag, description, run, submit
+from personalpool.jobs import dag, description, listing, queue, run, submit
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.result import JobResult
+from personalpool.jobs.tracker import Origin
 from personalpool.layout import TEMPORARY_PREFIX, Layout
 from personalpool.lifecycle import config_reading, identity, logs
 from personalpool.lifecycle.master import MasterHandle
@@ -95,6 +96,7 @@ class PersonalPool:
         self._control = PoolController(request, Relation.DETACHED if detach else Relation.BYSTANDER)
         self._activations = activation.Activations(self.use_config)
         self._active_while_running = False
+        self._scopes: list[Scope] = []  # those that have been entered
 
         self.local_dir = root = layout.root
         self.config_file = layout.config_file
@@ -360,7 +362,7 @@ class PersonalPool:
 
     def scope(self) -> Scope:
         """Note where the pool stands now, to report on or undo what follows."""
-        return Scope(self._control)
+        return Scope(self._control, self._scopes)
 
     def wait_for_slots(self, n: int = 1, timeout: Duration | None = 60) -> list[slots.Slot]:
         """Wait until the pool has `n` slots. By default each machine is one."""
@@ -426,25 +428,52 @@ class PersonalPool:
         )  # fmt: skip
         return run.run(self._control.observe(), command, check=check, show=on_output)
 
+    def start_job(
+        self,
+        args: Sequence[Any] | StrPath,
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, Any] | None = None,
+        cpus: int | str | None = None,
+        memory: Size | None = None,
+        gpus: int | str | None = None,
+    ) -> Jobs:
+        """As `run_job`, without waiting. Its output is kept in the pool's directory."""
+        command = run.Command.parse(args, cwd=cwd, env=env, cpus=cpus, memory=memory, gpus=gpus)
+        return run.start(self._control.observe(), command)
+
     def submit(
         self,
         description: description.Description,
         count: int | None = None,
         itemdata: description.Items | None = None,
         *,
+        macros: Mapping[str, Any] | None = None,
         capture: bool = True,
     ) -> Jobs:
         """Submit a mapping, an `htcondor2.Submit` or a submit file: `count` jobs for each item.
 
-        With `capture`, output for which the description names no file is kept in the pool.
+        `macros` are as KEY=VALUE for condor_submit. With `capture`, output for which the
+        description names no file is kept in the pool's directory.
         """
-        return Jobs(
-            submit.submit(self._control.observe(), description, count, itemdata, capture=capture)
-        )
+        snapshot = self._control.observe()
+        return Jobs(*submit.submit(snapshot, description, count, itemdata, macros or {}, capture))
 
     def submit_dag(self, path: StrPath) -> Jobs:
         """Submit a DAG. One that failed before resumes from its rescue file."""
-        return Jobs(*dag.start(self._control.observe(), path))
+        submission, log = dag.start(self._control.observe(), path)
+        return Jobs(*submission, dag_log=log)
+
+    def jobs(self, *ids: str | int, constraint: str | None = None, ended: bool = True) -> Jobs:
+        """Anyone's jobs, in the queue or, with `ended`, in the history. In a test, that test's.
+
+        `ids` are jobs or clusters. Without them and `constraint`, later jobs join the rest.
+        """
+        if self._scopes:
+            return self._scopes[-1].jobs(*ids, constraint=constraint, ended=ended)
+        snapshot = self._control.observe().require_config()
+        origin = Origin.beginning(snapshot) if ended else Origin.now(snapshot)
+        return Jobs(listing.find(snapshot, origin, queue.EVERY_JOB, ids, constraint))
 
     # More machines
 

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from pathlib import Path
 
 from personalpool.control.controller import PoolController
 from personalpool.errors import PoolError
-from personalpool.jobs import events, history, matching, queue, result
+from personalpool.jobs import listing, queue, result, why
+from personalpool.jobs.handle import Jobs
+from personalpool.jobs.ids import Selection
+from personalpool.jobs.tracker import Origin, Tracker
 from personalpool.lifecycle import logs
-from personalpool.lifecycle.queue import (
-    HELD,
-    REMOVED,
-)
 from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.processes import Process
 from personalpool.state import PersonalPoolState
@@ -24,23 +22,40 @@ _MOST_PROBLEMS = 10
 
 
 _RESET_SECONDS = 15
+_ANSWER_SECONDS = 5
 
 
 class Scope:
-    """What happens in a pool from now on. `PersonalPool.scope()` makes one."""
+    """What happens in a pool from now on. `PersonalPool.scope()` makes one.
 
-    def __init__(self, controller: PoolController) -> None:
+    Inside a `with` block on it, the pool's `jobs()` are only this scope's.
+    """
+
+    def __init__(self, controller: PoolController, entered: list[Scope]) -> None:
         snapshot = controller.observe()
         self._controller = controller
         self._layout = controller.layout
         self._as_found = _fingerprint(snapshot)
         self._queue_stamp = _stamp(snapshot.queue_file)
-        self._jobs = "true"
-        if controller.scratch is None:  # it may hold other people's jobs
-            self._jobs = f"ClusterId > {queue.last_cluster(snapshot)}"
+        self._entered = entered
+        # A lasting pool may hold other people's jobs.
+        first = 0 if controller.scratch else queue.last_cluster(snapshot) + 1
+        self._selection = Selection(first=first)
+        self._origin = Origin.now(snapshot)
         self._logs = logs.LogReader(snapshot.log_dir, logs.offsets(snapshot.log_dir))
-        self._history = history.History(Path(snapshot.record.settings.get("HISTORY", os.devnull)))
-        self._history.clusters = range(2**31)
+
+    def __enter__(self) -> Scope:
+        self._entered.append(self)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._entered.remove(self)
+
+    def jobs(self, *ids: str | int, constraint: str | None = None, ended: bool = True) -> Jobs:
+        """As `PersonalPool.jobs`, of the jobs that were submitted in this scope."""
+        snapshot = observe(self._layout)
+        origin = self._origin if ended else Origin.now(snapshot)
+        return Jobs(listing.find(snapshot, origin, self._selection, ids, constraint))
 
     @property
     def intact(self) -> bool:
@@ -61,11 +76,19 @@ class Scope:
             snapshot = observe(self._layout)
             intact = self._is_intact(snapshot)
             lasting = self._controller.scratch is None and snapshot.running
-            if (intact or lasting) and _stamp(snapshot.queue_file) != self._queue_stamp:
-                queue.remove(snapshot, self._jobs, Deadline(_RESET_SECONDS))
+            if (intact or lasting) and self._may_have_left_jobs(snapshot):
+                queue.remove(snapshot, self._selection, Deadline(_RESET_SECONDS))
         except PoolError:
             return False
         return intact and not had_workers
+
+    def _may_have_left_jobs(self, snapshot: Snapshot) -> bool:
+        """From the pool's files, which is ten times as quick as asking the schedd."""
+        if _stamp(snapshot.queue_file) == self._queue_stamp:
+            return False
+        tracker = Tracker(self._origin, self._selection)
+        told_of_all = self._origin.events and tracker.results and not tracker.wants_a_look
+        return bool(tracker.pending or not told_of_all)
 
     def report(self) -> str:
         """The jobs of this scope, the telling ones first, and the problems in the logs."""
@@ -82,30 +105,24 @@ class Scope:
         return "\n".join(lines)
 
     def _describe_jobs(self, snapshot: Snapshot) -> list[str]:
-        queued: list[queue.Queued] = []
-        verdicts = {}
+        tracker = Tracker(self._origin, self._selection)
+        groups = []
         with contextlib.suppress(PoolError):
-            queued = queue.look(snapshot.require_running("SCHEDD"), self._jobs, 5)
-            verdicts = matching.unmatchable(snapshot, queued, 5)
-        jobs: dict[events.JobId, tuple[int, str]] = {}  # a rank, which puts the telling ones first
-        for job in queued:
-            why = verdicts.get(job.shape) if job.wants_slot else job.hold_reason
-            jobs[job.id] = (job.status != HELD, job.status + (f": {why}" if why else ""))
-        for ended in self._history.jobs():
-            status, code, signal = history.ending(self._history.find(ended) or "")
-            how = f"killed by signal {signal}" if signal else f"exit code {code}"
-            jobs[ended] = (
-                2 * (code == 0),
-                status if status == REMOVED else f"{status}, {how}",
+            queued = tracker.sync(snapshot.require_running("SCHEDD"), _ANSWER_SECONDS)
+            groups = why.queued(snapshot, queued, tracker.pending, {}, _ANSWER_SECONDS)
+        # Each job's lines, the telling ones first.
+        jobs = [
+            [f"Job {job.label} {group.cause.status}: {group.cause.reason}", *group.cause.details]
+            for group in groups
+            for job in group.jobs
+        ]
+        for ended in sorted(tracker.results.values(), key=lambda each: each.succeeded):
+            how = f"signal {ended.signal}" if ended.signal else f"exit code {ended.exit_code}"
+            said = [f"stderr: {line}" for line in result.artifacts(ended).stderr_tail()]
+            jobs.append(
+                [f"Job {ended.id} " + ("removed" if ended.removed else f"completed, {how}"), *said]
             )
-        lines = []
-        for id in sorted(jobs, key=lambda id: (jobs[id][0], id))[:_MOST_JOBS]:
-            lines.append(f"Job {events.format_id(id)} {jobs[id][1]}")
-            with contextlib.suppress(PoolError, OSError):
-                ad = self._history.find(id) or snapshot.tools.output(
-                    "condor_q", "-long", events.format_id(id)
-                )
-                lines += [f"  stderr: {line}" for line in result.stderr_tail(self._layout.root, ad)]
+        lines = ["\n  ".join(job) for job in jobs[:_MOST_JOBS]]
         if len(jobs) > _MOST_JOBS:
             lines.append(f"and {len(jobs) - _MOST_JOBS} more jobs")
         return lines

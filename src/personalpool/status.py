@@ -14,10 +14,11 @@ from personalpool import storage
 from personalpool.cluster import slots
 from personalpool.cluster.slots import Slot
 from personalpool.errors import PoolError
-from personalpool.jobs import events, matching, queue
+from personalpool.jobs import queue, why
 from personalpool.layout import Layout, known_pools
 from personalpool.lifecycle import readiness
 from personalpool.lifecycle.queue import (
+    ENDED,
     HELD,
     RUNNING,
     STATUSES,
@@ -43,7 +44,7 @@ class Daemon:
 class Stuck:
     """Jobs that will not run as they are, for one reason."""
 
-    status: str  # "held" or "unmatchable"
+    status: str  # "held", "unmatchable" or "stuck"
     reason: str
     count: int
     ids: tuple[str, ...]  # the first few
@@ -96,9 +97,9 @@ def of(snapshot: Snapshot) -> PoolStatus:
         slot_query = thread.submit(slots.look, snapshot, _ANSWER_SECONDS) if source in up else None
         try:
             if "schedd" in up:
-                jobs = queue.look(snapshot, timeout=_ANSWER_SECONDS)
+                jobs = queue.look(snapshot, queue.EVERY_JOB, timeout=_ANSWER_SECONDS)
                 counts.update(job.status for job in jobs)
-                stuck = _stuck(snapshot, jobs, "collector" in up)
+                stuck = _stuck(snapshot, jobs)
         except PoolError:
             problems.append("The schedd does not answer.")
         try:
@@ -154,14 +155,12 @@ def _head_problems(snapshot: Snapshot) -> list[str]:
     return [] if accepted else ["Its head is unreachable, or refuses its ticket."]
 
 
-def _stuck(snapshot: Snapshot, jobs: list[queue.Queued], analyse: bool) -> list[Stuck]:
-    verdicts = matching.unmatchable(snapshot, jobs, _ANSWER_SECONDS) if analyse else {}
-    groups: dict[tuple[str, str], list[str]] = {}
-    for job in jobs:
-        if job.status == HELD:
-            groups.setdefault((HELD, job.hold_reason), []).append(events.format_id(job.id))
-        elif job.wants_slot and job.shape in verdicts:
-            key = ("unmatchable", verdicts[job.shape])
-            groups.setdefault(key, []).append(events.format_id(job.id))
-    found = [Stuck(*key, len(ids), tuple(ids[:_SAMPLE_IDS])) for key, ids in groups.items()]
+def _stuck(snapshot: Snapshot, jobs: list[queue.Queued]) -> list[Stuck]:
+    waiting = [job for job in jobs if job.status not in ENDED]
+    found = []
+    for group in why.queued(snapshot, waiting, {}, {}, _ANSWER_SECONDS):
+        told = group.explanation()
+        if told.status in (HELD, why.UNMATCHABLE, why.STUCK):
+            reason = " ".join([told.reason, *told.details[:2]])
+            found.append(Stuck(told.status, reason, len(told.ids), told.ids[:_SAMPLE_IDS]))
     return sorted(found, key=lambda group: -group.count)

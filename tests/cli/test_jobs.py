@@ -1,9 +1,10 @@
+import json
 import signal
 from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, lines, write
+from support import PATIENCE, eventually, lines, write
 
 
 @pytest.fixture
@@ -114,3 +115,44 @@ def test_a_removed_dag_ends_as_it_does_in_python(cli, personal_pool):
     personal_pool.run_command(["condor_rm", child.stdout.readline().strip()], check=True)
     assert "was removed" in child.communicate(timeout=PATIENCE)[1]
     assert child.returncode == 1
+
+
+def test_a_detached_job_is_listed_followed_and_waited_for(on_pool):
+    script = "echo one; until [ -e gate ]; do sleep .1; done; echo two; echo oops >&2; exit 3"
+    id = on_pool("run", "--detach", "sh", "-c", script).stdout.strip()
+    assert f"{id} " in on_pool("jobs").stdout
+    eventually(lambda: on_pool("output", id).stdout == "one\n")
+    write("gate", "")
+    assert on_pool("output", id, "-f").stdout == "one\ntwo\n"
+    assert on_pool("output", id, "--stderr").stdout == "oops\n"
+    assert "stderr: oops" in on_pool("wait", id, code=1).stderr
+    assert "exited with status 3" in on_pool("why", id).stdout
+    listed = {job["id"]: job for job in json.loads(on_pool("jobs", "--all", "--json").stdout)}
+    assert (listed[id]["exit_code"], on_pool("jobs", "--json").stdout) == (3, "[]\n")
+
+
+def test_submit_takes_stdin_and_macros_and_cancel_removes(on_pool, personal_pool):
+    text = "executable = /bin/true\nrequest_cpus = $(n)\nouput = x\nqueue 2\n"
+    done = on_pool("submit", "-", "n=999", stdin=text)
+    assert "ouput" in done.stderr
+    assert "unmatchable: requests 999 cpus" in on_pool("why").stdout
+    on_pool("cancel", f"{done.stdout.strip()}.1")
+    assert len(personal_pool.schedd.query()) == 1
+    assert "no job 99999" in on_pool("cancel", "99999", code=1).stderr
+    on_pool("cancel", code=2)
+    assert "Removed 1 job" in on_pool("cancel", "--all").stderr
+    assert personal_pool.schedd.query() == []
+
+
+def test_watch_and_a_long_wait_name_a_dags_nodes(cli, personal_pool):
+    write("a.sub", "executable = /bin/sleep\narguments = 600\nqueue\n")
+    where = ("-d", personal_pool.local_dir)
+    waiting = cli.on_terminal("submit", *where, "--wait", write("a.dag", "JOB Alpha a.sub"))
+    waiting.read("Alpha")
+    assert "sleep 600" in cli.on_terminal("jobs", *where, "--watch", columns=120).read("sleep 600")
+
+
+def test_doctor_checks_the_running_pool(on_pool, personal_pool):
+    personal_pool.submit({"executable": "/bin/true", "hold": True})
+    said = on_pool("doctor").stdout
+    assert ("1 job held" in said, f"{personal_pool.local_dir} ran a job" in said) == (True, True)

@@ -14,6 +14,7 @@ CLEAN = "A = é\nB = 2\n"
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-32"),
+        CLEAN.encode("utf-16-le"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.rstrip().encode(),
@@ -28,10 +29,10 @@ def test_any_editors_file_reads_like_a_clean_one(data):
     ("data", "named"),
     [
         (CLEAN.encode("latin-1"), "Latin-1"),
-        ("A = 1".encode("utf-16-le"), "UTF-16"),
+        (b"\x7fELF\0\0", "NUL bytes"),
         (b"#" * (2**20 + 1), "over 1 MB"),
     ],
-    ids=["latin-1", "utf-16", "large"],
+    ids=["latin-1", "binary", "large"],
 )
 def test_what_cannot_be_read_is_named(data, named):
     Path("file").write_bytes(data)

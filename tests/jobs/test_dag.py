@@ -2,7 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from personalpool import DagFailedError, JobHeldError, JobUnmatchableError
+from personalpool import (
+    DagFailedError,
+    JobHeldError,
+    JobStuckError,
+    JobUnmatchableError,
+    SubmitError,
+)
 
 from support import PATIENCE, eventually, lines, write
 
@@ -48,3 +54,44 @@ def test_removing_a_dag_removes_its_nodes(personal_pool):
     eventually(Path("begun").exists)
     jobs.remove()
     assert (jobs.wait(PATIENCE)[0].removed, personal_pool.schedd.query()) == (True, [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_dag_saved_on_windows_resumes(personal_pool, encoding):
+    file = dag("JOB A node.sub\nJOB B node.sub\nPARENT A CHILD B\n")
+    for each in (file, Path("node.sub")):
+        each.write_text(each.read_text(), encoding, newline="\r\n")
+    write("break-B", "")
+    with pytest.raises(DagFailedError):
+        personal_pool.submit_dag(file).wait(PATIENCE)
+    assert Path("my.dag.rescue001").exists() == (encoding == "utf-8")
+    Path("break-B").unlink()
+    personal_pool.submit_dag(file).wait(PATIENCE)
+    assert lines("order") == ["A", "B", "B"]
+
+
+def test_a_dag_that_is_still_queued_is_not_started_twice(personal_pool):
+    file = dag("JOB A node.sub\n", "sleep 600")
+    first = personal_pool.submit_dag(file)
+    with pytest.raises(SubmitError, match=f"already in the queue, as job {first.ids[0]}"):
+        personal_pool.submit_dag("./my.dag")
+
+
+def test_a_dag_that_aborts_has_failed(personal_pool):
+    file = dag("JOB A node.sub\nABORT-DAG-ON A 7\n", "echo run >> order; exit 7")
+    with pytest.raises(DagFailedError, match="ABORT-DAG-ON"):
+        personal_pool.submit_dag(file).wait(PATIENCE)
+    assert lines("order") == ["run"]
+
+
+def test_anothers_dagman_that_exits_each_time_is_stuck(personal_pool):
+    file = dag("JOB A node.sub\nABORT-DAG-ON A 7\n", "exit 7")
+    personal_pool.run_command(["condor_submit_dag", file], check=True)
+    with pytest.raises(JobStuckError, match="EXITING WITH STATUS 7"):
+        personal_pool.jobs().wait(PATIENCE)
+
+
+def test_a_node_that_cannot_be_submitted_is_named_with_the_reason(personal_pool):
+    file = dag("JOB A node.sub\n", extra="request_memory = 3000 = None")
+    with pytest.raises(DagFailedError, match=r"A: it could not be submitted: .*Parse error"):
+        personal_pool.submit_dag(file).wait(PATIENCE)

@@ -1,5 +1,7 @@
 """Our readers of HTCondor's event log and of ClassAd expressions."""
 
+import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -8,27 +10,50 @@ from hypothesis import strategies as st
 
 from personalpool.jobs import events, matching
 
-LOG = b"""\
-000 (007.000.000) 2026-12-25 08:00:00 Job submitted from host: <127.0.0.1:1>
-...
-001 (007.000.000) 2026-12-25 08:00:01 Job executing on host: <127.0.0.1:2>
-...
-005 (007.000.000) 2026-12-25 08:00:02 Job terminated.
-\t(1) Normal termination (return value 3)
-...
-"""
+
+def event(number, **more):
+    data = {"Cluster": 7, "Proc": 0, "EventTime": "2026-12-25T08:00:00.500Z", "Inner": {"A": 1}}
+    return json.dumps({**data, "EventTypeNumber": number, **more}, indent=2).encode() + b"\n"
+
+
+def cursor(path):
+    return events.cursor({"EVENT_LOG": str(path), "EVENT_LOG_FORMAT_OPTIONS": "JSON"})
+
+
+LOG = event(0) + event(1)[:40] + event(1) + event(5, ReturnValue=3)  # one writer was killed
 
 
 @given(st.lists(st.integers(0, len(LOG))))
 def test_events_are_read_once_however_the_writes_are_cut(cuts):
     with tempfile.NamedTemporaryFile(buffering=0) as file:
-        reader, found = events.EventReader(Path(file.name)), []
+        place, found = cursor(file.name), []
         for cut in [*sorted(cuts), len(LOG)]:
             file.write(LOG[file.tell() : cut])
-            found += reader.read()
-    assert [(event.job, event.status, event.exit_code) for event in found] == [
-        *(((7, 0), "idle", None), ((7, 0), "running", None), ((7, 0), "completed", 3))
+            found += events.read(place)
+    assert [(job, each.kind, each.get("ReturnValue")) for job, each in found] == [
+        ((7, 0), "submit", None),
+        ((7, 0), "execute", None),
+        ((7, 0), "terminate", 3),
     ]
+    assert found[0][1].time.timestamp() == 1798185600.5
+
+
+@given(st.lists(st.sampled_from(["write", "write", "rotate", "read"]), max_size=30))
+def test_events_are_read_once_and_in_order_across_rotations(steps):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "events")
+        place, found, written = cursor(path), [], 0
+        for number, step in enumerate([*steps, "read"]):
+            if step == "write":
+                with path.open("ab") as file:
+                    file.write(event(0, Serial=written))
+                os.utime(path, (number, number))
+                written += 1
+            elif step == "rotate" and path.exists():
+                path.rename(f"{path}.{100 - number}")
+            elif step == "read":
+                found += [each["Serial"] for _, each in events.read(place)]
+    assert found == list(range(written))
 
 
 _CLAUSES = st.sampled_from(["A", "f(B && C)", 'D == ") && ("', "(E) + (F) > 1", "G =?= {1,2}"])

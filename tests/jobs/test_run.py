@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +9,9 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from personalpool import CommandNotFoundError, JobFailedError, OptionError
+from personalpool import CommandNotFoundError, JobError, JobFailedError, OptionError
 
-from support import PATIENCE, lines, write
+from support import PATIENCE, daemon_pid, lines, write
 
 _PIECES = [
     *(" ", "'", '"', "\\", "\n", "\r", "\t", "$(Cluster)", "$$(Name)", "$HOME", "`id`", "é池"),
@@ -110,7 +111,7 @@ def test_large_output_is_not_read_into_memory(personal_pool, programs):
     child = programs.python(f"""
         import resource
         pool = PersonalPool.attach({os.fspath(personal_pool.local_dir)!r})
-        result = pool.run_job(["truncate", "-s", "1G", "/dev/stdout"], check=True)
+        result = pool.run_job(["head", "-c", "1G", "/dev/zero"], check=True)
         with result.open() as file:
             print(sum(map(len, iter(lambda: file.read(2**20), b""))))
         status = open("/proc/self/status").read()
@@ -120,3 +121,53 @@ def test_large_output_is_not_read_into_memory(personal_pool, programs):
     assert size == 2**30
     assert peak_kib < 2**18
     assert not list(personal_pool.local_dir.glob("jobs.d/*/stdout"))
+
+
+@pytest.mark.parametrize("inputs", [None, []])
+def test_output_is_that_of_subprocess_also_through_dev_stderr(personal_pool, inputs):
+    command = ["sh", "-c", "echo a long line >&2; echo b > /dev/stderr; echo c | tee /dev/stdout"]
+    wanted = subprocess.run(command, capture_output=True, text=True)
+    result = personal_pool.run_job(command, inputs=inputs)
+    assert (result.stdout, result.stderr) == (wanted.stdout, wanted.stderr)
+
+
+def test_links_empty_directories_and_pipes_go_both_ways(personal_pool):
+    write("real/a", "1")
+    Path("data/empty").mkdir(parents=True)
+    for name, target in {"run": "../real", "nowhere": "gone", "circle": "."}.items():
+        Path("data", name).symlink_to(target)
+    os.mkfifo("data/pipe")
+    script = """cat data/run/a; readlink data/nowhere data/circle; [ -d data/empty -a -p data/pipe ]
+        mkdir out bare; echo 2 > out/b; ln -s out latest; ln -s $PWD/out/b full; mkfifo made"""
+    result = personal_pool.run_job(["sh", "-ec", script], inputs="data", check=True)
+    assert result.stdout == "1gone\n.\n"
+    assert (lines("latest/b"), lines("full"), os.readlink("latest")) == (["2"], ["2"], "out")
+    assert (Path("bare").is_dir(), Path("made").is_fifo(), Path("data/run").is_symlink()) == (
+        True,
+    ) * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "mode", "named"),
+    [
+        ("#!/bin/sh\r\ntrue\r\n", 0o755, "CRLF"),
+        ("#!/usr/bin/env sh\r\ntrue\r\n", 0o755, "CRLF"),
+        ("#!/bin/sh\ntrue\n", 0o644, "no execute bit"),
+        ("#!/no/shell\ntrue\n", 0o755, "interpreter /no/shell"),
+    ],
+)
+def test_a_flawed_script_is_called_that(personal_pool, text, mode, named):
+    write("script", text).chmod(mode)
+    with pytest.raises(JobFailedError, match=named) as caught:
+        personal_pool.run_job(["./script"], check=True)
+    assert "not found" not in str(caught.value)
+    if "env" not in text:  # which does start, and fails by itself
+        with pytest.raises(JobError, match=named):
+            personal_pool.submit({"executable": "script"}).wait(PATIENCE)
+
+
+def test_a_time_out_holds_though_the_schedd_is_frozen(new_pool):
+    pool = new_pool(stop_timeout=2).start()
+    os.kill(daemon_pid(pool, "schedd"), signal.SIGSTOP)
+    with pytest.raises(subprocess.TimeoutExpired, match="no answer"):
+        pool.run_job(["true"], timeout=1)

@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import pytest
@@ -122,3 +123,34 @@ def test_the_strict_profile_has_no_path_and_no_shared_files(personal_pool):
     ]
     with pytest.raises(JobUnmatchableError, match="shared file system"):
         outputs(personal_pool.submit(shell_job("true", should_transfer_files="NO")))
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("queue $(n)", ["0", "1"]),
+        ("queue 1+1", ["0", "1"]),
+        ("queue word in [1:] (a, b, c)", ["0 b", "1 c"]),
+        ("queue word,n from (\na 1\nb 2\n)", ["0 a", "1 b"]),
+    ],
+)
+def test_htcondor_reads_a_submit_objects_queue_statement(personal_pool, statement, words):
+    description = bindings.htcondor().Submit(f"{ECHO}n = 2\n{statement}\n")
+    assert outputs(personal_pool.submit(description)) == words
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_item_list_saved_on_windows(personal_pool, encoding):
+    Path("words").write_text("a\nb\n", encoding, newline="\r\n")
+    assert outputs(personal_pool.submit(write("job.sub", ECHO + "queue word from words"))) == [
+        "0 a",
+        "1 b",
+    ]
+
+
+def test_what_condor_submit_accepts_is_accepted_with_its_warnings(personal_pool):
+    Path("job.sub").write_bytes(b"# caf\xe9\n" + ECHO.encode() + b"ouput = x\nqueue\n")
+    jobs = personal_pool.submit("job.sub", macros={"word": "w"})
+    assert (outputs(jobs), ["ouput" in warning for warning in jobs.warnings]) == (["0 w"], [True])
+    assert personal_pool.submit(io.StringIO(ECHO + "queue 0")).wait(PATIENCE) == []
+    assert personal_pool.submit(shell_job("true", output="o"), itemdata=["a"]).warnings[1:] == ()

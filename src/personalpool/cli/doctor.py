@@ -13,7 +13,9 @@ _LEVEL_WIDTH, _CHECK_WIDTH = 8, 10
 
 
 def doctor(choice: flags.Pool, runtime: flags.Runtime = None, json: flags.Json = False) -> None:
-    """Check this machine, then run a real job in a throw-away pool. Exits 1 if a check fails.
+    """Check this machine, then run a real job. Exits 1 if a check fails.
+
+    The job runs on the pool if that is up, and otherwise on a throw-away one.
 
     \b
       pool doctor

@@ -2,19 +2,22 @@
 
 import contextlib
 import sys
-import time
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from personalpool import CommandNotFoundError, JobError, Jobs, PersonalPool, PersonalPoolState
-from personalpool.cli import bars, console, flags
+from personalpool import (
+    CommandNotFoundError,
+    JobError,
+    OptionError,
+    PersonalPool,
+    PersonalPoolState,
+)
+from personalpool.cli import console, flags, verdict
 from personalpool.config import units
+from personalpool.config.options import parse_settings
 from personalpool.jobs.dag import looks_like_one
-from personalpool.jobs.result import outcome
-from personalpool.jobs.tracker import abbreviate
 from personalpool.layout import DEFAULT_NAME
 
 
@@ -30,6 +33,9 @@ def run(
     ] = None,
     timeout: Annotated[str | None, flags.text("DURATION", "Remove it after this long.")] = None,
     runtime: flags.Runtime = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Print the job's id, and leave it to run.")
+    ] = False,
 ) -> None:
     """Run a command as a job, on the running pool or else on a throw-away one.
 
@@ -46,6 +52,12 @@ def run(
         file.write(chunk)
         file.flush()
 
+    if detach:
+        if inputs or timeout or runtime:
+            what = "--detach takes no --input, --timeout or --runtime."
+            raise OptionError(what, remedy="Write a submit file for that, or wait for the job.")
+        print(*choice.open().start_job(command, cpus=cpus, memory=memory, gpus=gpus).ids)
+        return
     with contextlib.ExitStack() as stack:
         pool = choice.open(runtime=runtime)
         if pool.state in (PersonalPoolState.STARTING, PersonalPoolState.READY):
@@ -67,48 +79,34 @@ def run(
 
 
 def submit(
-    file: Annotated[str, typer.Argument(help="A submit file or a DAG.", show_default=False)],
+    file: Annotated[
+        str, typer.Argument(help="A submit file or a DAG; - reads stdin.", show_default=False)
+    ],
     choice: flags.Pool,
+    macros: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As for condor_submit.")
+    ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait, and exit 1 if a job fails.")] = False,
     timeout: Annotated[str | None, flags.text("DURATION", "Wait at most this long.")] = None,
 ) -> None:
     """Submit a submit file or a DAG, and print its cluster number.
 
     \b
-      pool submit sweep.sub --wait
+      pool submit sweep.sub seed=7 --wait
       pool submit diamond.dag
     """
     limit = units.time_limit(timeout)
-    is_dag = looks_like_one(Path(file))
+    is_dag = file != "-" and looks_like_one(Path(file))
+    if is_dag and macros:
+        raise OptionError("A DAG takes no KEY=VALUE.", remedy="Use VARS in the DAG.")
     pool = choice.open()
-    jobs = pool.submit_dag(file) if is_dag else pool.submit(file, capture=False)
-    print(*dict.fromkeys(id.partition(".")[0] for id in jobs.ids), sep="\n", flush=True)
-    console.say(f"Submitted {'the DAG' if is_dag else _jobs(len(jobs))}.")
+    if is_dag:
+        jobs = pool.submit_dag(file)
+    else:
+        source = sys.stdin.buffer if file == "-" else file
+        jobs = pool.submit(source, macros=parse_settings(macros or []), capture=False)
+    for cluster in dict.fromkeys(id.partition(".")[0] for id in jobs.ids):
+        print(cluster, flush=True)
+    console.say(f"Submitted {'the DAG' if is_dag else units.counted(len(jobs), 'job')}.")
     if wait or timeout:
-        try:
-            _wait(jobs, is_dag, limit)
-        except KeyboardInterrupt:
-            console.say(f"The jobs go on. `{choice.layout.command('status')}` shows them.")
-            raise
-
-
-def _jobs(count: int) -> str:
-    return units.counted(count, "job")
-
-
-def _wait(jobs: Jobs, is_dag: bool, limit: float | None) -> None:
-    began, label = time.monotonic(), "Nodes" if is_dag else "Jobs"
-    with contextlib.closing(bars.Bar()) as bar:
-        results = jobs.wait(limit, on_progress=lambda done, total: bar.update(label, done, total))
-    failures = [result for result in results if result.returncode]
-    took = units.format_duration(time.monotonic() - began)
-    if failures:
-        ways = Counter(map(outcome, failures)).most_common(10)
-        raise JobError(
-            f"{len(failures)} of {_jobs(len(results))} failed, in {took}.",
-            [
-                f"{abbreviate([r.id for r in failures if outcome(r) == way])}: {way}"
-                for way, _ in ways
-            ],
-        )
-    console.say(f"{'The DAG' if is_dag else _jobs(len(results))} succeeded, in {took}.", "green")
+        verdict.wait(jobs, choice.layout, limit, is_dag=is_dag)

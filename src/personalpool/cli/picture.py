@@ -17,7 +17,7 @@ from personalpool.layout import Layout
 from personalpool.state import RUNNING, PersonalPoolState
 
 _MOST_REASONS = 5
-_JOB_STYLES = {"running": "green", "held": "red", "unmatchable": "yellow"}
+_JOB_STYLES = {"running": "green", "held": "red", "unmatchable": "yellow", "stuck": "red"}
 
 
 def state(status: PoolStatus) -> tuple[str, str]:

@@ -44,6 +44,14 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
     return grid
 
 
+def print_columns(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """As `table`, without styles or wrapping, for thousands of rows."""
+    texts = [[plain(cell[0] if isinstance(cell, tuple) else cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(headings, *texts, strict=True)]
+    for row in (headings, *texts):
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
 def show(renderable: RenderableType) -> None:
     out = rich()
     with out.capture() as captured:

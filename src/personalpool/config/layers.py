@@ -108,6 +108,7 @@ def _defaults(facts: HostFacts) -> str:
         "isolation": True,
         "security": True,
         "speed": True,
+        "events": True,
         "claim-reuse": version_tuple(facts.version) < (24,),
         "root": facts.as_root,
         "mapped-user": facts.mapped,

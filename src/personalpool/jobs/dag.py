@@ -1,4 +1,4 @@
-"""Submitting a DAG, and finding out why one failed."""
+"""Submitting a DAG."""
 
 from __future__ import annotations
 
@@ -6,85 +6,64 @@ import os
 import re
 from pathlib import Path
 
-from personalpool.config import textfile
-from personalpool.errors import DagFailedError
-from personalpool.jobs import description, submit
-from personalpool.jobs.output import Output
-from personalpool.jobs.result import JobResult, outcome
-from personalpool.jobs.tracker import Tracker, abbreviate
+from personalpool.errors import SubmitError
+from personalpool.jobs import dag_log, repair, submit
+from personalpool.jobs.submit import Submission
+from personalpool.lifecycle import directory, queue
 from personalpool.lifecycle.snapshot import Snapshot
 
-_NODE = re.compile(
-    r"^([ \t]*(?:JOB|NODE|FINAL|SERVICE)[ \t]+\S+[ \t]+)([^\s{]+)(.*)$",
-    re.IGNORECASE | re.MULTILINE,
-)
+# By default the schedd starts DAGMan again after any status above 2, so a DAG that ABORT-DAG-ON
+# ends with one would run for ever. 3 is DAGMan's own request for a restart.
+_ON_EXIT_REMOVE = "on_exit_remove = ExitSignal =?= 11 || (ExitCode isnt undefined && ExitCode != 3)"
+_DAG_STATEMENT = re.compile(r"^\s*(JOB|NODE|SUBDAG|SPLICE)\s+[^\s=]+\s+[^\s=]", re.I | re.MULTILINE)
 
 
 def looks_like_one(path: Path) -> bool:
-    text = textfile.read(path, "submit file or DAG", description.FILE_LIMIT_MB)
-    nodes = re.search(r"^\s*(JOB|NODE|SUBDAG|SPLICE)\s+[^\s=]+\s+[^\s=]", text, re.I | re.MULTILINE)
-    return path.suffix.lower() == ".dag" or bool(nodes)
+    if path.suffix.lower() == ".dag" or not os.path.isfile(path):
+        return path.suffix.lower() == ".dag"
+    return bool(_DAG_STATEMENT.search(repair.read(path, "submit file or DAG")[0]))
 
 
-def start(snapshot: Snapshot, path: str | os.PathLike[str]) -> tuple[Tracker, Path]:
-    """Returns the tracker of the DAGMan job, and the path of its log."""
+def start(snapshot: Snapshot, path: str | os.PathLike[str]) -> tuple[Submission, Path]:
+    """Returns the submission of the DAGMan job, and the path of its log."""
     file = Path(path).absolute()
-    text = textfile.read(file, "DAG", description.FILE_LIMIT_MB)
-    # Paths are relative to the caller, as with condor_submit_dag, unless they are only found
-    # beside the DAG.
-    named = [_node_file(node) for node in _NODE.finditer(text)]
-    found = [any((base / name).is_file() for name in named) for base in (Path.cwd(), file.parent)]
-    cwd = file.parent if found == [False, True] else Path.cwd()
-
-    with submit.new_folder(snapshot) as folder:
-        copies: dict[Path, Path] = {}
-
-        def readable(node: re.Match[str]) -> str:
-            source = cwd / _node_file(node)
-            if source not in copies and source.is_file():
-                content = textfile.read(source, "submit file", description.FILE_LIMIT_MB)
-                copies[source] = description.tidy(source, content, folder / str(len(copies)))
-            copy = copies.get(source, source)
-            return node[0] if copy == source else f"{node[1]}{copy}{node[3]}"
-
-        file = description.tidy(file, _NODE.sub(readable, text), folder)
-        name = file.relative_to(cwd) if file.is_relative_to(cwd) else file
-        done = snapshot.tools.run(
-            "condor_submit_dag", "-no_submit", "-update_submit", name, cwd=cwd
-        )
+    text, is_readable = repair.read(file, "DAG")
+    cwd = _working_directory(file, repair.node_files(text))
+    with submit.new_folder(snapshot) as folder, directory.editing(snapshot.layout):
+        _require_not_queued(snapshot, file)
+        try:
+            runnable = repair.dag_file(file, text, is_readable, cwd, folder)
+        except PermissionError as error:
+            what = f"The DAG's files need a copy for HTCondor, and {error.filename} cannot be made."
+            raise SubmitError(
+                what, remedy="Save them as UTF-8 without a byte-order mark."
+            ) from None
+        name = runnable.relative_to(cwd) if runnable.is_relative_to(cwd) else runnable
+        flags = ("-no_submit", "-update_submit", "-append", _ON_EXIT_REMOVE)
+        done = snapshot.tools.run("condor_submit_dag", *flags, name, cwd=cwd)
         if done.returncode:
             raise submit.refusal(done.stderr or done.stdout)
-        tracker = submit.send(snapshot, Path(f"{file}.condor.sub"), folder, cwd=cwd)
-    return tracker, Path(f"{file}.dagman.out")
+        description = Path(f"{runnable}.condor.sub")
+        submission = submit.send(snapshot, description, cwd=cwd, said_before=done.stderr)
+    return submission, Path(f"{runnable}.dagman.out")
 
 
-def _node_file(node: re.Match[str]) -> Path:
-    folder = re.search(r"\sDIR\s+(\S+)", node[3], re.IGNORECASE)
-    return Path(folder[1] if folder else "", node[2])
+def _working_directory(dag: Path, node_files: list[Path]) -> Path:
+    """The caller's, as with condor_submit_dag, unless the nodes are only found beside the DAG."""
+    for base in (Path.cwd(), dag.parent):
+        if any(os.path.isfile(base / name) for name in node_files):
+            return base
+    return Path.cwd()
 
 
-def failure(result: JobResult, log: Path) -> DagFailedError:
-    text = log.read_text(errors="replace") if log.exists() else ""
-    lines = re.sub(r"^[\d/]+ [\d:.]+ ", "", text.rpartition("STARTING UP")[2], flags=re.MULTILINE)
-    report = re.split(r"ERROR: the following \S+ failed", lines, flags=re.IGNORECASE)[1:]
-    nodes = dict(
-        re.findall(r"Node Name: (\S+)\n(?:(?!.*Node Name:).*\n)*?\s*Error: (.*)", "".join(report))
-    )
-    if nodes:
-        what = f"The DAG failed, in node{'s' * (len(nodes) > 1)} {abbreviate(list(nodes))}."
-        details = [f"{node}: {why}" for node, why in nodes.items()]
-    else:
-        what = f"The DAG failed: DAGMan {outcome(result)}."
-        details = [
-            line.strip() for line in lines.splitlines() if re.match(r"\s*(ERROR|Error)", line)
-        ]
-    error = DagFailedError(what, details[:10], f"Fix that and submit it again. More: {log}")
-    error.nodes = tuple(nodes)
-    return error
-
-
-def progress(log: Path) -> tuple[int, int]:
-    """How many nodes are done, and how many there are, from the end of DAGMan's log."""
-    text = "\n".join(Output(log).last_lines(100))
-    counts = re.findall(r"Of (\d+) nodes total:\n.*\n.*\n\S+ \S+ +(\d+)", text)
-    return (int(counts[-1][1]), int(counts[-1][0])) if counts else (0, 0)
+def _require_not_queued(snapshot: Snapshot, dag: Path) -> None:
+    """A second DAGMan on the same files would take the first one's jobs for its own."""
+    logs = {os.path.realpath(f"{name}.dagman.out") for name in (dag, repair.copy_of_dag(dag))}
+    for ad in queue.query(snapshot, "JobUniverse == 7", ("ClusterId", "Cmd", "Iwd", "Err")):
+        if (its_log := dag_log.path_of(ad.get)) and os.path.realpath(its_log) in logs:
+            cluster, command = ad["ClusterId"], snapshot.layout.command
+            raise SubmitError(
+                f"{dag.name} is already in the queue, as job {cluster}.0.",
+                remedy=f"`{command('why')} {cluster}` says how it is doing, and"
+                f" `{command('cancel')} {cluster}` removes it.",
+            )

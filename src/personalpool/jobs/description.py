@@ -6,16 +6,16 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from personalpool.config import language, textfile, units
 from personalpool.config.language import NOTHING
 from personalpool.errors import OptionError
+from personalpool.jobs import repair
 
-Description = Mapping[str, Any] | str | os.PathLike[str]
+Description = Mapping[str, Any] | str | os.PathLike[str] | IO[str] | IO[bytes]
 Items = Iterable[Mapping[str, Any] | str]
 
-FILE_LIMIT_MB = 100
 _QUEUE = re.compile(r"^[ \t]*queue\b(?![ \t]*=)(.*)$", re.IGNORECASE | re.MULTILINE)
 _MOST_JOBS = 10**7
 _SEPARATORS = {" ": "PersonalPoolSpace", "\t": "PersonalPoolTab", ",": "PersonalPoolComma"}
@@ -23,47 +23,59 @@ _SEPARATORS = {" ": "PersonalPoolSpace", "\t": "PersonalPoolTab", ",": "Personal
 
 def write(description: Description, count: int | None, items: Items | None, folder: Path) -> Path:
     """The file for condor_submit: the user's own where that will do, or else one in `folder`."""
+    as_it_is = count is None and items is None
     if isinstance(description, (str, os.PathLike)):
         if "\n" in os.fspath(description):
             raise OptionError(
                 "A string is taken as the path of a submit file, and this one has several lines.",
-                remedy="Pass a mapping, or wrap the text in htcondor2.Submit.",
+                remedy="Pass a mapping, or wrap the text in io.StringIO.",
             )
-        text = textfile.read(description, "submit file", FILE_LIMIT_MB)
-        queues = _QUEUE.findall(text)
-        if queues and count is None and items is None:
-            return tidy(Path(description), text, folder)
-        if len(queues) > 1 or (queues and not re.fullmatch(r"[\s\d]*", queues[0])):
-            raise OptionError(
-                f"{os.fspath(description)} says itself which jobs to queue.",
-                remedy="Leave out count and itemdata, or end the file with a plain `queue`.",
-            )
-        text = _QUEUE.sub("", text) + "\n"
+        text, is_readable = repair.read(description, "submit file")
+        suits = as_it_is and is_readable and _QUEUE.search(text)
+        if suits and repair.with_readable_items(text, Path.cwd(), folder) == text:
+            return Path(description).absolute()
+    elif hasattr(description, "read"):
+        data = description.read(repair.FILE_LIMIT_MB * 2**20)
+        text = textfile.decode(os.fsencode(data), "The description", "surrogateescape")
+    elif hasattr(description, "getQArgs"):  # a Submit, of either bindings
+        text = _commands(description) + (_own_queue(description) if as_it_is else "")
     elif isinstance(description, Mapping):
-        text = "".join(_command(key, value) + "\n" for key, value in description.items())
-        if count is None and items is None and hasattr(description, "getQArgs"):
-            count, items = _own_queue(description)
+        text = _commands(description)
     else:
         raise OptionError(
             f"A {type(description).__name__} is not a submit description.",
-            remedy="Give a mapping, an htcondor2.Submit or the path of a submit file.",
+            remedy="Give a mapping, an htcondor2.Submit, or a submit file or its path.",
         )
-    if items is not None:
-        text += "".join(f"{name} = {NOTHING}{it}{NOTHING}\n" for it, name in _SEPARATORS.items())
-    text += f"queue {units.count(1 if count is None else count, 'count', 1, _MOST_JOBS)}"
-    if items is not None:
-        text += f" {_write_items(items, folder / 'items')} from {folder / 'items'}"
-    (folder / "job.sub").write_text(text + "\n", encoding="utf-8")
-    return folder / "job.sub"
+    if as_it_is and _QUEUE.search(text):
+        return repair.save(folder / "job.sub", repair.with_readable_items(text, Path.cwd(), folder))
+    return repair.save(folder / "job.sub", _without_queue(text) + _queue(count, items, folder))
 
 
-def tidy(path: Path, text: str, folder: Path) -> Path:
-    """`path` if it holds exactly `text`, or else a copy that HTCondor can read."""
-    if path.is_file() and path.read_bytes().rstrip(b"\n") == text.encode().rstrip(b"\n"):
-        return path.absolute()
-    folder.mkdir(exist_ok=True)
-    (folder / path.name).write_text(text, encoding="utf-8")
-    return folder / path.name
+def macro_arguments(macros: Mapping[str, Any]) -> list[str]:
+    """As condor_submit takes them on its command line."""
+    return [_command(key, value).replace(" = ", "=", 1) for key, value in macros.items()]
+
+
+def _without_queue(text: str) -> str:
+    queues = _QUEUE.findall(text)
+    if len(queues) > 1 or (queues and not re.fullmatch(r"[\s\d]*", queues[0])):
+        raise OptionError(
+            "The description says itself which jobs to queue.",
+            remedy="Leave out count and itemdata, or end it with a plain `queue`.",
+        )
+    return _QUEUE.sub("", text) + "\n"
+
+
+def _queue(count: int | None, items: Items | None, folder: Path) -> str:
+    statement = f"queue {units.count(1 if count is None else count, 'count', 1, _MOST_JOBS)}"
+    if items is None:
+        return f"{statement}\n"
+    macros = "".join(f"{name} = {NOTHING}{it}{NOTHING}\n" for it, name in _SEPARATORS.items())
+    return f"{macros}{statement} {_write_items(items, folder / 'items')} from {folder / 'items'}\n"
+
+
+def _commands(description: Any) -> str:
+    return "".join(_command(key, value) + "\n" for key, value in description.items())
 
 
 def _command(key: object, value: object) -> str:
@@ -87,10 +99,14 @@ def _command(key: object, value: object) -> str:
     return language.assignment(key, text)
 
 
-def _own_queue(submit: Any) -> tuple[int, Items | None]:
-    found = re.match(r"\s*(\d+\b)?\s*(.*)", submit.getQArgs() or "", re.DOTALL)
-    assert found is not None
-    return int(found[1] or 1), submit.itemdata() if found[2] else None
+def _own_queue(submit: Any) -> str:
+    """Its queue statement as it was written. Only the object has the items of further lines."""
+    arguments = (submit.getQArgs() or "").strip()
+    if not arguments.endswith("("):
+        return f"queue {arguments}\n"
+    rows = (item.values() if isinstance(item, Mapping) else [item] for item in submit.itemdata())
+    lines = ["\x1f".join(row) for row in rows]  # HTCondor's own separator for values with commas
+    return "\n".join([f"queue {arguments}", *lines, ")\n"])
 
 
 def _write_items(items: Items, path: Path) -> str:

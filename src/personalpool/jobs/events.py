@@ -1,93 +1,84 @@
-"""Following a job event log."""
+"""The pool-wide event log, in which HTCondor writes one JSON object for each event of any job."""
 
 from __future__ import annotations
 
+import datetime
+import json
 import re
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from personalpool.lifecycle.queue import COMPLETED, HELD, IDLE, REMOVED, RUNNING, SUSPENDED
+from personalpool.jobs.cursor import Cursor
+from personalpool.jobs.ids import JobId, format_id
 
-JobId = tuple[int, int]
-
-SUBMITTED, FACTORY_OPENED, FACTORY_CLOSED = 0, 35, 36
-_STATUS_AFTER = {
-    SUBMITTED: IDLE,
-    1: RUNNING,
-    4: IDLE,  # evicted
-    5: COMPLETED,
-    7: IDLE,  # shadow exception
-    9: REMOVED,
-    10: SUSPENDED,
-    11: RUNNING,
-    12: HELD,
-    13: IDLE,  # released
-    24: IDLE,  # reconnect failed
+NO_PROC = -1  # of an event that concerns a whole cluster
+_RECORD_END = re.compile(rb"\n\}\n")
+_RECORD_START = b'{\n  "'
+# By EventTypeNumber. Any other is named after its MyType.
+_KINDS = {
+    0: "submit",
+    1: "execute",
+    4: "evict",
+    5: "terminate",
+    6: "usage",
+    7: "exception",
+    9: "remove",
+    10: "suspend",
+    11: "resume",
+    12: "hold",
+    13: "release",
+    21: "error",
+    22: "disconnect",
+    23: "reconnect",
+    24: "lost",
+    35: "factory",
+    40: "transfer",
 }
-_HEADER = re.compile(r"^(\d{3}) \((\d+)\.(-?\d+)\.-?\d+\) (\S+?)[ T](\d\d:\d\d:\d\d)\S* .*\n", re.M)
-_END = b"\n...\n"
 
 
 @dataclass(frozen=True)
 class JobEvent:
-    code: int
-    job: JobId
-    time: float
-    body: str
+    """One event. HTCondor's own attributes of it are items, such as `event["HoldReason"]`."""
 
-    @property
-    def status(self) -> str | None:
-        return _STATUS_AFTER.get(self.code)
+    job: str  # "12.0"
+    kind: str
+    time: datetime.datetime
+    attributes: Mapping[str, Any] = field(repr=False)
 
-    @property
-    def exit_code(self) -> int | None:
-        found = re.search(r"Normal termination \(return value (-?\d+)", self.body)
-        return int(found[1]) if found else None
+    def __getitem__(self, name: str) -> Any:
+        return self.attributes[name]
 
-    @property
-    def signal(self) -> int | None:
-        found = re.search(r"Abnormal termination \(signal (\d+)", self.body)
-        return int(found[1]) if found else None
+    def __contains__(self, name: str) -> bool:
+        return name in self.attributes
 
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.attributes.get(name, default)
 
-def format_id(job: JobId) -> str:
-    return f"{job[0]}.{job[1]}"
-
-
-class EventReader:
-    """Each `read` yields the whole events that were written since the last."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._position = 0
-
-    def read(self) -> Iterator[JobEvent]:
-        while chunk := self._next_chunk():
-            for text in chunk.split(_END):
-                if event := _parse(text.decode(errors="replace") + "\n"):
-                    yield event
-
-    def _next_chunk(self) -> bytes:
+    def __getattr__(self, name: str) -> Any:
         try:
-            with self._path.open("rb") as file:
-                file.seek(self._position)
-                whole, end, _ = file.read(2**20).rpartition(_END)
-        except FileNotFoundError:
-            return b""
-        self._position += len(whole) + len(end)
-        return whole + end
+            return vars(self)["attributes"][name]
+        except KeyError:
+            raise AttributeError(name) from None
 
 
-def _parse(text: str) -> JobEvent | None:
-    # A writer that was killed leaves half an event in front of the next one.
-    headers = list(_HEADER.finditer(text))
-    if not headers:
-        return None
-    code, cluster, proc, day, clock = headers[-1].groups()
-    try:
-        when = time.mktime(time.strptime(f"{day} {clock}", "%Y-%m-%d %H:%M:%S"))
-    except ValueError:  # the pool's config asks for dates without a year
-        when = time.time()
-    return JobEvent(int(code), (int(cluster), int(proc)), when, text[headers[-1].end() :])
+def cursor(settings: Mapping[str, str]) -> Cursor | None:
+    """None for a pool whose config has no such log, or has one of its own in another format."""
+    options = settings.get("EVENT_LOG_FORMAT_OPTIONS", "").upper()
+    if "EVENT_LOG" in settings and "JSON" in options and settings.get("EVENT_LOG_MAX_SIZE") != "0":
+        return Cursor(settings["EVENT_LOG"], _RECORD_END)
+    return None
+
+
+def read(place: Cursor) -> Iterator[tuple[JobId, JobEvent]]:
+    for record in place.read():
+        # A writer that was killed leaves half an event in front of the next one.
+        text = record[max(0, record.rfind(_RECORD_START)) :].decode(errors="replace")
+        try:
+            data = json.loads(text, strict=False)
+            job = (data["Cluster"], data.get("Proc", NO_PROC))
+            kind = _KINDS.get(data["EventTypeNumber"]) or re.sub("^Job|Event$", "", data["MyType"])
+            time = datetime.datetime.fromisoformat(data["EventTime"].replace("Z", "+00:00"))
+        except (ValueError, KeyError):  # a file's header, or the rest of an event that was skipped
+            continue
+        yield job, JobEvent(format_id(job), kind.lower(), time.astimezone(), data)

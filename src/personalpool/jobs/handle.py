@@ -1,84 +1,121 @@
-"""`Jobs`: what `submit` returns."""
+"""`Jobs`: what `submit` and `jobs` return."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from personalpool.config import units
 from personalpool.config.units import Duration
 from personalpool.errors import JobError, OptionError, PoolError
-from personalpool.jobs import dag, events, queue
+from personalpool.jobs import dag_log, listing, queue, result, why
+from personalpool.jobs.events import JobEvent
+from personalpool.jobs.ids import abbreviate, format_id
+from personalpool.jobs.listing import JobInfo
 from personalpool.jobs.result import JobResult
-from personalpool.jobs.tracker import Tracker, abbreviate
-from personalpool.lifecycle.queue import (
-    COMPLETED,
-    ENDED,
-    HELD,
-    REMOVED,
-    RUNNING,
-    STATUSES,
-)
-from personalpool.lifecycle.snapshot import observe
+from personalpool.jobs.tracker import Tracker
+from personalpool.jobs.watch import Watch
+from personalpool.lifecycle.queue import COMPLETED, ENDED, HELD, REMOVED, RUNNING, STATUSES
+from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.waiting import Deadline, offload
 
-OnProgress = Callable[[int, int], object]
+_REMOVE_SECONDS = 60
+_PROGRESS_EVERY = 0.03
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a wait is. For a DAG, it counts nodes."""
+
+    done: int
+    total: int  # 0 while that is unknown
+    nodes: tuple[str, ...]  # the DAG nodes that are in the queue, the running ones first
 
 
 class Jobs:
-    """The jobs of one submission, or the DAGMan job of one DAG.
+    """Some jobs of a pool: those of one submission, one DAG's DAGMan, or anyone's.
 
-    No wait just times out. A held job raises `JobHeldError`, a job that can never match
-    `JobUnmatchableError`, and a pool that has ended its own error. The jobs stay in the queue.
+    No wait just times out. A held job raises `JobHeldError`, one that can never match
+    `JobUnmatchableError`, one that cannot go on for another reason `JobStuckError`, and a pool
+    that has ended its own error. The jobs stay in the queue.
     """
 
-    def __init__(self, tracker: Tracker, dag_log: Path | None = None) -> None:
+    def __init__(
+        self, tracker: Tracker, warnings: Sequence[str] = (), dag_log: Path | None = None
+    ) -> None:
         self._tracker = tracker
+        self._warnings = tuple(warnings)
         self._dag_log = dag_log
 
     @property
     def cluster(self) -> int:
-        return min(self._tracker.clusters)
+        """The first, if there are several."""
+        self._tracker.follow()
+        if clusters := self._tracker.selection.clusters or [job[0] for job in self._tracker.ids]:
+            return min(clusters)
+        raise JobError("There is no job, and so no cluster.")
 
     @property
     def ids(self) -> list[str]:
-        return [events.format_id(job) for job in sorted(self._tracker.jobs)]
+        self._tracker.follow()
+        return [format_id(job) for job in self._tracker.ids]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What HTCondor warned of when they were submitted."""
+        return self._warnings
 
     def __len__(self) -> int:
-        return len(self._tracker.jobs)
+        return len(self.ids)
 
     def __repr__(self) -> str:
         return f"Jobs({abbreviate(self.ids, 3)})"
 
-    def wait(
-        self, timeout: Duration | None = None, *, on_progress: OnProgress | None = None
-    ) -> list[JobResult]:
-        """Wait until every job has ended and left the queue. The results are in job order.
+    # Waiting
 
-        `on_progress` is told now and then how many jobs or DAG nodes are done, and of how many.
-        """
+    def wait(
+        self,
+        timeout: Duration | None = None,
+        *,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> list[JobResult]:
+        """Wait until every job has ended and left the queue. The results are in job order."""
         results = self._results(Deadline(units.time_limit(timeout)), on_progress)
-        return sorted(results, key=lambda result: tuple(map(int, result.id.split("."))))
+        return sorted(results, key=lambda each: tuple(map(int, each.id.split("."))))
 
     def as_completed(self, timeout: Duration | None = None) -> Iterator[JobResult]:
         """Yield each job's result as it ends. The time-out counts from this call."""
         return self._results(Deadline(units.time_limit(timeout)), None)
 
-    def _results(self, deadline: Deadline, on_progress: OnProgress | None) -> Iterator[JobResult]:
-        tracker = self._tracker
+    def _results(
+        self, deadline: Deadline, on_progress: Callable[[Progress], object] | None
+    ) -> Iterator[JobResult]:
+        tracker, given, next_report = self._tracker, 0, 0.0
+        watch = Watch(tracker, deadline)
+        for _ in watch.rounds():
+            done = tracker.done
+            if on_progress and (done or deadline.elapsed >= next_report):
+                next_report = deadline.elapsed + _PROGRESS_EVERY
+                on_progress(self._progress(watch))
+            while given < len(tracker.ended):
+                ended = tracker.results[tracker.ended[given]]
+                if self._dag_log and not (ended.succeeded or ended.removed):
+                    raise dag_log.failure(result.outcome(ended), self._dag_log)
+                yield ended
+                given += 1
+            if done:
+                return
 
-        def tell() -> None:
-            if on_progress and self._dag_log:
-                on_progress(*dag.progress(self._dag_log))
-            elif on_progress:
-                on_progress(len(tracker.ended), len(tracker.jobs))
-
-        for result in tracker.results(deadline, tell):
-            if self._dag_log and result.returncode and not result.removed:
-                raise dag.failure(result, self._dag_log)
-            yield result
+    def _progress(self, watch: Watch) -> Progress:
+        running_first = sorted(watch.queued, key=lambda job: job.status != RUNNING)
+        nodes = tuple(dict.fromkeys(job.node for job in running_first if job.node))
+        if self._dag_log:
+            return Progress(*dag_log.progress(self._dag_log), nodes)
+        done = len(self._tracker.ended)
+        return Progress(done, done + len(self._tracker.pending), nodes)
 
     def wait_for(self, status: str, timeout: Duration | None = None) -> None:
         """Wait until every job is idle, running, suspended, held, completed or removed.
@@ -91,18 +128,12 @@ class Jobs:
             raise OptionError(f"{status!r} is not a job status.", remedy=remedy)
         enough = {wanted, COMPLETED} if wanted == RUNNING else {wanted}
         deadline = Deadline(units.time_limit(timeout))
-        stuck_is_fine = wanted in (HELD, REMOVED)
-        for _ in self._tracker.rounds(deadline, stuck_is_fine=stuck_is_fine):
+        for _ in Watch(self._tracker, deadline, stuck_is_fine=wanted in (HELD, REMOVED)).rounds():
             others = self._tracker.counts().keys() - enough
-            if not others:
+            if not others and self._tracker.knows_all:
                 return
             if ended := others.intersection(ENDED):
                 raise JobError(f"A job of {self} will never be {wanted}: it is {ended.pop()}.")
-
-    def remove(self) -> None:
-        """Remove the jobs, and a DAG's nodes. Returns once they have ended."""
-        snapshot = observe(self._tracker.layout).require_running("SCHEDD")
-        queue.remove(snapshot, self._tracker.constraint, Deadline(60))
 
     def __await__(self) -> Generator[Any, None, list[JobResult]]:
         """As `wait`, without blocking the loop. Cancelling removes the jobs."""
@@ -112,3 +143,42 @@ class Jobs:
                 self.remove()
 
         return offload(self.wait, undo).__await__()
+
+    # Looking
+
+    def events(self) -> list[JobEvent]:
+        """What has happened to them so far, in order."""
+        return list(self._tracker.events())
+
+    def ads(self) -> list[Any]:
+        """Their current `classad2.ClassAd`s, in job order. An ended job has its last."""
+        tracker = self._tracker
+        tracker.follow()
+        ads = queue.classads(self._snapshot(), list(tracker.pending)) if tracker.pending else {}
+        tracker.follow()
+        ads.update({job: ended.ad for job, ended in list(tracker.results.items())})
+        return [ads[job] for job in sorted(ads)]
+
+    def info(self) -> list[JobInfo]:
+        """A short description of each, as `pool jobs` shows them."""
+        return listing.describe(self._tracker)
+
+    def explain(self) -> list[why.Explanation]:
+        """Why those that have not succeeded are where they are. DAGs' nodes are included."""
+        tracker, groups = self._tracker, []
+        tracker.follow()
+        if not tracker.done:
+            snapshot = self._snapshot()
+            jobs = tracker.sync(snapshot)
+            groups = why.queued(snapshot, jobs, tracker.pending, tracker.factories, timeout=30)
+        failures = why.ended(tracker.results[job] for job in sorted(tracker.results))
+        return [*(group.explanation() for group in groups), *failures]
+
+    # Acting
+
+    def remove(self) -> None:
+        """Remove the jobs, and a DAG's nodes. Returns once they have ended."""
+        queue.remove(self._snapshot(), self._tracker.selection, Deadline(_REMOVE_SECONDS))
+
+    def _snapshot(self) -> Snapshot:
+        return observe(self._tracker.layout).require_running("SCHEDD")

@@ -1,96 +1,83 @@
-"""Finding ended jobs' ads in the schedd's history files, without holding them in memory."""
+"""The schedd's history, which has the last word on how a job ended."""
 
 from __future__ import annotations
 
-import contextlib
-import glob
-import os
 import re
-import threading
-import weakref
-from collections.abc import Collection
-from pathlib import Path
+import zlib
+from collections.abc import Iterator, Mapping
 
-from personalpool.jobs.events import JobId
-from personalpool.lifecycle.queue import (
-    COMPLETED,
-    REMOVED,
-)
+from personalpool.jobs.cursor import Cursor
+from personalpool.jobs.events import JobEvent
+from personalpool.jobs.ids import JobId
 
-_BANNER = re.compile(rb"\*\*\* .*ClusterId ?= ?(\d+) ProcId ?= ?(\d+)")
+_BANNER = re.compile(rb"\n\*\*\* [^\n]*\n")  # after each ad
+_ID = re.compile(rb"ClusterId ?= ?(\d+) ProcId ?= ?(\d+)")
+_COMPLETED, _REMOVED = 4, 3  # JobStatus
 
 
-class History:
-    """The ads of some clusters. Files stay open once read, so rotation or deletion loses none."""
+class FinalAd:
+    """An ended job's ad, as lines of `Name = value`. A pool's ads are much alike, so each is kept
+    as its difference from `sample`, in a few hundred bytes."""
 
-    def __init__(self, path: Path) -> None:
-        """Made before the jobs are submitted: what the files hold so far is skipped."""
-        self._path = path
-        self._lock = threading.Lock()
-        self._scanned = {stat.st_ino: stat.st_size for _, stat in self._files()}
-        self._open: dict[int, int] = {}
-        self._places: dict[JobId, tuple[int, int, int]] = {}
-        self.clusters: Collection[int] = ()
-        weakref.finalize(self, _close, self._open)
+    __slots__ = ("_packed", "_sample", "is_whole")
 
-    def find(self, job: JobId) -> str | None:
-        with self._lock:
-            if job not in self._places:
-                self._scan()
-            place = self._places.get(job)
-        return os.pread(*place).decode(errors="replace") if place else None
+    def __init__(self, text: bytes, sample: bytes, *, is_whole: bool = True) -> None:
+        packer = zlib.compressobj(1, zdict=sample)
+        self._packed = packer.compress(text) + packer.flush()
+        self._sample = sample
+        self.is_whole = is_whole
 
-    def jobs(self) -> list[JobId]:
-        with self._lock:
-            self._scan()
-            return list(self._places)
+    @property
+    def text(self) -> str:
+        unpacked = zlib.decompressobj(zdict=self._sample).decompress(self._packed)
+        return unpacked.decode(errors="surrogateescape")
 
-    def has_all(self, jobs: Collection[JobId]) -> bool:
-        with self._lock:
-            self._scan()
-            return all(job in self._places for job in jobs)
+    def literals(self) -> Literals:
+        return Literals(self.text)
 
-    def _files(self) -> list[tuple[str, os.stat_result]]:
-        found = []
-        for name in glob.glob(glob.escape(str(self._path)) + "*"):
-            with contextlib.suppress(FileNotFoundError):
-                found.append((name, os.stat(name)))
-        return found
-
-    def _scan(self) -> None:
-        for name, stat in self._files():
-            if stat.st_size == self._scanned.get(stat.st_ino):
-                continue
-            with (
-                contextlib.suppress(FileNotFoundError, IsADirectoryError),
-                open(name, "rb") as file,
-            ):
-                inode = os.fstat(file.fileno()).st_ino
-                start = self._scanned.get(inode, 0)
-                start = position = file.seek(start if start <= stat.st_size else 0)
-                for line in file:
-                    if line.startswith(b"***") and line.endswith(b"\n"):
-                        banner = _BANNER.match(line)
-                        if banner and int(banner[1]) in self.clusters:
-                            if inode not in self._open:
-                                self._open[inode] = os.dup(file.fileno())
-                            job = (int(banner[1]), int(banner[2]))
-                            self._places[job] = (self._open[inode], position - start, start)
-                        start = position + len(line)
-                    position += len(line)
-                self._scanned[inode] = start
+    @classmethod
+    def from_event(cls, event: JobEvent) -> FinalAd:
+        """What a job's last event tells, for a pool that keeps no history."""
+        values = {
+            "JobStatus": _COMPLETED if event.kind == "terminate" else _REMOVED,
+            "ExitBySignal": "true" if "TerminatedBySignal" in event else "false",
+            "ExitCode": event.get("ReturnValue"),
+            "ExitSignal": event.get("TerminatedBySignal"),
+            "EnteredCurrentStatus": int(event.time.timestamp()),
+        }
+        lines = [f"{name} = {value}\n" for name, value in values.items() if value is not None]
+        return cls("".join(lines).encode(), b"", is_whole=False)
 
 
-def ending(ad: str) -> tuple[str, int | None, int | None]:
-    """An ended job's status, exit code and signal."""
-    numbers = dict(re.findall(r"^(JobStatus|ExitCode|ExitSignal) = (\d+)$", ad, re.MULTILINE))
-    if numbers.get("JobStatus") != "4":
-        return REMOVED, None, None
-    if re.search("^ExitBySignal = true$", ad, re.MULTILINE):
-        return COMPLETED, None, int(numbers.get("ExitSignal", 0))
-    return COMPLETED, int(numbers.get("ExitCode", 0)), None
+class Literals:
+    """The plain values of an ad, which need no ClassAd library to be read."""
+
+    def __init__(self, text: str) -> None:
+        self._text = f"\n{text}\n"
+
+    def get(self, name: str) -> str | float | bool | None:
+        _, found, rest = self._text.partition(f"\n{name} = ")
+        value = rest[: rest.find("\n")] if found else ""
+        if value.startswith('"'):
+            return value[1:-1].replace('\\"', '"')
+        if value in ("true", "false"):
+            return value == "true"
+        try:
+            return float(value)
+        except ValueError:
+            return None
+
+    def number(self, name: str) -> float | None:
+        value = self.get(name)
+        return value if isinstance(value, float) else None
 
 
-def _close(descriptors: dict[int, int]) -> None:
-    for descriptor in descriptors.values():
-        os.close(descriptor)
+def cursor(settings: Mapping[str, str]) -> Cursor | None:
+    return Cursor(settings["HISTORY"], _BANNER) if "HISTORY" in settings else None
+
+
+def read(place: Cursor) -> Iterator[tuple[JobId, bytes]]:
+    for record in place.read():
+        text, _, banner = record.rpartition(b"\n*** ")
+        if found := _ID.search(banner):
+            yield (int(found[1]), int(found[2])), text

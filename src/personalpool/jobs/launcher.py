@@ -8,13 +8,18 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from shlex import quote
 
+from personalpool.jobs import relay, scripts
+from personalpool.jobs.relay import SPECIALS, WORK
+from personalpool.jobs.sandbox import Inputs
 from personalpool.runtime import environ
 
-WORK = "work"  # the command's directory within a sandbox
+RELAY = "relay.py"
 NOT_FOUND = ": command not found by the job"
 
 # Names to which some /bin/sh gives a meaning of its own. These are set with env(1), and the rest
@@ -31,7 +36,13 @@ _NOT_INHERITED = re.compile(
 
 
 def write(
-    folder: Path, args: Sequence[str], cwd: Path, env: Mapping[str, str] | None, *, live: bool
+    folder: Path,
+    args: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str] | None,
+    inputs: Inputs,
+    *,
+    live: bool,
 ) -> Path:
     """Without `env`, a job on this machine gets the caller's, and one on a worker the worker's.
 
@@ -52,16 +63,26 @@ def write(
         if not (_NOT_INHERITED.fullmatch(name) or environ.overrides_config(name))
     }
     _save(here, _exports(inherited if env is None else {}))
+    shutil.copy(relay.__file__, folder / RELAY)
+    python = quote(os.path.realpath(sys.executable))
     lines = [
         "#!/bin/sh",
-        ": >stdout; : >stderr",
-        "[ -e here ] || (tail -c +1 -f stdout & tail -c +1 -f stderr >&2 &)" if live else "",
-        "exec >stdout 2>stderr",
+        'if [ "$1" != relayed ]; then',
+        f"    : >stdout; : >stderr; : >{SPECIALS}",
+        f"    for personalpool_python in {python} python3; do",
+        '        command -v "$personalpool_python" >/dev/null &&',
+        f'        exec "$personalpool_python" -IS {RELAY} {"live" if live else "quiet"} "$0"',
+        "    done",
+        "    exec >>stdout 2>>stderr",  # a worker that has no Python on its PATH
+        "fi",
         f"if [ -e here ]; then cd {quote(str(cwd))}",
         f"else mkdir -p {WORK} && cd {WORK}; fi || exit 126",
+        *(f"ln -s -- {quote(to)} {quote(str(name))}" for name, to in inputs.links.items()),
+        *(f"mkfifo -- {quote(str(name))}" for name in inputs.fifos),
         "unset OLDPWD; personalpool_env=$(command -v env || echo /usr/bin/env); set --",
         f'[ -n "$PERSONALPOOL_WORKER" ] || . {quote(str(here))}',
         _exports(env or {}),
+        _refusal_of_a_flawed_script(args[0], cwd, env),
         f"{found} || {{ printf '%s\\n' {quote(args[0] + NOT_FOUND)} >&2; exit 127; }}",
         f'[ $# = 0 ] || set -- "$personalpool_env" -- "$@"{shield}',
         f'exec "$@" {" ".join(map(quote, args))}',
@@ -70,6 +91,19 @@ def write(
     script = folder / ("run-" + re.sub(r"[^\w.-]", "_", Path(args[0]).name, flags=re.ASCII)[:40])
     _save(script, "\n".join(lines) + "\n")
     return script
+
+
+def _refusal_of_a_flawed_script(program: str, cwd: Path, env: Mapping[str, str] | None) -> str:
+    """The shell would say "not found" of a script whose first line is at fault."""
+    path = cwd / program if "/" in program else shutil.which(program, path=(env or {}).get("PATH"))
+    if not (path and (flaw := scripts.flaw(Path(path)))):
+        return ""
+    refuse = f"{{ printf '%s\\n' {quote(flaw.text)} >&2; exit {flaw.status}; }}"
+    if flaw.interpreter:  # a worker may have it
+        return f"[ -e {quote(flaw.interpreter)} ] || {refuse}"
+    # A program that was not sent is the worker's own, which may be sound.
+    is_sent = "/" in program and not os.path.isabs(program)
+    return refuse if is_sent else f'[ -n "$PERSONALPOOL_WORKER" ] || {refuse}'
 
 
 def _exports(env: Mapping[str, str]) -> str:

@@ -6,50 +6,99 @@ evaluated against it clause by clause.
 
 from __future__ import annotations
 
+import functools
+import os
 import re
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterator
 from typing import Any
 
 from personalpool.config import units
-from personalpool.jobs import events
-from personalpool.jobs.queue import Queued
+from personalpool.jobs import queue
 from personalpool.lifecycle.snapshot import Snapshot
 from personalpool.runtime import bindings
 
-_MOST_SHAPES = 25
-# A clause that depends on one of these may turn true by itself.
+# A clause that depends on one of these attributes or functions may turn true by itself.
 _CHANGING = re.compile(
-    r"\b(time|random)\s*\(|\b(CurrentTime|ServerTime|Clock(Min|Day)|\w*LoadAvg|\w+Idle|State"
-    r"|Activity|Entered\w+|MyCurrentTime|NumDynamicSlots|Child\w+|SlotType|DynamicSlot)\b",
+    r"CurrentTime|ServerTime|Clock(Min|Day)|\w*LoadAvg|\w+Idle|State|Activity|Entered\w+"
+    r"|MyCurrentTime|NumDynamicSlots|Child\w+|SlotType|DynamicSlot|Total\w+Running",
     re.IGNORECASE,
 )
+_CHANGING_CALL = re.compile(r"\b(time|random)\(", re.IGNORECASE)
+# The library has no way to take an expression apart, so this finds the && in what it prints.
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|&&|\|\||=\?=|[(){}\[\]?]')
 
 
-def unmatchable(snapshot: Snapshot, jobs: Iterable[Queued], timeout: float = 30) -> dict[str, str]:
-    """For each shape of idle job that could never run here, the reason."""
-    samples: dict[str, Queued] = {}
-    for job in jobs:
-        if job.wants_slot and len(samples) < _MOST_SHAPES:
-            samples.setdefault(job.shape, job)
-    if not samples:
-        return {}
+class Matcher:
+    """Says why a job could never start, or None. It asks for the pool's ads when it needs them."""
 
-    def query(tool: str, *args: str) -> list[Any]:
-        text = snapshot.tools.output(tool, *args, "-long:new", timeout=timeout).strip()
-        classad = bindings.classad()
-        holder = classad.ClassAd(f"[ads = {text or '{}'}]")
-        return [classad.ClassAd(str(ad)) for ad in holder["ads"]]  # in 23.10 they die with it
+    def __init__(self, snapshot: Snapshot, timeout: float) -> None:
+        self._snapshot, self._timeout = snapshot, timeout
 
-    slots = [_emptied(ad) for ad in query("condor_status", "-constraint", "DynamicSlot =!= true")]
-    if not slots:
-        if "STARTD" in snapshot.daemons or snapshot.options.listen:
-            return {}  # slots are on their way
-        return dict.fromkeys(samples, "needs a slot, and the pool has none")
-    shapes = {job.id: shape for shape, job in samples.items()}
-    ads = query("condor_q", "-allusers", *map(events.format_id, shapes))
-    verdicts = {shapes[ad["ClusterId"], ad["ProcId"]]: explain(ad, slots) for ad in ads}
-    return {shape: verdict for shape, verdict in verdicts.items() if verdict}
+    def _ads(self, *selection: str) -> list[Any]:
+        arguments = ("condor_status", *selection, "-long:new")
+        return bindings.parse_ads(self._snapshot.tools.output(*arguments, timeout=self._timeout))
+
+    @functools.cached_property
+    def _slots(self) -> list[Any]:
+        return [_emptied(ad) for ad in self._ads("-constraint", "DynamicSlot =!= true")]
+
+    def on_slots(self, job: Any) -> str | None:
+        if self._slots:
+            return explain(job, self._slots)
+        on_their_way = "STARTD" in self._snapshot.daemons or self._snapshot.options.listen
+        return None if on_their_way else "needs a slot, and the pool has none"
+
+    def in_parallel(self, job: Any) -> tuple[str, str] | None:
+        """With its remedy."""
+        dedicated = [slot for slot in self._slots if slot.get("DedicatedScheduler")]
+        if self._slots and not dedicated:
+            return (
+                "the parallel universe needs slots with a DedicatedScheduler, and none has one.",
+                'Set DedicatedScheduler = "{}" and add it to STARTD_ATTRS.'.format(
+                    job["Scheduler"]
+                ),
+            )
+        room = sum(_room_for(job, slot) for slot in dedicated)
+        if dedicated and _number(job, "MinHosts") > room:
+            needs = f"it needs {_number(job, 'MinHosts'):.0f} machines at once"
+            return (
+                f"{needs}, and the pool has room for {room}.",
+                "Give the pool more cpus or memory.",
+            )
+        return None
+
+    def on_the_schedd(self, job: Any) -> str | None:
+        """The schedd matches such a job with its own ad, to which it adds its machine's size."""
+        if "COLLECTOR" not in self._snapshot.daemons or not (ads := self._ads("-schedd")):
+            return None
+        schedd, settings = ads[0], self._snapshot.record.settings
+        schedd["Cpus"] = os.cpu_count() or 1
+        schedd["Memory"] = schedd.get("DetectedMemory", 0)
+        if self._snapshot.options.memory:
+            schedd["Memory"] = self._snapshot.options.memory
+        schedd["Disk"] = shutil.disk_usage(self._snapshot.layout.root).free // 1024
+        schedd["Arch"], schedd["OpSys"] = settings.get("ARCH", ""), "LINUX"
+        for clause in clauses(str(job.get("Requirements", "true"))):
+            if not _could_hold(clause, job, schedd):
+                has = f"{schedd['Cpus']} cpus and {units.format_size(schedd['Memory'])} of memory"
+                return f"requires {clause}, which the schedd's machine, with {has}, does not meet"
+        start = (
+            "StartLocalUniverse" if job["JobUniverse"] == queue.LOCAL else "StartSchedulerUniverse"
+        )
+        if start in schedd and not _could_hold(start, schedd, job):
+            return f"the schedd refuses it: {start} = {schedd[start]}"
+        return None
+
+
+def _room_for(job: Any, slot: Any) -> int:
+    """How many of a parallel job's nodes fit into a slot."""
+    if not slot.get("PartitionableSlot"):
+        return 1
+    shares = (
+        _number(slot, it) // max(1, _number(job, f"Request{it}")) for it in ("Cpus", "Memory")
+    )
+    return int(min(shares))
 
 
 def explain(job: Any, slots: list[Any]) -> str | None:
@@ -134,14 +183,21 @@ def _could_hold(clause: str, mine: Any, target: Any) -> bool:
     # Slots list only the GPUs that are free, so a busy one's properties cannot be checked.
     if "AvailableGPUs" in clause and target.get("GPUsInUse"):
         return True
-    texts = [clause]
-    seen: set[str] = set()
-    for text in texts:
-        bare = re.sub(r'"(?:\\.|[^"\\])*"', "", text)
-        if _CHANGING.search(bare):
-            return True
-        for name in set(re.findall(r"[A-Za-z_]\w*", bare)) - seen:
-            seen.add(name)
-            values = (ad.get(name) for ad in (mine, target))
-            texts += [str(value) for value in values if isinstance(value, classad.ExprTree)]
-    return False
+    return _may_change(trial, "Requirements", target, set())
+
+
+def _may_change(ad: Any, name: str, other: Any, seen: set[tuple[int, str]]) -> bool:
+    """Whether an attribute depends on something that changes by itself, in either ad."""
+    if _CHANGING.fullmatch(name):
+        return True
+    if (id(ad), name.lower()) in seen or not isinstance(ad.get(name), bindings.classad().ExprTree):
+        return False
+    seen.add((id(ad), name.lower()))
+    expression = ad.lookup(name)
+    own = ad.internalRefs(expression)
+    others = [reference.rpartition(".")[2] for reference in ad.externalRefs(expression)]
+    return (
+        bool(_CHANGING_CALL.search(str(expression)))
+        or any(_may_change(ad, reference, other, seen) for reference in own)
+        or any(_may_change(other, reference, ad, seen) for reference in others)
+    )

@@ -2,88 +2,139 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
+import re
 import shutil
 import tempfile
+import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
-_SMALL = 4096
-_MOST_DESCRIPTORS = 8
+from personalpool.errors import JobError
+
+STREAMS = ("stdout", "stderr")
+_SMALL = 4096  # kept in memory
+_SPOOL_LIMIT = 2**28  # after which another is begun, so that the room of unused output comes back
+_TAIL_BYTES, _LINE_LIMIT = 4096, 300
 
 
-class _Held:
-    """An open file that may have no name any more."""
+def path_of(attribute: Callable[[str], Any], stream: str) -> Path | None:
+    """Where a job's output goes, by the attributes of its ad. None if it is discarded."""
+    directory = Path(attribute("Iwd") or "/")
+    if attribute("PersonalPoolRun"):
+        return directory / stream
+    name = attribute("Out" if stream == "stdout" else "Err") or os.devnull
+    # With file transfer, the ad names a file in the sandbox, and where that is put.
+    remaps = attribute("TransferOutputRemaps") or ""
+    if moved := re.search(rf"(?:^|;)\s*{re.escape(name)}\s*=((?:\\.|[^;])*)", remaps):
+        name = re.sub(r"\\(.)", r"\1", moved[1].strip())
+    return None if name == os.devnull else directory / name
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self.fd = os.dup(file.fileno())
-        weakref.finalize(self, os.close, self.fd)
+
+class _Spool:
+    """A file without a name, which holds many outputs on one descriptor."""
+
+    _current: Callable[[], _Spool | None] = staticmethod(lambda: None)
+    _lock = threading.Lock()
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._pid = os.getpid()
+        weakref.finalize(self, self.file.close)
+
+    @classmethod
+    def add(cls, source: IO[bytes]) -> tuple[_Spool, int, int]:
+        """Returns where the copy begins and ends."""
+        with cls._lock:
+            spool = cls._current()
+            if spool is None or spool._pid != os.getpid() or spool.file.tell() > _SPOOL_LIMIT:
+                spool = cls()
+                cls._current = weakref.ref(spool)
+            start = spool.file.tell()
+            shutil.copyfileobj(source, spool.file, 2**20)
+            return spool, start, spool.file.tell()
 
 
 class _Slice(io.RawIOBase):
-    def __init__(self, held: _Held, start: int, size: int) -> None:
-        self._held, self._position, self._end = held, start, start + size
+    def __init__(self, spool: _Spool, start: int, end: int) -> None:
+        self._spool, self._start, self._size, self._position = spool, start, end - start, 0
 
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        if origin + offset < 0:
+            raise ValueError("negative seek position")
+        self._position = origin + offset
+        return self._position
+
     def readinto(self, buffer: Any) -> int:
-        data = os.pread(self._held.fd, min(len(buffer), self._end - self._position), self._position)
+        wanted = max(0, min(len(buffer), self._size - self._position))
+        data = os.pread(self._spool.file.fileno(), wanted, self._start + self._position)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
 
 
 class Output:
-    def __init__(self, path: Path) -> None:
+    """One file of output. Whoever asks for the same path gets the same object, and its copy."""
+
+    __slots__ = ("__weakref__", "_kept", "path")
+    _in_use: ClassVar[weakref.WeakValueDictionary[str, Output]] = weakref.WeakValueDictionary()
+
+    def __init__(self, path: str, kept: bytes | None = None) -> None:
         self.path = path
-        self._kept: bytes | tuple[_Held, int, int] | None = None
+        self._kept: bytes | tuple[_Spool, int, int] | None = kept
+
+    @classmethod
+    def at(cls, path: str | Path) -> Output:
+        return cls._in_use.setdefault(str(path), cls(str(path)))
+
+    @classmethod
+    def keep_all_under(cls, directory: Path) -> None:
+        """Make the outputs that are in use outlive their files."""
+        for reference in cls._in_use.valuerefs():
+            if (output := reference()) and output.path.startswith(f"{directory}/"):
+                with contextlib.suppress(JobError, OSError):  # reading it will then say so
+                    output._keep()
+
+    def _keep(self) -> None:
+        if self._kept is None:
+            with self.open() as file:
+                small = os.fstat(file.fileno()).st_size <= _SMALL
+                self._kept = file.read() if small else _Spool.add(file)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._kept is None:
+            return Output.at, (self.path,)
+        with self.open() as file:
+            return Output, (self.path, file.read())
 
     def open(self) -> IO[bytes]:
         if isinstance(self._kept, tuple):
             return io.BufferedReader(_Slice(*self._kept))
+        if self._kept is not None:
+            return io.BytesIO(self._kept)
         try:
-            return self.path.open("rb") if self._kept is None else io.BytesIO(self._kept)
-        except FileNotFoundError:  # the job never started
-            return io.BytesIO()
-
-    def text(self) -> str:
-        with self.open() as file:
-            return file.read().decode(errors="replace")
+            return open(self.path, "rb")
+        except OSError as error:
+            raise JobError(
+                f"The job's output cannot be read from {self.path}: {error.strerror}.",
+                remedy="Hold on to a job's result, or read it, before its files are deleted.",
+            ) from None
 
     def last_lines(self, count: int) -> list[str]:
-        end = b""
-        with self.open() as file:
-            if file.seekable():
-                file.seek(max(0, file.seek(0, os.SEEK_END) - _SMALL))
-            while chunk := file.read(2**20):
-                end = (end + chunk)[-_SMALL:]
-        return [line[:300] for line in end.decode(errors="replace").splitlines()[-count:]]
-
-
-def keep(outputs: Iterable[Output]) -> None:
-    """Make outputs outlive their files, with little memory and few descriptors."""
-    large = []
-    for output in outputs:
-        if output._kept is None:
-            with output.open() as file:
-                start = file.read(_SMALL + 1)
-            if len(start) <= _SMALL:
-                output._kept = start
-            else:
-                large.append((output.path.stat().st_size, output))
-    large.sort(key=lambda pair: -pair[0])
-    for size, output in large[:_MOST_DESCRIPTORS]:
-        with output.open() as file:
-            output._kept = (_Held(file), 0, size)
-    if rest := large[_MOST_DESCRIPTORS:]:
-        with tempfile.TemporaryFile() as pack:
-            held = _Held(pack)
-            for _, output in rest:
-                offset = pack.tell()
-                with output.open() as file:
-                    shutil.copyfileobj(file, pack)
-                output._kept = (held, offset, pack.tell() - offset)
+        """For a message, so none if there is no file."""
+        with contextlib.suppress(JobError, OSError), self.open() as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines = file.read(_TAIL_BYTES).decode(errors="replace").splitlines()
+            return [line[:_LINE_LIMIT] for line in lines[-count:]]
+        return []

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from personalpool import storage
 from personalpool.config import units
 from personalpool.errors import (
     CommandNotFoundError,
@@ -20,14 +21,18 @@ from personalpool.errors import (
     PoolError,
     PoolTimeoutError,
 )
-from personalpool.jobs import description, launcher, output, queue, sandbox, submit
-from personalpool.jobs.output import Output
-from personalpool.jobs.result import JobResult
+from personalpool.jobs import description, launcher, queue, relay, sandbox, submit
+from personalpool.jobs.handle import Jobs
+from personalpool.jobs.ids import Selection
+from personalpool.jobs.output import STREAMS, Output
+from personalpool.jobs.result import JobResult, with_outputs
+from personalpool.lifecycle.queue import query
 from personalpool.lifecycle.snapshot import Snapshot, observe
+from personalpool.runtime.tools import NoAnswerError
 from personalpool.waiting import Deadline
 
 StrPath = str | os.PathLike[str]
-_STREAMS = ("stdout", "stderr")
+_REMOVE_SECONDS = 30
 _MOST_REACHABLE = 100  # input files that are listed one by one, rather than by directory
 
 
@@ -87,6 +92,20 @@ def _text(value: object) -> str:
     return text
 
 
+def start(snapshot: Snapshot, command: Command) -> Jobs:
+    """Submit the command, and leave it to run. Its output stays in the pool's directory."""
+    folder, file, _ = _prepare(snapshot, command, live=False)
+    return Jobs(*submit.send(snapshot, file, cwd=folder))
+
+
+def _prepare(snapshot: Snapshot, command: Command, live: bool) -> tuple[Path, Path, sandbox.Inputs]:
+    with submit.new_folder(snapshot) as folder:
+        inputs = sandbox.stage(command.inputs or (), command.cwd, folder / "in" / relay.WORK)
+        script = launcher.write(folder, command.args, command.cwd, command.env, inputs, live=live)
+        file = description.write(_describe(command, script, live=live), None, None, folder)
+    return folder, file, inputs
+
+
 def run(
     snapshot: Snapshot,
     command: Command,
@@ -96,32 +115,29 @@ def run(
 ) -> JobResult:
     """`show` gets the output as it comes. However this ends, the job has left the queue."""
     deadline = Deadline(command.timeout)
-    with submit.new_folder(snapshot) as folder:
-        digests = sandbox.stage(command.inputs or (), command.cwd, folder / "in" / launcher.WORK)
-        file = description.write(_describe(command, folder, live=bool(show)), None, None, folder)
-    outputs = {name: Output(folder / name) for name in _STREAMS}
-    shown = dict.fromkeys(_STREAMS, 0)
+    folder, file, inputs = _prepare(snapshot, command, live=bool(show))
+    outputs = {name: Output.at(folder / name) for name in STREAMS}
+    shown = dict.fromkeys(STREAMS, 0)
 
-    def show_more() -> None:
-        for name in _STREAMS if show else ():
+    def show_more(progress: object) -> None:
+        for name in STREAMS:
             shown[name] = _show_more(folder, name, shown[name], show)
 
     try:
-        [result] = submit.send(snapshot, file, folder, cwd=folder).results(deadline, show_more)
+        jobs = Jobs(*submit.send(snapshot, file, cwd=folder, deadline=deadline))
+        left = None if command.timeout is None else deadline.left
+        [result] = jobs.wait(left, on_progress=show_more if show else None)
     except BaseException as error:
-        with contextlib.suppress(PoolError):
-            # By name, because an interrupt may have come before the job's number was known.
-            mine = f'PersonalPoolRun =?= "{folder.name}"'
-            queue.remove(observe(snapshot.layout).require_running(), mine, Deadline(30))
-            output.keep(outputs.values())
-            shutil.rmtree(folder, ignore_errors=True)
-        if isinstance(error, PoolTimeoutError):
-            raise _timed_out(command, error, outputs) from None
+        removed = _remove(snapshot, folder)
+        timed_out = isinstance(error, NoAnswerError) and deadline.passed
+        if isinstance(error, PoolError) and (timed_out or isinstance(error, PoolTimeoutError)):
+            raise _timed_out(command, error, outputs, removed) from None
         raise
-    result._artifacts.outputs = outputs
-    output.keep(outputs.values())
-    sandbox.collect(folder / launcher.WORK, command.cwd, digests)
-    shutil.rmtree(folder, ignore_errors=True)
+    Output.keep_all_under(folder)
+    sandbox.collect(folder, command.cwd, inputs)
+    _clear(folder)
+    if result.started_at is None and not result.removed:  # the pool keeps no history
+        result = with_outputs(result, tuple(outputs.values()))
 
     if result.exit_code == 127 and "".join(outputs["stderr"].last_lines(1)).endswith(
         launcher.NOT_FOUND
@@ -138,8 +154,29 @@ def run(
     return result
 
 
-def _describe(command: Command, folder: Path, *, live: bool) -> dict[str, object]:
-    script = launcher.write(folder, command.args, command.cwd, command.env, live=live)
+def _remove(snapshot: Snapshot, folder: Path) -> bool:
+    """By name, because an interrupt may have come before the job's number was known."""
+    with contextlib.suppress(PoolError):
+        snapshot = observe(snapshot.layout).require_running()
+        schedd = snapshot.daemon_processes()["SCHEDD"]
+        if schedd and schedd.working:
+            ads = query(snapshot, f'PersonalPoolRun =?= "{folder.name}"', ["ClusterId"])
+            mine = Selection(frozenset(ad["ClusterId"] for ad in ads))
+            queue.remove(snapshot, mine, Deadline(_REMOVE_SECONDS))
+            Output.keep_all_under(folder)
+            _clear(folder)
+            return True
+    return False
+
+
+def _clear(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        storage.remove(folder)
+
+
+def _describe(command: Command, script: Path, *, live: bool) -> dict[str, object]:
+    folder = script.parent
+    summary = re.sub(r"[^ -~]|[$\\\"]", "?", shlex.join(command.args))[:200]  # as condor_q shows it
     return {
         "executable": script.name,
         "output": "stdout.live" if live else None,
@@ -147,9 +184,10 @@ def _describe(command: Command, folder: Path, *, live: bool) -> dict[str, object
         "stream_output": live,
         "stream_error": live,
         "should_transfer_files": "IF_NEEDED" if command.inputs is None else "YES",
-        "transfer_input_files": f"in/{launcher.WORK}",
-        "transfer_output_files": [launcher.WORK, *_STREAMS],
+        "transfer_input_files": [f"in/{relay.WORK}", launcher.RELAY],
+        "transfer_output_files": [relay.WORK, relay.SPECIALS, *STREAMS],
         "job_max_vacate_time": 1,
+        "MY.JobDescription": f'"{summary}"',
         "MY.PersonalPoolRun": f'"{folder.name}"',
         **command.requests,
     } | ({"MY.LimitDirectoryAccess": _reachable(folder)} if live else {})
@@ -170,7 +208,9 @@ def _reachable(folder: Path) -> str:
 def _show_more(folder: Path, name: str, position: int, show: Any) -> int:
     copies = filter(Path.exists, (folder / name, folder / f"{name}.live"))
     longest = max(copies, key=os.path.getsize, default=folder / name)
-    with Output(longest).open() as file:
+    if not longest.exists():
+        return position
+    with longest.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         position = file.seek(position if position <= size else 0)  # a rerun starts the file again
         while position < size and (chunk := file.read(2**16)):
@@ -179,12 +219,15 @@ def _show_more(folder: Path, name: str, position: int, show: Any) -> int:
     return position
 
 
-def _timed_out(command: Command, cause: PoolError, outputs: dict[str, Output]) -> JobTimeoutError:
+def _timed_out(
+    command: Command, cause: PoolError, outputs: dict[str, Output], removed: bool
+) -> JobTimeoutError:
+    fate = "so its job was removed" if removed else "and the schedd could not be told to remove it"
     error = JobTimeoutError(
-        f"{command.args[0]} had not ended after {command.timeout:g} s, so its job was removed.",
-        cause.details,
-        "Allow more time.",
+        f"{command.args[0]} had not ended after {command.timeout:g} s, {fate}.",
+        cause.details or [cause.what],
+        cause.remedy.replace(", or remove them", ""),
     )
     error.cmd, error.timeout = command.args, command.timeout or 0
-    error.output, error.stderr = ("\n".join(outputs[name].last_lines(50)) for name in _STREAMS)  # type: ignore[assignment]
+    error.output, error.stderr = ("\n".join(outputs[name].last_lines(50)) for name in STREAMS)  # type: ignore[assignment]
     return error

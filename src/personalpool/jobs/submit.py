@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from personalpool.errors import SubmitError
 from personalpool.jobs import description
-from personalpool.jobs.history import History
-from personalpool.jobs.tracker import Tracker
+from personalpool.jobs.ids import Selection
+from personalpool.jobs.output import STREAMS
+from personalpool.jobs.tracker import Origin, Tracker
 from personalpool.lifecycle import directory
 from personalpool.lifecycle.snapshot import Snapshot
 from personalpool.waiting import Deadline
 
+log = logging.getLogger(__name__)
+
 _CHECK_SECONDS = 15
 _TIME_LIMIT = 3600  # a million jobs take minutes
+# Our own lines, which a description need not use.
+_OURS = re.compile(r"the line '(std(out|err) = .*/jobs\.d/|PersonalPool)", re.IGNORECASE)
+
+
+class Submission(NamedTuple):
+    tracker: Tracker
+    warnings: list[str]
 
 
 @contextlib.contextmanager
@@ -39,50 +51,64 @@ def new_folder(snapshot: Snapshot) -> Iterator[Path]:
 def submit(
     snapshot: Snapshot,
     what: description.Description,
-    count: int | None = None,
-    items: description.Items | None = None,
-    *,
-    capture: bool = True,
-) -> Tracker:
+    count: int | None,
+    items: description.Items | None,
+    macros: Mapping[str, Any],
+    capture: bool,
+) -> Submission:
     with new_folder(snapshot) as folder:
         file = description.write(what, count, items, folder)
         # `stdout` and `stderr` are the second names of these commands, so the user's own win.
-        streams = ("stdout", "stderr") if capture else ()
+        streams = STREAMS if capture else ()
         defaults = [f"{name}={folder}/$(ClusterId).$(ProcId).{name}" for name in streams]
-        return send(snapshot, file, folder, *defaults)
+        submission = send(snapshot, file, *defaults, *description.macro_arguments(macros))
+        if not capture and not any(folder.iterdir()):
+            folder.rmdir()
+        return submission
 
 
 def send(
-    snapshot: Snapshot, file: Path, folder: Path, *defaults: str, cwd: Path | None = None
-) -> Tracker:
-    """Submit with an event log of our own, in the place for a second log that DAGMan uses."""
-    log = folder / "events"
-    history = History(Path(snapshot.record.settings.get("HISTORY", folder / "no-history")))
-    deadline = Deadline(_TIME_LIMIT)
+    snapshot: Snapshot,
+    file: Path,
+    *macros: str,
+    cwd: Path | None = None,
+    said_before: str = "",
+    deadline: Deadline | None = None,
+) -> Submission:
+    origin = Origin.now(snapshot)
+    limit = deadline or Deadline(_TIME_LIMIT)
 
     def schedd_is_working() -> bool:
         schedd = snapshot.daemon_processes()["SCHEDD"]
-        return schedd is not None and schedd.working and not deadline.passed
+        return schedd is not None and schedd.working and not limit.passed
 
     done = snapshot.tools.run(
-        "condor_submit", "-terse", f"dagman_log={log}", *defaults, "-file", file,
-        cwd=cwd, timeout=_CHECK_SECONDS, is_working=schedd_is_working,
+        "condor_submit", "-terse", *macros, "-file", file,
+        cwd=cwd, timeout=min(_CHECK_SECONDS, limit.left + 2), is_working=schedd_is_working,
     )  # fmt: skip
-    ranges = re.findall(r"^(\d+)\.(-?\d+) - \d+\.(-?\d+)$", done.stdout, re.MULTILINE)
-    if done.returncode or not ranges:
+    if done.returncode:
+        directory.require_space(snapshot.layout)
         raise refusal(done.stderr + done.stdout)
-    ids = [
-        (int(cluster), proc)
-        for cluster, first, last in ranges
-        for proc in range(int(first), int(last) + 1) or [-1]
-    ]
-    return Tracker(snapshot.layout, ids, log, history)
+    ranges = re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)$", done.stdout, re.MULTILINE)
+    ids = [(int(c), proc) for c, first, last in ranges for proc in range(int(first), int(last) + 1)]
+    tracker = Tracker(origin, Selection(frozenset(cluster for cluster, _ in ids)), ids)
+    if not ids or (origin.events and tracker.has_no_news):  # for `queue 0`, 25 names a job anyway
+        tracker.sync(snapshot)
+    warnings = _warnings(f"{said_before}\n{done.stderr}")
+    for warning in warnings:
+        log.warning("%s", warning)
+    return Submission(tracker, warnings)
+
+
+def _warnings(complaint: str) -> list[str]:
+    found = re.findall(r"^WARNING:.*(?:\n(?!WARNING:).+)*", complaint, re.MULTILINE | re.IGNORECASE)
+    return [" ".join(text.split()) for text in dict.fromkeys(found) if not _OURS.search(text)]
 
 
 def refusal(complaint: str) -> SubmitError:
     lines = [line.strip() for line in complaint.splitlines() if line.strip()]
     return SubmitError(
         "HTCondor refused the submission.",
-        lines[:8] or ["It queues no job."],
+        lines[:8],
         "Correct the description, then submit it again.",
     )

@@ -1,273 +1,273 @@
-"""Following submitted jobs, and noticing when waiting for them is pointless.
+"""What has become of some jobs, whoever submitted them.
 
-The event log says what happens. The queue is asked now and then, for what a log cannot say: that
-a job will never match, that it was submitted on hold, or that an event was lost in a crash.
+The event log says what happens, and the history how each job ended. The queue is asked for what
+neither can say: that a job was submitted on hold, has not been made yet, or stays after its end.
 """
 
 from __future__ import annotations
 
 import contextlib
-import datetime
-import functools
 import threading
-import time
+import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.errors import JobError, JobHeldError, JobUnmatchableError, PoolTimeoutError
-from personalpool.jobs import events, matching, queue
-from personalpool.jobs.events import JobId
-from personalpool.jobs.history import History, ending
-from personalpool.jobs.queue import Queued
-from personalpool.jobs.result import JobArtifacts, JobResult
+from personalpool.control import deletion
+from personalpool.errors import JobError
+from personalpool.jobs import events, history, queue, result
+from personalpool.jobs.cursor import Cursor
+from personalpool.jobs.events import JobEvent
+from personalpool.jobs.history import FinalAd
+from personalpool.jobs.ids import JobId, Selection, format_id
+from personalpool.jobs.output import Output
+from personalpool.jobs.queue import Factory, Queued
+from personalpool.jobs.result import JobResult
 from personalpool.layout import Layout
-from personalpool.lifecycle import directory, invites
-from personalpool.lifecycle.queue import (
-    ENDED,
-    HELD,
-    IDLE,
-    REMOVED,
-    RUNNING,
-)
-from personalpool.lifecycle.snapshot import Snapshot, observe
-from personalpool.runtime.tools import NoAnswerError
-from personalpool.state import PersonalPoolState
-from personalpool.waiting import Deadline
+from personalpool.lifecycle.queue import COMPLETED, ENDED, IDLE, REMOVED, RUNNING, SUSPENDED
+from personalpool.lifecycle.snapshot import Snapshot
 
-_FIRST_CHECK = 0.5
-_WORKER_GRACE = 25  # for an invited worker that may be on its way back
+# A hold is not here: a shadow logs it before the queue shows it, and the queue has the last word.
+_STATUS_AFTER = {
+    "execute": RUNNING,
+    "resume": RUNNING,
+    "suspend": SUSPENDED,
+    "evict": IDLE,
+    "exception": IDLE,
+    "lost": IDLE,
+    "release": IDLE,
+    "terminate": COMPLETED,
+    "remove": REMOVED,
+}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """From where a pool's event log and history are read. None for one that it does not keep."""
+
+    layout: Layout
+    events: Cursor | None
+    history: Cursor | None
+
+    @classmethod
+    def beginning(cls, snapshot: Snapshot) -> Origin:
+        settings = snapshot.record.settings
+        return cls(snapshot.layout, events.cursor(settings), history.cursor(settings))
+
+    @classmethod
+    def now(cls, snapshot: Snapshot) -> Origin:
+        origin = cls.beginning(snapshot)
+        for cursor in filter(None, (origin.events, origin.history)):
+            cursor.skip_to_end()
+        return origin
 
 
 @dataclass(slots=True)
-class Progress:
+class Course:
+    """How a job that has no result yet is doing."""
+
     status: str = IDLE
-    exit_code: int | None = None
-    signal: int | None = None
-    submitted: float | None = None
-    started: float | None = None
-    ended: float | None = None
+    seen: bool = False  # in the log or in the queue, and so more than expected
+    news: int = 0  # the number of its latest event
+    executed: bool = False
+    crashes: int = 0  # runs in a row that its shadow or starter cut short
+    complaint: str = ""  # the daemons' words on the latest
+    last_event: JobEvent | None = None  # of its end
 
 
 class Tracker:
-    def __init__(self, layout: Layout, ids: Iterable[JobId], log: Path, history: History) -> None:
-        self.layout = layout
-        ids = list(ids)
-        self.jobs = {job: Progress() for job in ids if job[1] >= 0}
-        self.clusters = history.clusters = {cluster for cluster, _ in ids}
+    def __init__(
+        self, origin: Origin, selection: Selection, expected: Iterable[JobId] = ()
+    ) -> None:
+        """`expected` are all the jobs, if a submission has just named them."""
+        self.origin = origin
+        self.layout = origin.layout
+        self.selection = selection
+        self.pending = {job: Course() for job in expected}
+        self.results: dict[JobId, JobResult] = {}
         self.ended: list[JobId] = []  # in the order in which they did
-        self._factories: set[int] = set()  # clusters that will get more jobs
-        self._dagmen: set[int] = set()
-        self._events = events.EventReader(log)
-        self._history = history
+        self.lost: list[JobId] = []  # gone from the queue, with no record of their end
+        self.factories: dict[int, Factory] = {}
+        self.history_length = 0  # everyone's ads since the origin
+        self.knows_all = bool(self.pending)
+        self.wants_a_look = False  # at the queue
+        self._is_own = self.knows_all
+        self._were_factories: set[int] = set()
+        self._events = origin.events and origin.events.copy()
+        self._history = origin.history and origin.history.copy()
+        self._news = 0
+        self._sample = b""
         self._lock = threading.RLock()
-        self._hold_seen = False
-        self._unmatchable_since: dict[str, float] = {}
-        self._ads: dict[JobId, str] = {}  # of ended jobs that stay in the queue
+        _in_use.add(self)
         self.follow()
 
     @property
-    def constraint(self) -> str:
-        """Selects the jobs, and the nodes of any DAG among them."""
-        nodes = queue.in_clusters(self.clusters | self._dagmen, "DAGManJobId")
-        return f"{queue.in_clusters(self.clusters)} || {nodes}"
+    def done(self) -> bool:
+        return self.knows_all and not self.pending
 
     @property
-    def done(self) -> bool:
-        return len(self.ended) == len(self.jobs) and not self._factories
+    def has_no_news(self) -> bool:
+        return not (self._news or self.results or self._were_factories)
 
-    def follow(self) -> None:
+    @property
+    def ids(self) -> list[JobId]:
         with self._lock:
-            for event in self._events.read():
-                if event.job[0] in self.clusters:
-                    self._apply(event)
-
-    def _apply(self, event: events.JobEvent) -> None:
-        if event.code == events.FACTORY_OPENED:
-            self._factories.add(event.job[0])
-        elif event.code == events.FACTORY_CLOSED:
-            self._factories.discard(event.job[0])
-        elif status := event.status:
-            job = self.jobs.setdefault(event.job, Progress())
-            if event.code == events.SUBMITTED:
-                job.submitted = event.time
-            elif job.status not in ENDED:
-                job.status = status
-                self._hold_seen |= status == HELD
-                if status == RUNNING:
-                    job.started = event.time
-                elif status in ENDED:
-                    job.exit_code, job.signal, job.ended = event.exit_code, event.signal, event.time
-                    self.ended.append(event.job)
-
-    def results(self, deadline: Deadline, each_round: Callable[[], object]) -> Iterator[JobResult]:
-        """Yield each job's result as it ends, until all have."""
-        given = 0
-        for _ in self.rounds(deadline):
-            done = self.done
-            each_round()
-            if done:
-                self.settle()
-            while given < len(self.ended):
-                yield self.result(self.ended[given])
-                given += 1
-            if done:
-                return
-
-    def rounds(self, deadline: Deadline, *, stuck_is_fine: bool = False) -> Iterator[None]:
-        """Yield after each look at the jobs, until the caller has seen enough.
-
-        Raises as soon as a job is held or cannot match, the pool ends, or the deadline passes.
-        """
-        next_check, next_observe, last_news = _FIRST_CHECK, 0.1, 0.0
-        while True:
-            ended = len(self.ended)
-            self.follow()
-            yield
-            now = deadline.elapsed
-            last_news = now if len(self.ended) > ended else last_news
-            due = now >= next_check or self._hold_seen or deadline.passed
-            if due or now >= next_observe:
-                snapshot, next_observe = observe(self.layout), now + 0.1
-                if not snapshot.running:
-                    self.follow()
-                    yield
-                    raise snapshot.not_running()
-                if due and snapshot.state is PersonalPoolState.READY:
-                    # A shadow logs a hold just before the queue shows it.
-                    soon, self._hold_seen = self._hold_seen and not stuck_is_fine, False
-                    with contextlib.suppress(NoAnswerError):  # the schedd may be restarting
-                        self._check(snapshot, min(10, deadline.left + 2), stuck_is_fine)
-                    cost = deadline.elapsed - now
-                    next_check = deadline.elapsed + (0.05 if soon else max(1, 15 * cost))
-                    yield
-            if deadline.passed:
-                raise self._timed_out(deadline)
-            deadline.pause(min(0.05, 0.003 + (deadline.elapsed - last_news) / 50))
-
-    def _check(self, snapshot: Snapshot, timeout: float, stuck_is_fine: bool) -> None:
-        with self._lock:
-            known = [job for job, progress in self.jobs.items() if progress.status not in ENDED]
-        directory.require_space(self.layout)
-        queued = queue.look(snapshot, self.constraint, timeout)
-        with self._lock:
-            self._dagmen |= {
-                job.id[0] for job in queued if job.universe == queue.SCHEDULER_UNIVERSE
-            }
-            self.follow()
-            for job in queued:
-                progress = self.jobs.get(job.id)
-                if progress and progress.status == IDLE and job.status == HELD:
-                    progress.status = HELD
-            present = {job.id for job in queued if not (job.stays and job.status in ENDED)}
-            for missing in known:
-                if missing not in present and self.jobs[missing].status not in ENDED:
-                    self._recover(missing)
-        held = [job for job in queued if job.status == HELD]
-        if held and not stuck_is_fine:
-            raise JobHeldError(
-                f"Job {held[0].label} is held{_others(held)}: {held[0].hold_reason}",
-                remedy="Fix the cause and release it (`condor_release`), or remove it.",
-            )
-        if not stuck_is_fine:
-            self._check_matches(snapshot, queued, timeout)
-
-    def _recover(self, job: JobId) -> None:
-        """For a job that ended with no event: a crash came between the two writes."""
-        ad = ""
-        with contextlib.suppress(JobError):
-            ad = self._ad(job)
-        progress = self.jobs[job]
-        progress.status, progress.exit_code, progress.signal = ending(ad)
-        progress.ended = time.time()
-        self.ended.append(job)
-
-    def _check_matches(self, snapshot: Snapshot, queued: list[Queued], timeout: float) -> None:
-        verdicts = matching.unmatchable(snapshot, queued, timeout)
-        now = time.monotonic()
-        self._unmatchable_since = {s: self._unmatchable_since.get(s, now) for s in verdicts}
-        grace = _WORKER_GRACE if verdicts and invites.awaited(snapshot) else 0
-        for shape, since in self._unmatchable_since.items():
-            if now - since >= grace:
-                stuck = [job for job in queued if job.shape == shape and job.wants_slot]
-                raise JobUnmatchableError(
-                    f"Job {stuck[0].label} can never run{_others(stuck)}: it {verdicts[shape]}.",
-                    remedy="Change the job, or the pool: its cpus, memory and gpus may exceed the"
-                    " hardware.",
-                )
-
-    def _timed_out(self, deadline: Deadline) -> PoolTimeoutError:
-        by_status: dict[str, list[str]] = {}
-        for job, progress in sorted(self.jobs.items()):
-            by_status.setdefault(progress.status, []).append(events.format_id(job))
-        return PoolTimeoutError(
-            f"Still waiting for jobs after {deadline.seconds:g} s.",
-            [f"{len(ids)} {status}: {abbreviate(ids)}" for status, ids in by_status.items()],
-            "Allow more time, or remove them.",
-        )
+            return sorted([*self.pending, *self.results, *self.lost])
 
     def counts(self) -> Counter[str]:
         with self._lock:
-            return Counter(progress.status for progress in self.jobs.values())
+            counts = Counter(course.status for course in self.pending.values())
+            counts.update(REMOVED if each.removed else COMPLETED for each in self.results.values())
+            return counts
 
-    def settle(self) -> None:
-        """A job's last event comes just before it leaves the queue. Wait for that too."""
+    def events(self) -> Iterator[JobEvent]:
+        if self.origin.events is None:
+            raise JobError(
+                f"{self.layout.subject} keeps no event log that personalpool can read.",
+                remedy="Leave EVENT_LOG out of its config, and restart it.",
+            )
+        for job, event in events.read(self.origin.events.copy()):
+            if job in self.selection and job[1] != events.NO_PROC:
+                yield event
 
-        def gone() -> bool:
-            if self._history.has_all(self.ended):
-                return True
-            if deadline.elapsed < 0.1:
-                return False
-            with contextlib.suppress(NoAnswerError):
-                if (snapshot := observe(self.layout)).running:
-                    return all(job.stays for job in queue.look(snapshot, self.constraint, 5))
-            return True
+    def follow(self) -> None:
+        """Take in what the event log and the history have gained."""
+        with self._lock:
+            # The history first: an event of a job that has a result needs no room.
+            for job, text in history.read(self._history) if self._history else ():
+                self.history_length += 1
+                if job in self.selection:
+                    self._sample = self._sample or text
+                    self._finish(job, FinalAd(text, self._sample))
+            for job, event in events.read(self._events) if self._events else ():
+                if job[1] == events.NO_PROC:
+                    self._note_factory(job[0], event)
+                elif job in self.selection and job not in self.results:
+                    self._apply(self.pending.setdefault(job, Course()), event)
 
-        deadline = Deadline(10)
-        deadline.until(gone, 0.002)
+    def _note_factory(self, cluster: int, event: JobEvent) -> None:
+        if (cluster, 0) in self.selection:
+            self._were_factories.add(cluster)
+            self.wants_a_look = True
+            if event.kind == "factory" and not self._is_own:
+                self.knows_all = False
 
-    def result(self, job: JobId) -> JobResult:
-        progress = self.jobs[job]
-        submitted, started, ended = (
-            None if stamp is None else datetime.datetime.fromtimestamp(stamp).astimezone()
-            for stamp in (progress.submitted, progress.started, progress.ended)
-        )
-        return JobResult(
-            id=events.format_id(job),
-            exit_code=progress.exit_code,
-            signal=progress.signal,
-            removed=progress.status == REMOVED,
-            submitted_at=submitted,
-            started_at=started,
-            ended_at=ended,
-            _artifacts=JobArtifacts(self.layout.root, functools.partial(self._ad, job)),
-        )
+    def _apply(self, course: Course, event: JobEvent) -> None:
+        self._news += 1
+        course.seen, course.news = True, self._news
+        course.status = _STATUS_AFTER.get(event.kind, course.status)
+        if event.kind == "execute":
+            course.executed = True
+        elif event.kind == "hold":
+            self.wants_a_look = True
+        elif event.kind in ("terminate", "remove"):
+            course.last_event = event
+        elif event.kind in ("exception", "lost"):
+            course.crashes += 1
+            course.complaint = event.get("Message") or event.get("Reason", "")
+        elif event.kind == "error":
+            course.complaint = event.get("ErrorMsg", "")
+        elif event.kind == "evict" and event.get("TerminatedAndRequeued"):
+            course.crashes = 0  # it ran to its end, and its policy wants another run
 
-    def _ad(self, job: JobId) -> str:
-        if job in self._ads:
-            return self._ads[job]
-        if ad := self._history.find(job):
-            return ad
-        if (snapshot := observe(self.layout)).running:
-            Deadline(0.5).until(lambda: self._history.find(job))
-            if ad := self._history.find(job):
-                return ad
-            with contextlib.suppress(NoAnswerError):
-                ad = snapshot.tools.output("condor_q", "-long", events.format_id(job)).strip()
-            if ad:
-                return self._ads.setdefault(job, ad)
-        if ad := self._history.find(job):
-            return ad
-        raise JobError(
-            f"The ad of job {events.format_id(job)} is in neither the queue nor the history.",
-            remedy="Leave HISTORY set, and read results before the pool is deleted.",
-        )
+    def _finish(self, job: JobId, ad: FinalAd) -> None:
+        if job not in self.results:
+            self.results[job] = result.of(job, ad)
+            self.ended.append(job)
+            self.pending.pop(job, None)
+
+    def sync(self, snapshot: Snapshot, timeout: float = 30) -> list[Queued]:
+        """Compare with the queue. Returns the jobs there that have not ended, with DAGs' nodes."""
+        self.follow()
+        with self._lock:
+            awaited, news, self.wants_a_look = list(self.pending), self._news, False
+            may_have_factories = self._were_factories or not (self._events and self._is_own)
+        # Factories first: a job that is made in between must not be missed by both.
+        factories = queue.factories(snapshot, self.selection, timeout) if may_have_factories else {}
+        queued = queue.look(snapshot, self.selection, timeout)
+        if any(job.status in ENDED for job in queued):
+            self._finish_those_that_stay(snapshot, timeout)
+        with self._lock:
+            self.knows_all = True
+            self.follow()
+            self._take_factories(factories)
+            for job in queued:
+                if job.id in self.selection and job.id not in self.results:
+                    self._take_status(self.pending.setdefault(job.id, Course()), job, news)
+            present = {job.id for job in queued}
+            for missing in awaited:
+                if missing in self.pending and missing not in present:
+                    self._account_for(missing)
+        return [job for job in queued if job.status not in ENDED and job.id not in self.results]
+
+    def _take_factories(self, factories: dict[int, Factory]) -> None:
+        self.factories = {}
+        for cluster, factory in factories.items():
+            unmade = [
+                (cluster, proc) for proc in factory.unmade if (cluster, proc) in self.selection
+            ]
+            if unmade:
+                self.factories[cluster] = factory
+                self._were_factories.add(cluster)
+            for job in unmade:
+                if job not in self.results:
+                    self.pending.setdefault(job, Course())
+
+    def _take_status(self, course: Course, job: Queued, news: int) -> None:
+        # The queue calls a job running as soon as it has a shadow, and the log once it executes.
+        starting = self._events and course.seen and (course.status, job.status) == (IDLE, RUNNING)
+        ending = course.last_event and job.status == RUNNING
+        if course.news <= news and not (starting or ending):
+            course.status = job.status
+        course.seen = True
+
+    def _finish_those_that_stay(self, snapshot: Snapshot, timeout: float) -> None:
+        """A job that is left in the queue, as a spooled one is, has no history yet."""
+        ended = f"({self.selection.constraint}) && member(JobStatus, {{3, 4}}) && LeaveJobInQueue"
+        arguments = ("-allusers", "-constraint", ended, "-long")
+        listing = snapshot.tools.output("condor_q", *arguments, timeout=timeout)
+        with self._lock:
+            for text in filter(str.strip, listing.split("\n\n")):
+                values = history.Literals(text)
+                job = (int(values.number("ClusterId") or 0), int(values.number("ProcId") or 0))
+                if job in self.selection:
+                    self._sample = self._sample or text.encode()
+                    self._finish(job, FinalAd(text.encode(), self._sample))
+
+    def _account_for(self, job: JobId) -> None:
+        """For a job that is in neither the queue nor the history."""
+        cluster, proc = job
+        course = self.pending[job]
+        if cluster in self.factories and proc in self.factories[cluster].unmade:
+            return
+        if course.last_event:
+            self._finish(job, FinalAd.from_event(course.last_event))
+            return
+        del self.pending[job]
+        never_made = not course.seen and (self._events or cluster in self._were_factories)
+        if not never_made and self.selection.first is None:
+            self.lost.append(job)
+
+    def require_none_lost(self) -> None:
+        if self.lost:
+            raise JobError(
+                f"Job {format_id(self.lost[0])} has left the queue, and no record says how.",
+                ["The pool's spool was lost or cleared, or its config turns off HISTORY."],
+                "Submit it again.",
+            )
 
 
-def _others(jobs: Sequence[object]) -> str:
-    return f" (with {len(jobs) - 1} more)" if len(jobs) > 1 else ""
+_in_use: weakref.WeakSet[Tracker] = weakref.WeakSet()
 
 
-def abbreviate(ids: Sequence[str], most: int = 10) -> str:
-    return ", ".join(ids[:most]) + (f" and {len(ids) - most} more" if len(ids) > most else "")
+def _keep_results(pool_root: Path) -> None:
+    """Before a pool's directory is deleted: save what its jobs and results that are in use need."""
+    for tracker in list(_in_use):
+        if tracker.layout.root == pool_root:
+            with contextlib.suppress(OSError):
+                tracker.follow()
+    Output.keep_all_under(pool_root)
+
+
+deletion.before_deletion.append(_keep_results)

@@ -36,6 +36,10 @@ _OTHER_KEYS = (
     "LOCAL_DIR",
     "PERSONALPOOL_USER",
     "HISTORY",
+    "EVENT_LOG",
+    "EVENT_LOG_FORMAT_OPTIONS",
+    "EVENT_LOG_MAX_SIZE",
+    "ARCH",
     "JOB_QUEUE_LOG",
     "COLLECTOR_HOST",
     "JOB_TRANSFORM_NAMES",
@@ -60,7 +64,8 @@ def needed(tools: Tools) -> dict[str, str]:
     values = {key: value for key, (_, value, _) in _dump(tools).items()}
     names = daemons.names(values)
     address_files = [f"{name}_ADDRESS_FILE" for name in names]
-    keys = (*_CLIENT_KEYS, *_DIRECTORY_KEYS, *_OTHER_KEYS, *names, *address_files)
+    policies = [key for key in values if key.startswith("SYSTEM_PERIODIC_RE")]  # release, remove
+    keys = (*_CLIENT_KEYS, *_DIRECTORY_KEYS, *_OTHER_KEYS, *names, *address_files, *policies)
     return {key: values[key] for key in keys if values.get(key)}
 
 

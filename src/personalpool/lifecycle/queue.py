@@ -23,11 +23,17 @@ _CHANGE = re.compile(rb"10([123]) ([1-9]\d*\.\d+)(?: JobStatus (\d)| Job \S+)?\s
 
 
 def query(
-    snapshot: Snapshot, constraint: str, attributes: Iterable[str], timeout: float = 30
+    snapshot: Snapshot,
+    constraint: str,
+    attributes: Iterable[str],
+    timeout: float = 30,
+    *,
+    factories: bool = False,
 ) -> list[Ad]:
-    """Everyone's jobs that satisfy `constraint`."""
+    """Everyone's jobs that satisfy `constraint`, or else the clusters that are factories."""
     selection = ("-allusers", "-constraint", constraint)
-    return snapshot.tools.ads("condor_q", *selection, attributes=attributes, timeout=timeout)
+    kind = ["-factory"] if factories else []
+    return snapshot.tools.ads("condor_q", *kind, *selection, attributes=attributes, timeout=timeout)
 
 
 def stored_counts(snapshot: Snapshot) -> Counter[str]:

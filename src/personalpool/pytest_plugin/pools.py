@@ -68,7 +68,7 @@ class Pools:
             self._retire(self._shared.pop(next(iter(self._shared))))
         self._watched.append((pool, scope))
         try:
-            with pool.use_config():
+            with pool.use_config(), scope:
                 yield pool
         finally:
             self._watched.remove((pool, scope))

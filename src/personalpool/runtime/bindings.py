@@ -49,6 +49,12 @@ def classad() -> Any:
     return classad2
 
 
+def parse_ads(text: str) -> list[Any]:
+    """What a tool prints for `-long:new`."""
+    holder = classad().ClassAd(f"[ads = {text.strip() or '{}'}]")
+    return [classad().ClassAd(str(ad)) for ad in holder["ads"]]  # in 23.10 they die with the holder
+
+
 def imported() -> list[Any]:
     """The bindings that the program has loaded. Wheels before 25 also have the first ones."""
     modules = (sys.modules.get(name) for name in ("htcondor2", "htcondor"))

@@ -1,0 +1,173 @@
+"""`jobs`, `why`, `output`, `wait` and `cancel`: anyone's jobs."""
+
+import contextlib
+import shutil
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from personalpool import JobError, JobInfo, OptionError
+from personalpool.cli import console, flags, terminal, verdict
+from personalpool.config import units
+
+Ids = Annotated[
+    list[str] | None, typer.Argument(metavar="[ID]...", help="Jobs like 12.0, or clusters like 12.")
+]
+
+_HEADINGS = ("ID", "STATUS", "OWNER", "SUBMITTED", "COMMAND")
+_STYLES = {"running": "green", "held": "red", "removed": "yellow"}
+_COMMAND_WIDTH = 60
+_MOST_RICH_ROWS = 200  # rich takes a millisecond for each
+
+
+def jobs(
+    choice: flags.Pool,
+    everything: Annotated[bool, typer.Option("--all", help="Also those that have ended.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
+    json: flags.Json = False,
+) -> None:
+    """List the jobs in the queue.
+
+    \b
+      pool jobs --watch
+      pool jobs --all --json | jq -r '.[] | select(.succeeded == false) | .id'
+    """
+    selected = choice.open().jobs(ended=everything)
+
+    def listed() -> list[JobInfo]:
+        return [job for job in selected.info() if everything or job.succeeded is None]
+
+    if not watch:
+        _print(listed(), json)
+        return
+    with contextlib.suppress(KeyboardInterrupt), terminal.redrawing() as draw:
+        while True:
+            if json:
+                console.print_json([job.as_dict() for job in listed()], one_line=True)
+            else:
+                room = shutil.get_terminal_size().lines - 2
+                running_first = sorted(listed(), key=lambda job: job.status != "running")
+                draw(terminal.table(_HEADINGS, [_row(job) for job in running_first[:room]]))
+            time.sleep(1)
+
+
+def _print(found: list[JobInfo], json: bool) -> None:
+    if json:
+        console.print_json([job.as_dict() for job in found])
+    elif not found:
+        console.say("There are no jobs.")
+    elif len(found) <= _MOST_RICH_ROWS:
+        terminal.show(terminal.table(_HEADINGS, [_row(job) for job in found]))
+    else:
+        terminal.print_columns(_HEADINGS, [_row(job) for job in found])
+
+
+def _row(job: JobInfo) -> tuple[object, ...]:
+    status, style = job.status, _STYLES.get(job.status, "")
+    if job.status == "completed" and job.succeeded is not None:
+        how = f"signal {job.signal}" if job.signal else f"exit {job.exit_code}"
+        status, style = ("succeeded", "") if job.succeeded else (f"failed ({how})", "red")
+    submitted = job.submitted_at.strftime("%m-%d %H:%M:%S") if job.submitted_at else "-"
+    command = f"node {job.node}: {job.command}" if job.node else job.command
+    return job.id, (status, style), job.owner or "-", submitted, command[:_COMMAND_WIDTH]
+
+
+def why(choice: flags.Pool, ids: Ids = None) -> None:
+    """Say why jobs are idle, held or failed, and what to do.
+
+    Without ids, it explains the queue, and if that is empty the latest jobs that failed.
+
+    \b
+      pool why
+      pool why 12.0
+    """
+    pool = choice.open()
+    explanations = pool.jobs(*ids or (), ended=bool(ids)).explain()
+    if not (explanations or ids):
+        explanations = pool.jobs().explain()[-3:]
+    for explanation in explanations:
+        print(console.plain("\n".join(verdict.lines(explanation))))
+    if not explanations:
+        print("Succeeded." if ids else "No job is waiting, and none has failed.")
+
+
+def output(
+    id: Annotated[str, typer.Argument(help="A job, like 12.0.", show_default=False)],
+    choice: flags.Pool,
+    stderr: Annotated[bool, typer.Option("--stderr", help="Its stderr instead.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+) -> None:
+    """Print a job's output.
+
+    A job that transfers its files has none until it ends, unless it sets stream_output.
+
+    \b
+      pool output 12.0 -f
+    """
+    selected = choice.open().jobs(id)
+    found = selected.info()
+    if len(found) != 1:
+        what = f"{id} is {units.counted(len(found), 'job')} in the queue or the history."
+        raise OptionError(what, remedy=f"Name one, like {selected.ids[0]}.")
+    [job] = found
+    path = job.stderr_file if stderr else job.stdout_file
+    shown = 0
+
+    def show_more(progress: object = None) -> None:
+        nonlocal shown
+        shown = _copy_from(path, shown) if path and path.exists() else shown
+
+    if job.succeeded is None and path:
+        if not follow:
+            show_more()
+            console.say(f"Job {job.id} is {job.status}, so there may be more.")
+            return
+        selected.wait(on_progress=show_more)
+    elif job.succeeded is None:
+        raise JobError(f"Job {job.id} discards that output.", remedy="Name a file for it.")
+    with selected.wait()[0].open("stderr" if stderr else "stdout") as file:
+        file.seek(shown)
+        shutil.copyfileobj(file, sys.stdout.buffer)
+
+
+def _copy_from(path: Path, position: int) -> int:
+    with path.open("rb") as file:
+        file.seek(position if position <= path.stat().st_size else 0)  # a rerun starts it again
+        shutil.copyfileobj(file, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return file.tell()
+
+
+def wait(
+    choice: flags.Pool,
+    ids: Ids = None,
+    timeout: Annotated[str | None, flags.text("DURATION", "Wait at most this long.")] = None,
+) -> None:
+    """Wait for jobs, and exit 1 unless all succeed. Without ids, for all that the pool knows.
+
+    \b
+      pool wait 12 --timeout 10m
+    """
+    limit = units.time_limit(timeout)
+    verdict.wait(choice.open().jobs(*ids or ()), choice.layout, limit)
+
+
+def cancel(
+    choice: flags.Pool,
+    ids: Ids = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every job in the queue.")] = False,
+) -> None:
+    """Remove jobs, and return once they are gone.
+
+    \b
+      pool cancel 12.0 13
+    """
+    if bool(ids) == everything:
+        raise OptionError("Name the jobs to remove, or give --all.", remedy="Give one of the two.")
+    selected = choice.open().jobs(*ids or (), ended=not everything)
+    queued = sum(job.succeeded is None for job in selected.info())
+    selected.remove()
+    console.say(f"Removed {units.counted(queued, 'job')}.")

@@ -1,0 +1,41 @@
+"""Waiting for jobs in view, and saying how they did."""
+
+import contextlib
+import time
+
+from personalpool import Explanation, JobError, Jobs, Progress
+from personalpool.cli import console
+from personalpool.config import units
+from personalpool.jobs.ids import abbreviate
+from personalpool.layout import Layout
+
+_MOST_NODES, _MOST_REASONS = 3, 10
+
+
+def wait(jobs: Jobs, layout: Layout, limit: float | None, *, is_dag: bool = False) -> None:
+    """Raises unless every job succeeds."""
+    began = time.monotonic()
+    try:
+        with contextlib.closing(console.LazyBar()) as bar:
+
+            def show(progress: Progress) -> None:
+                label = f"{'Nodes' if is_dag else 'Jobs'} {progress.done}/{progress.total or '?'}"
+                nodes = abbreviate(progress.nodes, _MOST_NODES)
+                bar.update(f"{label}: {nodes}" if nodes else label, progress.done, progress.total)
+
+            results = jobs.wait(limit, on_progress=show)
+    except KeyboardInterrupt:
+        console.say(f"The jobs go on. `{layout.command('jobs')}` shows them.")
+        raise
+    took = units.format_duration(time.monotonic() - began)
+    everything = units.counted(len(results), "job")
+    if failures := sum(not result.succeeded for result in results):
+        details = [line for each in jobs.explain()[:_MOST_REASONS] for line in lines(each)]
+        raise JobError(f"{failures} of {everything} failed, in {took}.", details)
+    console.say(f"{'The DAG' if is_dag else everything} succeeded, in {took}.", "green")
+
+
+def lines(explanation: Explanation) -> list[str]:
+    first = f"{abbreviate(explanation.ids)} {explanation.status}: {explanation.reason}"
+    rest = filter(None, (*explanation.details, explanation.remedy))
+    return [first, *(f"  {line}" for line in rest)]

@@ -1,0 +1,95 @@
+"""What DAGMan's own log says: how far a DAG is, and why it failed."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from personalpool.errors import DagFailedError
+from personalpool.jobs.ids import abbreviate
+from personalpool.jobs.output import Output
+
+_TAIL_BYTES = 2**22
+_MOST_DETAILS = 10
+_STAMP = re.compile(r"^[\d/]+ [\d:.]+ ", re.MULTILINE)
+_FAILED_NODE = re.compile(r"Node Name: (\S+)\n(?:(?!.*Node Name:).*\n)*?\s*Error: (.*)")
+_SUBMITTING = re.compile(r"Submitting HTCondor Node (\S+) job")
+_ABORT = re.compile(r"Aborting DAG because we got the ABORT exit value from a (.*)")
+_EXIT = re.compile(r"EXITING WITH STATUS (\d+)")
+
+
+def path_of(attribute: Callable[[str], Any]) -> Path | None:
+    """The log of the DAGMan job that has these attributes. None for any other job."""
+    stderr = str(attribute("Err"))
+    if "condor_dagman" in str(attribute("Cmd")) and stderr.endswith(".lib.err"):
+        return Path(attribute("Iwd"), stderr.removesuffix(".lib.err") + ".dagman.out")
+    return None
+
+
+def _runs(log: Path) -> list[str]:
+    """What each of DAGMan's latest runs has written."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return _STAMP.sub("", file.read().decode(errors="replace")).split("STARTING UP")
+    except OSError:
+        return [""]
+
+
+def failure(outcome: str, log: Path) -> DagFailedError:
+    text = _runs(log)[-1]
+    report = re.split(r"ERROR: the following \S+ failed", text, flags=re.IGNORECASE)[1:]
+    nodes = dict(_FAILED_NODE.findall("".join(report)))
+    for node, words in _submit_errors(text).items():
+        if "submit failed" in nodes.get(node, ""):
+            nodes[node] = f"it could not be submitted: {words}"
+    if nodes:
+        noun = "node" if len(nodes) == 1 else "nodes"
+        what = f"The DAG failed, in {noun} {abbreviate(list(nodes))}."
+        details = [f"{node}: {why}" for node, why in nodes.items()]
+    else:
+        what, details = f"The DAG failed: DAGMan {outcome}.", _errors(text)
+    if _ABORT.search(text):
+        details.insert(0, "ABORT-DAG-ON ended it.")
+    error = DagFailedError(
+        what, details[:_MOST_DETAILS], f"Fix that and submit it again. More: {log}"
+    )
+    error.nodes = tuple(nodes)
+    return error
+
+
+def _submit_errors(text: str) -> dict[str, str]:
+    """What follows each node's latest submission, if that is an error."""
+    _, *parts = _SUBMITTING.split(text)
+    found = {}
+    for node, after in zip(parts[::2], parts[1::2], strict=True):
+        attempt = re.split(r"\n[^\n]*(?:submit (?:try|failed)|ULOG_)", after)[0]
+        if words := re.search(r"(?:submit error:|ERROR:).*", attempt, re.DOTALL):
+            found[node] = " ".join(words[0].split())[:500]
+    return found
+
+
+def _errors(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if re.match(r"\s*(ERROR|Error)", line)]
+
+
+def repeated_exit(log: Path) -> list[str]:
+    """DAGMan's last words, if its last two runs that ended did so by themselves, or had none."""
+    *earlier, _ = _runs(log)
+    if len(earlier) < 2:
+        return [f"{log} has no complete run: DAGMan dies as it starts."]
+    if any(re.search("Got SIG(TERM|QUIT)", run) for run in earlier[-2:]):
+        return []  # the pool was restarted
+    last = earlier[-1]
+    words = [found[0] for pattern in (_ABORT, _EXIT) if (found := pattern.search(last))]
+    return (_errors(last)[-3:] + words) or last.strip().splitlines()[-5:-2]
+
+
+def progress(log: Path) -> tuple[int, int]:
+    """How many nodes are done, and how many there are."""
+    text = "\n".join(Output(str(log)).last_lines(100))
+    counts = re.findall(r"Of (\d+) nodes total:\n.*\n.*\n\S+ \S+ +(\d+)", text)
+    return (int(counts[-1][1]), int(counts[-1][0])) if counts else (0, 0)

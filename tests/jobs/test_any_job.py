@@ -1,0 +1,149 @@
+"""Jobs that other code has submitted, and results that are true and last."""
+
+import datetime
+import os
+import pickle
+import subprocess
+import sys
+import time
+
+import pytest
+
+from personalpool import JobError, JobFailedError, OptionError, PersonalPool
+
+from support import PATIENCE, running_job, shell_job, write
+
+
+def condor_submit(text):
+    said = subprocess.check_output(["condor_submit", "-terse"], input=text, text=True)
+    return int(said.partition(".")[0])
+
+
+@pytest.mark.parametrize("round", range(2))
+def test_a_tests_jobs_are_all_that_it_submitted_and_no_others(personal_pool, round):
+    jobs = personal_pool.jobs()
+    first = condor_submit("executable = /bin/echo\narguments = hi\noutput = out\nqueue")
+    second = condor_submit(
+        "executable = /bin/false\nrequest_cpus = 2\nmax_materialize = 1\nqueue 2"
+    )
+    results = jobs.wait(PATIENCE)
+    assert [(r.id, r.succeeded) for r in results] == [
+        (f"{first}.0", True),
+        (f"{second}.0", False),
+        (f"{second}.1", False),
+    ]
+    assert [ad["RequestCpus"] for ad in jobs.ads()] == [1, 2, 2]
+    assert personal_pool.jobs(constraint="RequestCpus > 1").ids == jobs.ids[1:]
+    assert personal_pool.jobs(first, f"{second}.1").ids == jobs.ids[::2]
+    assert results[0].stdout == "hi\n"
+    with pytest.raises(JobError, match="was discarded"):
+        results[0].open("stderr")
+
+
+def test_ids_and_constraints_are_checked(personal_pool):
+    for arguments in ({"ids": ["1.x"]}, {"ids": [1.1]}, {"constraint": "a b ("}):
+        with pytest.raises(OptionError):
+            personal_pool.jobs(*arguments.pop("ids", ()), **arguments)
+
+
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/Los_Angeles"])
+def test_events_and_times_are_right_in_any_zone(personal_pool, programs, zone):
+    code = f"""
+        jobs = PersonalPool.attach({str(personal_pool.local_dir)!r}).submit({shell_job("exit 3")})
+        [result] = jobs.wait({PATIENCE})
+        events = [event for event in jobs.events() if event.kind != "usage"]
+        print([event.kind for event in events], events[-1]["ReturnValue"], events[-1].ReturnValue)
+        print(events[0].time.timestamp(), result.ended_at.timestamp())
+    """
+    began = time.time()
+    kinds, times = programs.python(code, env=os.environ | {"TZ": zone}).stdout.readlines()
+    assert kinds == "['submit', 'execute', 'terminate'] 3 3\n"
+    assert all(began - 1 <= float(stamp) <= time.time() for stamp in times.split())
+
+
+def test_a_result_has_what_the_job_used(personal_pool):
+    code = "import time; a = b'x' * 2**26\nwhile time.process_time() < 1.5: pass\ntime.sleep(3)"
+    result = personal_pool.run_job([sys.executable, "-c", code], memory=256)
+    assert 64 <= result.memory_mb < 128
+    assert (result.cpu_seconds >= 1, result.disk_mb >= 1) == (True, True)
+    assert isinstance(result.ended_at, datetime.datetime)
+
+
+def test_success_is_the_jobs_own_exit_code(personal_pool):
+    job = shell_job("exit $(ProcId)", success_exit_code=1, max_retries=0)
+    wrong, right = personal_pool.submit(job, 2).wait(PATIENCE)
+    right.check_returncode()
+    with pytest.raises(JobFailedError, match="not its success_exit_code 1"):
+        wrong.check_returncode()
+
+
+def test_a_removed_factory_has_results_only_for_the_jobs_that_it_made(personal_pool):
+    jobs = personal_pool.submit(shell_job("sleep 600", max_materialize=1), 5)
+    with pytest.raises(TimeoutError, match=r"4 idle: .*max_materialize"):
+        jobs.wait(3)
+    jobs.remove()
+    assert [result.removed for result in jobs.wait(PATIENCE)] == [True]
+
+
+def test_the_users_own_logs_stay_theirs(personal_pool):
+    jobs = running_job(personal_pool, log="job.xml", log_xml=True)
+    jobs.remove()
+    personal_pool.submit(shell_job("true", dagman_log="second.log")).wait(PATIENCE)
+    with open("job.xml") as xml, open("second.log") as second:
+        assert ("<c>" in xml.read(), "Job terminated" in second.read()) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"EVENT_LOG": None},
+        {"EVENT_LOG": "$(LOG)/mine"},
+        {"HISTORY": None},
+        {"EVENT_LOG_MAX_SIZE": 4000, "MAX_HISTORY_LOG": 12000},
+    ],
+    ids=["no log", "own log", "no history", "rotating"],
+)
+def test_jobs_are_followed_whatever_the_config_does_to_the_records(config, new_pool):
+    pool = new_pool(config=config).start()
+    jobs = pool.submit(shell_job("exit $(ProcId)"), 6)
+    assert [result.exit_code for result in jobs.wait(PATIENCE)] == list(range(6))
+    running_job(pool).remove()
+    assert pool.run_job(["echo", "hi"]).stdout == "hi\n"
+    if config.get("EVENT_LOG"):
+        assert "Job terminated" in (pool.log_dir / "mine").read_text()
+
+
+def test_a_job_that_vanishes_is_not_called_removed(new_pool):
+    pool = new_pool().start()
+    jobs = running_job(pool)
+    pool.stop()
+    (pool.spool_dir / "job_queue.log").unlink()
+    pool.start()
+    with pytest.raises(JobError, match="no record says how"):
+        jobs.wait(PATIENCE)
+
+
+def test_results_outlive_their_pool_on_one_descriptor_and_can_be_pickled():
+    with PersonalPool.temporary(cpus=8) as pool:
+        before = len(os.listdir("/proc/self/fd"))
+        results = [pool.run_job(["seq", "9000"]) for _ in range(2)]
+        results += pool.submit(shell_job("seq 9000"), 12).wait(PATIENCE)
+        uncollected = pool.submit(shell_job("echo late"))
+        pool.jobs(uncollected.cluster).wait(PATIENCE)
+        with pytest.raises(JobFailedError) as caught:
+            pool.run_job(["sh", "-c", "echo oops >&2; exit 2"], check=True)
+    assert len(os.listdir("/proc/self/fd")) <= before + 1
+    assert uncollected.wait(0)[0].stdout == "late\n"
+    for result in (*results, *pickle.loads(pickle.dumps(results))):
+        with result.open() as file:
+            file.seek(-5, os.SEEK_END)
+            assert (file.read(), result.ad["ExitCode"]) == (b"9000\n", 0)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.returncode, error.stderr, str(error)) == (2, "oops\n", str(caught.value))
+
+
+def test_output_that_is_gone_is_an_error(personal_pool):
+    [result] = personal_pool.submit(shell_job("echo hi", output="out")).wait(PATIENCE)
+    write("out", "").unlink()
+    with pytest.raises(JobError, match="cannot be read"):
+        result.open()

@@ -1,0 +1,84 @@
+"""A wait ends as soon as it is pointless, and never sooner."""
+
+import pytest
+
+from personalpool import JobHeldError, JobStuckError
+
+from support import PATIENCE, lines, shell_job, write
+
+FAILS_ONCE = "echo run >> runs; [ `wc -l < runs` = 2 ]"
+HOLD = {"on_exit_hold": "ExitCode != 0"}
+
+
+@pytest.mark.parametrize("release", ["NumJobStarts < 3", "time() - EnteredCurrentStatus > 3"])
+def test_a_hold_that_the_jobs_policy_releases_is_waited_out(personal_pool, release):
+    jobs = personal_pool.submit(shell_job(FAILS_ONCE, **HOLD, periodic_release=release))
+    assert (jobs.wait(PATIENCE)[0].succeeded, len(lines("runs"))) == (True, 2)
+
+
+@pytest.mark.personal_pool(config={"SYSTEM_PERIODIC_RELEASE": "HoldReasonCode == 3"})
+def test_a_hold_that_the_pools_policy_releases_is_waited_out(personal_pool):
+    assert personal_pool.submit(shell_job(FAILS_ONCE, **HOLD)).wait(PATIENCE)[0].succeeded
+
+
+def test_a_hold_that_the_policy_ends_by_removal_is_a_removal(personal_pool):
+    jobs = personal_pool.submit(shell_job("false", **HOLD, periodic_remove="JobStatus == 5"))
+    assert jobs.wait(PATIENCE)[0].removed
+    assert "PeriodicRemove" in jobs.explain()[0].reason
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        {"periodic_release": "NumJobStarts < 2 && time() - EnteredCurrentStatus > 1"},
+        {"periodic_remove": "time() - QDate > 7 * 86400"},
+    ],
+)
+def test_a_hold_that_the_policy_has_given_up_on_raises(personal_pool, policy):
+    with pytest.raises(JobHeldError, match="OnExitHold"):
+        personal_pool.submit(shell_job("false", **HOLD, **policy)).wait(PATIENCE)
+
+
+def test_a_starter_that_dies_each_time_is_quoted(personal_pool):
+    jobs = personal_pool.submit(shell_job("true", **{"MY.SendCredential": True}))
+    with pytest.raises(JobStuckError, match=r"(?si)dies at each try.*log/StarterLog.*cred"):
+        jobs.wait(PATIENCE)
+    assert [group.status for group in personal_pool.status().stuck] == ["stuck"]
+
+
+def test_a_shadow_that_dies_each_time_is_quoted(new_pool, runtime):
+    real = runtime.program("condor_shadow")
+    shadow = write("shadow", f'#!/bin/sh\n[ "$1" != -classad ] || exec {real} "$@"\nexit 4\n')
+    with pytest.raises(JobStuckError, match="exited with"):
+        new_pool(config={"SHADOW": shadow}).start().run_job(["true"], timeout=PATIENCE)
+
+
+def test_a_missing_negotiator_is_named(new_pool):
+    pool = new_pool(config={"DAEMON_LIST": "MASTER COLLECTOR SCHEDD STARTD"}).start()
+    with pytest.raises(JobStuckError, match="no negotiator"):
+        pool.run_job(["true"], timeout=PATIENCE)
+
+
+@pytest.mark.parametrize(
+    ("commands", "named"),
+    [
+        ({"universe": "scheduler", "request_cpus": 4096}, "Cpus >= RequestCpus"),
+        ({"universe": "local", "requirements": "HasUnicorn"}, "HasUnicorn"),
+        ({"universe": "parallel", "machine_count": 2}, "DedicatedScheduler"),
+    ],
+)
+def test_a_job_of_another_universe_that_can_never_start(personal_pool, commands, named):
+    with pytest.raises(JobStuckError, match=named):
+        personal_pool.submit(shell_job("true", **commands)).wait(PATIENCE)
+
+
+@pytest.mark.personal_pool(cpus=2, memory="1G")
+def test_a_time_out_gives_each_group_its_reason(personal_pool):
+    personal_pool.submit(shell_job("sleep 600")).wait_for("running", PATIENCE)
+    personal_pool.submit(shell_job("true", request_cpus=2))
+    released_later = shell_job("false", **HOLD, periodic_release="time() > QDate + 3000")
+    personal_pool.submit(released_later).wait_for("held", PATIENCE)
+    with pytest.raises(TimeoutError) as caught:
+        personal_pool.jobs().wait(2)
+    for part in ("1 running", "a slot that fits", "periodic_release will release it"):
+        assert part in str(caught.value)
