@@ -4,7 +4,7 @@ VENV ?= .venv
 JOBS ?= 6
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-23 test-old-bindings lint wheel
+.PHONY: demo test test-23 test-old-bindings test-faults lint wheel
 
 demo: $(VENV)/has-package
 	$(BIN)/pool run -- sh -c 'echo "Hello from a real HTCondor job, in $$_CONDOR_SLOT."'
@@ -23,6 +23,9 @@ test-old-bindings: $(VENV)/has-tools
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/old-bindings 'htcondor==23.10.*'
 	PYTHONPATH=$(abspath $(VENV))/old-bindings $(MAKE) test \
 	    ARGS="tests/runtime/test_activation.py tests/jobs/test_waiting.py tests/jobs/test_submit.py"
+
+test-faults:
+	FAULT_ROUNDS=20 $(MAKE) test ARGS=tests/faults/test_faults.py
 
 lint: $(VENV)/has-tools
 	$(BIN)/ruff check .

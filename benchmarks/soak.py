@@ -1,9 +1,12 @@
 """Many lives of several pools at once, with kills and freezes at random moments.
 
-It fails if a process is leaked, a step hangs, or a job that was accepted never completes.
+The owners also stage outages and freezes, and submit factories. It fails if a process is leaked, a
+step hangs, a job that was accepted never completes, or a verdict differs from the history.
 """
 
 import argparse
+import functools
+import json
 import random
 import signal
 import subprocess
@@ -14,7 +17,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from personalpool import PersonalPool
+from personalpool import PersonalPool, PoolError
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import leaks
@@ -22,13 +25,24 @@ from support import leaks
 HANG_SECONDS = 90
 OWNER = """
 import sys, time
-from personalpool import PersonalPool, PoolError
+import contextlib, json, random
+from personalpool import JobError, PersonalPool, PoolError
+root, clock, seed = sys.argv[1:]
+rng = random.Random(seed)
 try:
-    with PersonalPool(sys.argv[1], use_config=False) as pool:
-        for _ in range(3):
-            jobs = pool.submit({"executable": "/bin/sleep", "arguments": "0.3"})
-            print(jobs.cluster, flush=True)
-        jobs.wait(timeout=5)
+    with PersonalPool(root, use_config=False, clock=clock) as pool:
+        submitted = []
+        for factory in ({}, {}, {"max_materialize": 1}):
+            job = {"executable": "/bin/sh", "arguments": ["-c", "sleep 0.3; exit $(ProcId)"]}
+            submitted.append(pool.submit(job | factory, 2 if factory else 1))
+            print(json.dumps(dict.fromkeys(submitted[-1].ids)), flush=True)
+        if fault := rng.choice([None, None, pool.outage, pool.frozen]):
+            with fault(rng.choice(["schedd", "collector", "negotiator", "startd"])):
+                time.sleep(rng.random())
+        for jobs in submitted:
+            print(json.dumps({r.id: r.returncode for r in jobs.wait(timeout=3)}), flush=True)
+except JobError as error:
+    print(json.dumps({"verdict": str(error)}), flush=True)
 except PoolError:
     pass
 """
@@ -39,10 +53,10 @@ VICTIMS = (
 )
 
 
-def live(root, rng, label, tally):
-    """One life. Returns the clusters that the pool accepted."""
+def live(root, rng, label, tally, clock):
+    """One life. Returns the jobs that the pool accepted, with our verdict on each that has one."""
     with leaks.labelled(label), tempfile.TemporaryFile("w+") as errors:
-        command = [sys.executable, "-c", OWNER, root]
+        command = [sys.executable, "-c", OWNER, root, str(clock), str(rng.random())]
         owner = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
         time.sleep(rng.uniform(0.1, 3))
         victim, number = rng.choice(VICTIMS), rng.choice([signal.SIGKILL, signal.SIGSTOP])
@@ -75,25 +89,34 @@ def live(root, rng, label, tally):
         print(f"Leak after {number.name} to {victim!r}: {left}")
         tally["leaked processes"] += len(left)
         leaks.signal_all(left, signal.SIGKILL)
-    return [int(line) for line in owner.communicate()[0].split()]
+    verdicts = {}
+    for line in owner.communicate()[0].splitlines():
+        verdicts |= json.loads(line)
+    if said := verdicts.pop("verdict", None):  # no job here deserves an error
+        print(f"False verdict after {number.name} to {victim!r}: {said}")
+        tally["false verdicts"] += 1
+    return verdicts
 
 
-def soak_one_pool(seed, lives):
-    rng, tally, accepted = random.Random(seed), Counter(lives=lives), []
+def soak_one_pool(seed, lives, clock):
+    rng, tally, accepted = random.Random(seed), Counter(lives=lives), {}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "pool")
         for _ in range(lives):
-            accepted += live(root, rng, leaks.new_label(), tally)
+            accepted |= live(root, rng, leaks.new_label(), tally, clock)
         with PersonalPool(root) as pool:
-            deadline = time.monotonic() + HANG_SECONDS
-            while (stuck := pool.schedd.query()) and time.monotonic() < deadline:
-                time.sleep(0.5)
-            ads = pool.schedd.history("ExitCode =?= 0", ["ClusterId"])
-        ended = {ad["ClusterId"] for ad in ads}
-    for ad in stuck:
-        print("Stuck:", ad["ClusterId"], ad["JobStatus"], ad.get("HoldReason"))
+            try:
+                pool.jobs(ended=False).wait(HANG_SECONDS + lives)
+            except PoolError as error:
+                print(error)
+            history = pool.run_command(["condor_history", "-af:j", "ExitCode"]).stdout
+    truth = dict(line.split() for line in history.splitlines())
     tally["jobs"] = len(accepted)
-    tally["lost jobs"] = len(accepted) - len(ended & set(accepted))
+    for job, verdict in accepted.items():
+        lost = truth.get(job) != job.partition(".")[2]
+        if lost or (verdict is not None and str(verdict) != truth[job]):
+            print(f"Job {job}: we said {verdict}, and the history says {truth.get(job)}")
+            tally["lost jobs" if lost else "false verdicts"] += 1
     return tally
 
 
@@ -102,12 +125,14 @@ def main():
     parser.add_argument("--lives", type=int, default=300)
     parser.add_argument("--pools", type=int, default=4)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--clock", type=int, default=1)
     args = parser.parse_args()
     seeds = [f"{args.seed}.{number}" for number in range(args.pools)]
     with ProcessPoolExecutor(args.pools) as workers:
-        tallies = workers.map(soak_one_pool, seeds, [args.lives // args.pools] * args.pools)
+        soak = functools.partial(soak_one_pool, lives=args.lives // args.pools, clock=args.clock)
+        tallies = workers.map(soak, seeds)
         total = sum(tallies, Counter())
-    faults = ("leaked processes", "hangs", "lost jobs", "crashes")
+    faults = ("leaked processes", "hangs", "lost jobs", "false verdicts", "crashes")
     names = ("lives", "jobs", "SIGKILL", "SIGSTOP", "SIGINT", *faults)
     print(", ".join(f"{total[name]} {name}" for name in names))
     sys.exit(any(total[name] for name in faults))

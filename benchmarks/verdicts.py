@@ -4,6 +4,7 @@ It fails if a verdict differs from that of condor_history, or a wait ends in any
 """
 
 import argparse
+import logging
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +17,7 @@ from support import descriptions
 
 
 def compare(seeds):
+    logging.disable(logging.WARNING)  # condor_submit warns of the variables that go unused
     found = []
     with tempfile.TemporaryDirectory() as scratch, PersonalPool.temporary(cpus=8) as pool:
         for seed in seeds:

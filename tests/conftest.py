@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from personalpool import PersonalPool
-from personalpool.runtime import cache, environ, find
+from personalpool.runtime import cache, environ, faketime, find
 
 from support import leaks
 from support.commands import Cli, Programs
@@ -33,13 +33,14 @@ def cached_runtimes():
 
 @pytest.fixture(scope="session", autouse=True)
 def _scratch_run(runtime, cached_runtimes, tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("run")
+    scratch, clock_library = tmp_path_factory.mktemp("run"), faketime.find()
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(("PERSONALPOOL_", "XDG_")) or environ.overrides_config(name):
                 patch.delenv(name)
         patch.delenv("CONDOR_CONFIG", raising=False)
         patch.setenv("PERSONALPOOL_RUNTIME", str(runtime.root))
+        patch.setenv(faketime.VARIABLE, str(clock_library))
         patch.setenv("PERSONALPOOL_OFFLINE", "1")
         patch.setenv("HOME", str(scratch))
         patch.setenv("TMPDIR", str(scratch))

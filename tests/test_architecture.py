@@ -13,13 +13,14 @@ from personalpool.control.relation import RULES
 
 PACKAGE = Path(personalpool.__file__).parent
 LAYERS = [
-    {"errors", "state", "storage", "waiting", "processes", "checksums"},
+    {"realtime"},
+    {"errors", "state", "storage", "waiting", "processes", "checksums", "spawning"},
     {"layout", "keeper"},
     {"config"},
     {"runtime"},
     {"lifecycle"},
     {"control"},
-    {"jobs", "cluster"},
+    {"jobs", "cluster", "faults"},
     {"status", "scope", "runtimes"},
     {"pool"},
     {"checkup"},
@@ -95,7 +96,7 @@ def test_the_keeper_loads_little():
     env = {"PYTHONPATH": str(PACKAGE.parent), "PYTHONDONTWRITEBYTECODE": "1"}
     loaded = subprocess.check_output([sys.executable, "-Sc", code], env=env, text=True).split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("personalpool.")}
-    assert ours == {"keeper", "processes", "state", "storage"}
+    assert ours == {"keeper", "processes", "realtime", "state", "storage"}
     assert not {"typing", "dataclasses", "pathlib"} & set(loaded)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,3 +44,11 @@ def test_the_readmes_examples(language, code, cli, monkeypatch):
 
 def test_the_readme_shows_the_three_ways_in():
     assert sorted(language for language, _ in BLOCKS) == ["bash", "python", "python"]
+
+
+def test_the_monitors_own_tests(tmp_path):
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"]
+    folder = shutil.copytree(ROOT / "examples/monitor", tmp_path / "monitor")
+    assert "5 passed" in subprocess.check_output(
+        command, cwd=folder, text=True, timeout=3 * PATIENCE
+    )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,17 +20,20 @@ from personalpool.control.controller import PoolController
 from personalpool.control.relation import Relation
 from personalpool.control.request import CONFIG_OPTIONS, START_TIMEOUT, STOP_TIMEOUT, StartRequest
 from personalpool.errors import ConfigKeyError, OptionError
+from personalpool.faults import clients, daemons
 from personalpool.jobs import dag, description, listing, queue, run, submit
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.tracker import Origin
 from personalpool.layout import TEMPORARY_PREFIX, Layout
 from personalpool.lifecycle import config_reading, identity, logs
+from personalpool.lifecycle.config_writing import NO_CLOCK_FOR_WORKERS
 from personalpool.lifecycle.master import MasterHandle
 from personalpool.lifecycle.readiness import OnReady
 from personalpool.runtime import activation, bindings, system
 from personalpool.runtime.activation import SetCondorConfig
 from personalpool.scope import Scope
+from personalpool.spawning import subprocess
 from personalpool.state import PersonalPoolState
 from personalpool.waiting import Deadline, offload
 
@@ -58,6 +60,8 @@ class PersonalPool:
         port: The collector's port, or a range such as `"9618-9700"`.
         listen: The address on which other machines may join.
         ttl: Stop the pool after this long.
+        job_env: Variables for every job.
+        clock: Run the daemons' time this many times as fast. Jobs stay on the real clock.
     """
 
     def __init__(
@@ -77,15 +81,27 @@ class PersonalPool:
         port: int | str | range | None = None,
         listen: str | None = None,
         ttl: Duration | None = None,
+        job_env: Mapping[str, Any] | None = None,
+        clock: int | str | None = None,
         start_timeout: Duration = START_TIMEOUT,
         stop_timeout: Duration = STOP_TIMEOUT,
     ) -> None:
         system.require_linux()
         layout = Layout.locate(local_dir, name)
         options = Options.parse(
-            config=config, raw_config=raw_config, profile=profile, runtime=runtime, cpus=cpus,
-            memory=memory, gpus=gpus, port=port, listen=listen, ttl=ttl,
-        )  # fmt: skip
+            config=config,
+            raw_config=raw_config,
+            profile=profile,
+            runtime=runtime,
+            cpus=cpus,
+            memory=memory,
+            gpus=gpus,
+            port=port,
+            listen=listen,
+            ttl=ttl,
+            job_env=job_env,
+            clock=clock,
+        )
         request = StartRequest(
             layout,
             options,
@@ -475,6 +491,20 @@ class PersonalPool:
         origin = Origin.beginning(snapshot) if ended else Origin.now(snapshot)
         return Jobs(listing.find(snapshot, origin, queue.EVERY_JOB, ids, constraint))
 
+    # Failures on demand
+
+    def outage(self, daemon: str) -> contextlib.AbstractContextManager[None]:
+        """Inside the block the daemon is down. Afterwards it is back, at the same address."""
+        return daemons.outage(self._control.observe(), daemon)
+
+    def frozen(self, daemon: str) -> contextlib.AbstractContextManager[None]:
+        """Inside the block the daemon takes connections, and never answers."""
+        return daemons.frozen(self._control.observe(), daemon)
+
+    def client_env(self, user: str = "alice") -> dict[str, str]:
+        """As `env`, for a remote user who has a token and no other rights."""
+        return clients.env(self._control.observe(), user)
+
     # More machines
 
     def invite(self, name: str = "worker", expires: Duration = "30d") -> str:
@@ -494,7 +524,10 @@ class PersonalPool:
     def add_worker(self, name: str | None = None, **options: Unpack[StartOptions]) -> PersonalPool:
         """Add a second "machine" on this one: a temporary worker, which stops with this pool."""
         snapshot = self._control.observe()
-        given: dict[str, Any] = {"runtime": snapshot.record.runtime, **options, "use_config": False}
+        if snapshot.options.has_fast_clock:
+            raise OptionError(NO_CLOCK_FOR_WORKERS, remedy="Use a pool without clock.")
+        inherited = {"runtime": snapshot.record.runtime, "job_env": snapshot.options.job_env}
+        given: dict[str, Any] = {**inherited, **options, "use_config": False}
         added = PersonalPool.temporary(**given)
         with self._control.lock:
             self._control.workers.append(added._control)

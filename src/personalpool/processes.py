@@ -9,6 +9,8 @@ import sys
 import time
 from collections import namedtuple
 
+from personalpool import realtime
+
 if sys.platform == "linux":
     import fcntl
     import resource
@@ -206,11 +208,11 @@ def marked(mark: int) -> list[Process]:
 
 def sweep(find: Callable[[], list[Process]], seconds: float = 5) -> list[Process]:
     """Kill what `find` returns until it returns nothing. The result is what would not die."""
-    end = time.monotonic() + seconds
-    while (left := find()) and time.monotonic() < end:
+    end = realtime.monotonic() + seconds
+    while (left := find()) and realtime.monotonic() < end:
         for process in left:
             process.signal(signal.SIGKILL)
-        time.sleep(0.002)
+        realtime.sleep(0.002)
     return left
 
 

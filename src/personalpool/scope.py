@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 from pathlib import Path
 
 from personalpool.control.controller import PoolController
@@ -22,6 +24,12 @@ _MOST_PROBLEMS = 10
 
 
 _RESET_SECONDS = 15
+# What the daemons log when they are drained, reconfigured, told to wind down or given priorities.
+_MEDDLING = re.compile(
+    r"DRAIN|[Dd]raining|Re-reading config|[Pp]eaceful|Setting the \w+( \w+)? of|UPDATE_MACHINE_AD"
+)
+_MEDDLED_WITH = ("master", "schedd", "startd", "negotiator")
+_USER_DISABLED = re.compile(rb"^103 \S+ Enabled (0|false)", re.MULTILINE)  # in the queue's file
 _ANSWER_SECONDS = 5
 
 
@@ -42,7 +50,10 @@ class Scope:
         first = 0 if controller.scratch else queue.last_cluster(snapshot) + 1
         self._selection = Selection(first=first)
         self._origin = Origin.now(snapshot)
-        self._logs = logs.LogReader(snapshot.log_dir, logs.offsets(snapshot.log_dir))
+        offsets = logs.offsets(snapshot.log_dir)
+        self._logs = logs.LogReader(snapshot.log_dir, offsets)
+        self._commands = logs.LogReader(snapshot.log_dir, offsets, _MEDDLED_WITH)
+        self._meddled = False
 
     def __enter__(self) -> Scope:
         self._entered.append(self)
@@ -59,14 +70,15 @@ class Scope:
 
     @property
     def intact(self) -> bool:
-        """Whether the same daemons are still working, with the config that they had."""
+        """Whether the same daemons are still working, and nobody has changed how."""
         return self._is_intact(observe(self._layout))
 
     def _is_intact(self, snapshot: Snapshot) -> bool:
         processes, config = _fingerprint(snapshot)
         working = all(process and process.working for process in processes)
         ready = snapshot.state is PersonalPoolState.READY
-        return ready and working and (processes, config) == self._as_found
+        self._meddled |= any(_MEDDLING.search(record.text) for record in self._commands.read())
+        return ready and working and (processes, config) == self._as_found and not self._meddled
 
     def reset(self) -> bool:
         """Remove the jobs and workers of this scope. False if the pool is not as it was."""
@@ -78,9 +90,21 @@ class Scope:
             lasting = self._controller.scratch is None and snapshot.running
             if (intact or lasting) and self._may_have_left_jobs(snapshot):
                 queue.remove(snapshot, self._selection, Deadline(_RESET_SECONDS))
+            if intact or lasting:
+                self._enable_users(snapshot)
         except PoolError:
             return False
         return intact and not had_workers
+
+    def _enable_users(self, snapshot: Snapshot) -> None:
+        """A user whom `condor_qusers` disabled would stay so, even over a restart."""
+        inode, size, _ = self._queue_stamp
+        with contextlib.suppress(OSError), snapshot.queue_file.open("rb") as file:
+            file.seek(size if os.fstat(file.fileno()).st_ino == inode else 0)
+            if _USER_DISABLED.search(file.read()):
+                disabled = ("-constraint", "!Enabled", "-af", "User")
+                for user in snapshot.tools.output("condor_qusers", *disabled).split():
+                    snapshot.tools.output("condor_qusers", "-enable", user)
 
     def _may_have_left_jobs(self, snapshot: Snapshot) -> bool:
         """From the pool's files, which is ten times as quick as asking the schedd."""
@@ -132,9 +156,9 @@ def _fingerprint(snapshot: Snapshot) -> tuple[list[Process | None], object]:
     return list(snapshot.daemon_processes().values()), _stamp(snapshot.layout.config_file)
 
 
-def _stamp(path: Path) -> object:
+def _stamp(path: Path) -> tuple[int, int, int]:
     try:
         stat = path.stat()
     except OSError:
-        return None
+        return 0, 0, 0
     return stat.st_ino, stat.st_size, stat.st_mtime_ns

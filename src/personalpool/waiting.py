@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
+
+from personalpool import realtime
 
 T = TypeVar("T")
 
@@ -25,11 +26,11 @@ class Deadline:
 
     def __init__(self, seconds: float | None) -> None:
         self.seconds = seconds
-        self._start = time.monotonic()
+        self._start = realtime.monotonic()
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._start
+        return realtime.monotonic() - self._start
 
     @property
     def left(self) -> float:
@@ -43,7 +44,7 @@ class Deadline:
         """Sleep, but not past the deadline. This is where a cancellation arrives, once."""
         cancel: threading.Event | None = getattr(_thread, "cancel", None)
         if cancel is None:
-            time.sleep(min(seconds, self.left))
+            realtime.sleep(min(seconds, self.left))
         elif cancel.wait(min(seconds, self.left)):
             _thread.cancel = None  # the clean-up that follows may need to wait too
             raise Cancelled

@@ -62,7 +62,7 @@ def test_events_and_times_are_right_in_any_zone(personal_pool, programs, zone):
 
 
 def test_a_result_has_what_the_job_used(personal_pool):
-    code = "import time; a = b'x' * 2**26\nwhile time.process_time() < 1.5: pass\ntime.sleep(3)"
+    code = "import time; a = b'x' * 2**26\nwhile time.process_time() < 3: pass\ntime.sleep(2)"
     result = personal_pool.run_job([sys.executable, "-c", code], memory=256)
     assert 64 <= result.memory_mb < 128
     assert (result.cpu_seconds >= 1, result.disk_mb >= 1) == (True, True)

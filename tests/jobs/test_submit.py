@@ -152,5 +152,7 @@ def test_what_condor_submit_accepts_is_accepted_with_its_warnings(personal_pool)
     Path("job.sub").write_bytes(b"# caf\xe9\n" + ECHO.encode() + b"ouput = x\nqueue\n")
     jobs = personal_pool.submit("job.sub", macros={"word": "w"})
     assert (outputs(jobs), ["ouput" in warning for warning in jobs.warnings]) == (["0 w"], [True])
-    assert personal_pool.submit(io.StringIO(ECHO + "queue 0")).wait(PATIENCE) == []
+    assert (
+        personal_pool.submit(io.StringIO(ECHO + "queue word matching none*")).wait(PATIENCE) == []
+    )
     assert personal_pool.submit(shell_job("true", output="o"), itemdata=["a"]).warnings[1:] == ()

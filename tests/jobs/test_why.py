@@ -82,3 +82,9 @@ def test_a_time_out_gives_each_group_its_reason(personal_pool):
         personal_pool.jobs().wait(2)
     for part in ("1 running", "a slot that fits", "periodic_release will release it"):
         assert part in str(caught.value)
+
+
+def test_retries_that_htcondor_does_not_count_are_not_waited_out(personal_pool):
+    jobs = personal_pool.submit(shell_job("false", universe="local", max_retries=0))
+    with pytest.raises(JobStuckError, match="counts no retries"):
+        jobs.wait(PATIENCE)

@@ -190,3 +190,50 @@ def test_it(personal_pool):
     child.wait(PATIENCE)
     eventually(lambda: not left())
     assert not list(temp_dir.iterdir())
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "freezegun.freeze_time('2020-01-01 00:00:00.5')",
+        "time_machine.travel(0.5, tick=False)",
+        "mock.patch('subprocess.Popen')",
+        "mock.patch('time.sleep', side_effect=AssertionError)",
+    ],
+)
+def test_mocks_of_time_and_subprocess_do_not_reach_the_pool(patch, run):
+    tests = f"""
+    import freezegun, time_machine, personalpool
+    from unittest import mock
+
+    @pytest.fixture(autouse=True, scope="session")
+    def mocked():
+        with {patch}:
+            yield
+
+    @pytest.mark.parametrize("round", range(2))
+    def test_it(personal_pool, round):
+        assert personal_pool.jobs().ids == [] and personal_pool.run_job(["echo"]).stdout == "\\n"
+        with pytest.raises(personalpool.JobTimeoutError):
+            personal_pool.run_job(["sleep", "600"], timeout=1)
+        personal_pool.submit(SLEEP)
+    """
+    run(tests, passed=2)
+
+
+def test_what_a_test_does_to_the_pool_does_not_reach_the_next(run):
+    tests = """
+    @pytest.mark.parametrize("harm", [
+        "tool('condor_drain', 'slot1@localhost')",
+        "tool('condor_qusers', '-disable', pool.owner + '@personalpool')",
+        "tool('condor_off', '-peaceful', '-daemon', 'schedd')",
+        "tool('condor_userprio', '-setceiling', pool.owner + '@personalpool', '0')",
+        "seen.append(pool.frozen('negotiator')); seen[-1].__enter__()",
+        "",
+    ])
+    def test_it(personal_pool, harm):
+        personal_pool.run_job(["true"], timeout=60, check=True)
+        tool = lambda *command: personal_pool.run_command(command, check=True)
+        exec(harm, {"pool": personal_pool, "tool": tool, "seen": seen})
+    """
+    run(tests, passed=6)

@@ -1,14 +1,14 @@
 """Random submit descriptions, and a comparison of our verdicts with HTCondor's own."""
 
+import contextlib
 import json
 import os
 import random
 import re
-import subprocess
 import time
 from pathlib import Path
 
-from personalpool import JobHeldError
+from personalpool import JobHeldError, JobStuckError, SubmitError
 
 from support import write
 
@@ -103,18 +103,20 @@ def _htcondors_verdicts(pool, cluster):
 def _our_verdicts(jobs, timeout):
     try:
         return [(r.exit_code, r.signal, r.removed, r.succeeded) for r in jobs.wait(timeout)]
-    except JobHeldError as error:
+    except (JobHeldError, JobStuckError) as error:
         return error
 
 
 def disagreements(pool, seed, folder, timeout=120):
-    """Submit one description both ways. Call it in `folder`'s parent, in a process of its own."""
+    """Submit one description both ways. This changes the process's directory."""
     file = make(seed, Path(folder).absolute())
     os.chdir(file.parent)
-    ours = pool.submit(file)
-    terse = subprocess.check_output(
-        ["condor_submit", "-terse", file], env=pool.env(), text=True, stderr=subprocess.DEVNULL
-    )
+    direct = pool.run_command(["condor_submit", "-terse", file])
+    if direct.returncode:  # as 25 does for two queue statements
+        with contextlib.suppress(SubmitError):
+            return [f"seed {seed}: we queue {pool.submit(file)}, which condor_submit refuses"]
+        return []
+    ours, terse = pool.submit(file), direct.stdout
     theirs = pool.jobs(*set(re.findall(r"^\d+", terse, re.MULTILINE)))
     found = []
     if len(ours) != len(theirs):
@@ -126,6 +128,10 @@ def disagreements(pool, seed, folder, timeout=120):
             proc = re.match(r"Job \d+\.(\d+)", said.what)[1]
             status = _tool(pool, "condor_q", f"{jobs.cluster}.{proc}", "-af", "JobStatus")
             found += [] if status == "5" else [f"{said.what}, but its status became {status!r}"]
+        elif isinstance(said, JobStuckError):
+            past_its_limit = ("-constraint", "NumJobStarts > JobMaxRetries + 1", "-af", "ClusterId")
+            if str(jobs.cluster) not in _tool(pool, "condor_q", *past_its_limit).split():
+                found.append(f"{said.what}, but no job is run for ever")
         elif said != (truth := _htcondors_verdicts(pool, jobs.cluster)) or len(said) != len(jobs):
             found.append(f"we say {said}, and HTCondor {truth}")
         jobs.remove()

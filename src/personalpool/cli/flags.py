@@ -67,6 +67,7 @@ def _profile_names(incomplete: str) -> list[str]:
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show what is being done.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Runtime = Annotated[str | None, text("NAME|DIR", "The HTCondor to run on.")]
+Clock = Annotated[str | None, text("N", "Run the daemons' time N times as fast.")]
 Foreground = Annotated[
     bool, typer.Option("--foreground", help="Stay until the pool ends, and end it when stopped.")
 ]
@@ -105,6 +106,10 @@ def _machine(
     config: Annotated[str | None, text("FILE", "An HTCondor config file; wins over --set.")] = None,
     runtime: Runtime = None,
     ttl: Annotated[str | None, text("DURATION", "Stop after this long, like 2h.")] = None,
+    job_env: Annotated[
+        list[str] | None, text("KEY=VALUE", "A variable for every job. May be repeated.")
+    ] = None,
+    clock: Clock = None,
 ) -> PoolOptions:
     return PoolOptions(
         cpus=cpus,
@@ -115,6 +120,8 @@ def _machine(
         raw_config=None if config is None else Path(config),
         runtime=runtime,
         ttl=ttl,
+        job_env=parse_settings(job_env) if job_env else None,
+        clock=clock,
     )
 
 

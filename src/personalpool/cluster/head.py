@@ -5,10 +5,9 @@ from __future__ import annotations
 import dataclasses
 import math
 import signal
-import time
 from dataclasses import dataclass
 
-from personalpool import storage
+from personalpool import realtime, storage
 from personalpool.cluster import slots
 from personalpool.config import layers, tokens
 from personalpool.config.ticket import Ticket
@@ -80,7 +79,7 @@ def workers(snapshot: Snapshot) -> list[Worker]:
             )
             found.append(Worker(name, "joined", parts[0].host, cpus, memory, gpus, jobs, expires))
         if not present:
-            state = "revoked" if not good else "expired" if expires <= time.time() else "absent"
+            state = "revoked" if not good else "expired" if expires <= realtime.now() else "absent"
             found.append(Worker(name, state, None, 0, 0, 0, 0, expires))
     return found
 

@@ -56,7 +56,7 @@ def render(layout: Layout, options: Options, facts: HostFacts) -> str:
     if options.profile not in (None, "default"):
         layers[f"profile {options.profile}"] = profiles.read(str(options.profile))
     layers[WORKERS] = workers(facts.revoked) if options.listen else ""
-    layers["options"] = _network(options, facts) + _hardware(options, facts)
+    layers["options"] = _network(options, facts) + _hardware(options, facts) + _jobs(options)
     layers["config"] = _settings(options.config or {})
     layers[options.raw_config_file or "raw_config"] = options.raw_config or ""
     # The blank line ends a continuation that a layer's last line may have left open.
@@ -102,7 +102,7 @@ def _defaults(facts: HostFacts) -> str:
     detected: dict[str, object] = {"DETECTED_CPUS_LIMIT": facts.cpus}
     if facts.memory_mb:
         detected |= {"DETECTED_MEMORY": facts.memory_mb, "MEMORY": "$(DETECTED_MEMORY)"}
-    home = {"PERSONALPOOL_JOB_HOME": job_variable("HOME", facts.home)} if facts.as_root else {}
+    home = {"PERSONALPOOL_JOB_ENV": job_variable("HOME", facts.home)} if facts.as_root else {}
     binds = versions.has_channel_binding(facts.version)
     parts = {
         "isolation": True,
@@ -168,3 +168,13 @@ def _hardware(options: Options, facts: HostFacts) -> str:
     if facts.real_gpus:
         values["SLOT_TYPE_1"] = f"100%, GPUs={options.gpus}"
     return _settings(values)
+
+
+def _jobs(options: Options) -> str:
+    text = ""
+    if options.job_env:
+        entries = " ".join(job_variable(name, value) for name, value in options.job_env.items())
+        text += _settings({"PERSONALPOOL_JOB_ENV": f"$(PERSONALPOOL_JOB_ENV) {entries}"})
+    if options.has_fast_clock:
+        text += _settings({"PERSONALPOOL_CLOCK": options.clock}) + profiles.base("fast-clock")
+    return text

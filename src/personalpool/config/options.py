@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import ipaddress
 import os
+import re
 import textwrap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from typing import Any, TypedDict
 
 from personalpool.config import language, profiles, textfile, units
 from personalpool.errors import OptionError
+
+FASTEST_CLOCK = 120  # the highest rate at which the soak test is clean
 
 StrPath = str | os.PathLike[str]
 
@@ -29,6 +32,8 @@ class PoolOptions(TypedDict, total=False):
     port: int | str | range | None
     listen: str | None
     ttl: units.Duration | None
+    job_env: Mapping[str, Any] | None
+    clock: int | str | None
 
 
 class StartOptions(PoolOptions, total=False):
@@ -50,6 +55,8 @@ _STORED = {
     "port": "port",
     "listen": "listen",
     "ttl": "ttl",
+    "job_env": "job_env",
+    "clock": "clock",
     "config": "config",
     "raw_config": "raw_config",
     "raw_config_file": "raw_config_file",
@@ -71,6 +78,8 @@ class Options:
     port: str | None = None
     listen: str | None = None
     ttl: float | None = None
+    job_env: dict[str, str] | None = None
+    clock: int | None = None  # how many times as fast as the real one the daemons' clock runs
     config: dict[str, str] | None = None
     raw_config: str | None = None
     raw_config_file: str | None = None  # where raw_config came from, for messages
@@ -97,6 +106,10 @@ class Options:
         values = {key: getattr(self, field) for key, field in _STORED.items()}
         return {key: value for key, value in values.items() if value is not None}
 
+    @property
+    def has_fast_clock(self) -> bool:
+        return (self.clock or 1) > 1
+
     def without(self, fields: Collection[str]) -> Options:
         blanks: dict[str, Any] = dict.fromkeys(fields)
         return dataclasses.replace(self, **blanks)
@@ -105,7 +118,7 @@ class Options:
         return {key: value for key, value in vars(self).items() if value is not None}
 
     def over(self, remembered: Options) -> Options:
-        """These options, with the remembered ones where none is given. `config` merges by key."""
+        """These options, with the remembered ones where none is given. Mappings merge by key."""
         merged = dataclasses.replace(remembered, **self.given())
         if self.raw_config is not None:
             merged = dataclasses.replace(merged, raw_config_file=self.raw_config_file)
@@ -113,6 +126,8 @@ class Options:
             new = {key.upper() for key in self.config}
             kept = {k: v for k, v in remembered.config.items() if k.upper() not in new}
             merged = dataclasses.replace(merged, config=kept | self.config)
+        if self.job_env and remembered.job_env:
+            merged = dataclasses.replace(merged, job_env=remembered.job_env | self.job_env)
         return merged
 
     def differences(self, running: Options) -> list[str]:
@@ -127,6 +142,9 @@ class Options:
                     for key, value in wanted.items()
                     if have.get(key.upper()) != value
                 ]
+            elif field == "job_env":
+                if not wanted.items() <= (actual or {}).items():
+                    lines.append(_difference(field, actual, wanted))
             elif field == "raw_config":
                 lines += ["config file: its text differs"] if wanted != (actual or "") else []
             elif field == "profile":
@@ -145,6 +163,19 @@ def _config(config: Mapping[str, object]) -> dict[str, str]:
     if not isinstance(config, Mapping):
         raise OptionError("config must be a mapping.", remedy="Pass text as raw_config.")
     return {language.check_key(key): language.as_text(key, value) for key, value in config.items()}
+
+
+def _job_env(variables: Mapping[str, object]) -> dict[str, str]:
+    if not isinstance(variables, Mapping):
+        raise OptionError("job_env must be a mapping.", remedy='Write it like {"NAME": "value"}.')
+    texts = {name: str(value) for name, value in variables.items()}
+    for name, text in texts.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
+            raise OptionError(f"job_env: {name!r} is not a variable's name.", remedy="Rename it.")
+        if re.search(r"[\0\r\n\ud800-\udfff]", text):
+            what = f"job_env: the value of {name} has a line break, or is not text."
+            raise OptionError(what, remedy="HTCondor cannot pass that on. Remove it.")
+    return texts
 
 
 def _raw_config(text: str) -> str:
@@ -181,6 +212,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "port": _port,
     "listen": _listen,
     "ttl": lambda value: units.seconds(value, "ttl"),
+    "job_env": _job_env,
+    "clock": lambda value: units.count(value, "clock", 1, FASTEST_CLOCK),
     "config": _config,
     "raw_config": _raw_config,
     "idle_timeout": lambda value: units.seconds(value, "idle timeout"),

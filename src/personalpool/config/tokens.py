@@ -8,6 +8,7 @@ import re
 import time
 from dataclasses import dataclass
 
+from personalpool import realtime
 from personalpool.errors import JoinError
 
 RENEW = "Get a new ticket with `pool invite` on the head, and run `pool join` with it."
@@ -35,6 +36,6 @@ def claims(token: str) -> Claims:
 
 def check_not_expired(token: str) -> None:
     """To a head, an expired token looks like a wrong one, so the worker reads the date itself."""
-    if (expires := claims(token).expires) <= time.time():
+    if (expires := claims(token).expires) <= realtime.now():
         when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(expires))
         raise JoinError(f"The ticket expired on {when}.", remedy=RENEW)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import subprocess
 from collections.abc import Iterator
 
 from personalpool.keeper import supervisor
+from personalpool.spawning import subprocess
 
 # Keepers of detached pools stay this process's children, and are reaped once they have ended.
 _released: list[subprocess.Popen[bytes]] = []

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import logging
 import os
-import subprocess
 from collections.abc import Iterator
 
 from personalpool import processes
@@ -31,6 +30,7 @@ from personalpool.lifecycle.directory import Manifest
 from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.runtime.installation import Runtime
 from personalpool.runtime.tools import NoAnswerError
+from personalpool.spawning import subprocess
 from personalpool.state import Event, PersonalPoolState
 from personalpool.waiting import Deadline
 

@@ -8,7 +8,7 @@ import signal
 
 from personalpool import processes
 from personalpool.errors import PoolFailedError
-from personalpool.keeper import shutdown
+from personalpool.keeper import clock, shutdown
 from personalpool.keeper.record import request_stop
 from personalpool.layout import Layout
 from personalpool.lifecycle import directory, queue
@@ -85,6 +85,7 @@ def _overrule(snapshot: Snapshot, keeper: Process) -> None:
     processes.sweep(lambda: processes.descendants(keeper.pid) if keeper.alive else [])
     processes.sweep(lambda: [keeper] if keeper.alive else [])
     _sweep(snapshot.record.mark)
+    clock.release(snapshot.record)
 
 
 def _sweep(mark: int) -> None:
@@ -103,6 +104,7 @@ def sweep_remains(snapshot: Snapshot) -> Snapshot:
         if record.master:
             record.master.signal(signal.SIGKILL)
         _sweep(record.mark)
+        clock.release(record)
         record.state, record.reason = snapshot.state, "Its keeper was killed."
     return snapshot
 

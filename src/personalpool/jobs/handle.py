@@ -11,7 +11,7 @@ from typing import Any
 from personalpool.config import units
 from personalpool.config.units import Duration
 from personalpool.errors import JobError, OptionError, PoolError
-from personalpool.jobs import dag_log, listing, queue, result, why
+from personalpool.jobs import dag_log, listing, queue, result, staging, why
 from personalpool.jobs.events import JobEvent
 from personalpool.jobs.ids import abbreviate, format_id
 from personalpool.jobs.listing import JobInfo
@@ -175,6 +175,18 @@ class Jobs:
         return [*(group.explanation() for group in groups), *failures]
 
     # Acting
+
+    def hold(self, reason: str = "Held for a test", *, code: int = 1, subcode: int = 0) -> None:
+        """Hold them with this `HoldReason` and these codes. 34 is "over its memory limit"."""
+        staging.hold(self._snapshot(), self._tracker, reason, code, subcode)
+
+    def release(self) -> None:
+        """Release those that are held."""
+        staging.release(self._snapshot(), self._tracker)
+
+    def evict(self) -> None:
+        """Take their slots from those that are running. They start again by themselves."""
+        staging.evict(self._snapshot(), self._tracker)
 
     def remove(self) -> None:
         """Remove the jobs, and a DAG's nodes. Returns once they have ended."""

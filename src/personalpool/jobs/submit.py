@@ -92,8 +92,7 @@ def send(
     ranges = re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)$", done.stdout, re.MULTILINE)
     ids = [(int(c), proc) for c, first, last in ranges for proc in range(int(first), int(last) + 1)]
     tracker = Tracker(origin, Selection(frozenset(cluster for cluster, _ in ids)), ids)
-    if not ids or (origin.events and tracker.has_no_news):  # for `queue 0`, 25 names a job anyway
-        tracker.sync(snapshot)
+    tracker.knows_all = True  # also of a description that queues nothing
     warnings = _warnings(f"{said_before}\n{done.stderr}")
     for warning in warnings:
         log.warning("%s", warning)

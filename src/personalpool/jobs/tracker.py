@@ -73,6 +73,7 @@ class Course:
     executed: bool = False
     crashes: int = 0  # runs in a row that its shadow or starter cut short
     complaint: str = ""  # the daemons' words on the latest
+    awaited: str = ""  # a kind of event that someone has brought about, until it has come
     last_event: JobEvent | None = None  # of its end
 
 
@@ -105,10 +106,6 @@ class Tracker:
     @property
     def done(self) -> bool:
         return self.knows_all and not self.pending
-
-    @property
-    def has_no_news(self) -> bool:
-        return not (self._news or self.results or self._were_factories)
 
     @property
     def ids(self) -> list[JobId]:
@@ -157,6 +154,8 @@ class Tracker:
         self._news += 1
         course.seen, course.news = True, self._news
         course.status = _STATUS_AFTER.get(event.kind, course.status)
+        if event.kind == course.awaited:
+            course.awaited = ""
         if event.kind == "execute":
             course.executed = True
         elif event.kind == "hold":

@@ -23,8 +23,7 @@ UNMATCHABLE, STUCK, FAILED = "unmatchable", "stuck", "failed"
 _MOST_SAMPLES = 25  # groups of like jobs whose whole ad is analysed
 _HOPELESS_TRIES = 4  # three have failed, and the fourth is going the same way
 _HOPELESS_CRASHES = 5
-_WORKER_GRACE = 25  # seconds for an invited worker that may be on its way back
-_DAEMON_GRACE = 30  # for the master to restart a daemon
+_DAEMON_GRACE = 30  # seconds for the master to restart a daemon
 _SCHEDD_GRACE = 2  # for the schedd to start a job of its own, which we judge by a copy of its ad
 _PRETEND = "Change the job, or the pool: its cpus, memory and gpus may exceed the hardware."
 _ERRORS = {HELD: JobHeldError, UNMATCHABLE: JobUnmatchableError, STUCK: JobStuckError}
@@ -88,10 +87,18 @@ def queued(
     alike: dict[object, list[Queued]] = {}
     for job in jobs:
         course = courses.get(job.id)
-        troubled = _keeps_failing(job, course) or _may_be_a_looping_dag(job)
+        troubled = _keeps_failing(job, course) or _may_be_looping(job)
         holds = job.holds if job.status == HELD else 0
         likeness = job.group or job.id[0]
-        key = (job.status, job.universe, likeness, job.hold_reason, holds, troubled and job.id[0])
+        key = (
+            job.status,
+            job.universe,
+            likeness,
+            job.hold_reason,
+            holds,
+            job.starts,
+            troubled and job.id[0],
+        )
         alike.setdefault(key, []).append(job)
     samples = [first for first, *_ in alike.values() if _needs_its_ad(first)]
     samples.sort(key=lambda job: job.status == HELD)  # many holds differ only in a file's name
@@ -123,7 +130,7 @@ def _unmade(factories: Mapping[int, Factory]) -> Iterator[JobGroup]:
 
 
 def _needs_its_ad(job: Queued) -> bool:
-    return job.status in (IDLE, HELD) or _may_be_a_looping_dag(job)
+    return job.status in (IDLE, HELD) or _may_be_looping(job)
 
 
 def _keeps_failing(job: Queued, course: Course | None) -> bool:
@@ -135,8 +142,8 @@ def _keeps_failing(job: Queued, course: Course | None) -> bool:
     return not ever_ran and job.tries - job.holds >= _HOPELESS_TRIES
 
 
-def _may_be_a_looping_dag(job: Queued) -> bool:
-    return job.universe == queue.SCHEDULER and job.starts >= _HOPELESS_TRIES
+def _may_be_looping(job: Queued) -> bool:
+    return job.universe in (queue.SCHEDULER, queue.LOCAL) and job.starts >= _HOPELESS_TRIES
 
 
 class _Judge:
@@ -152,13 +159,12 @@ class _Judge:
             return self._held(job, ad)
         if _keeps_failing(job, course):
             return self._failing(course)
-        log = dag_log.path_of(ad.get) if ad and _may_be_a_looping_dag(job) else None
-        if log and (words := dag_log.repeated_exit(log)):
-            reason = "DAGMan exits in a way for which the schedd starts it again, each time."
-            remedy = f"Remove the DAG, and fix the cause. More: {log}"
-            return Cause(STUCK, reason, tuple(words), remedy, grace=0, needs_a_try=True)
+        if ad and _may_be_looping(job) and (loop := _looping(job, ad)):
+            return loop
         if job.status == IDLE:
             return self._missing_daemon(job) or self._idle(job, ad)
+        if job.status == RUNNING and job.starts > 1:
+            return Cause(RUNNING, f"Started {job.starts} times, after evictions or by its retries.")
         if job.status == RUNNING and job.universe == queue.SCHEDULER:
             return Cause(RUNNING, "Running beside the schedd, as DAGMan does.")
         return Cause(
@@ -217,7 +223,7 @@ class _Judge:
                 return Cause(STUCK, reason, remedy="Change the job.", grace=_SCHEDD_GRACE)
             return Cause(IDLE, "Waiting for the schedd to start it.")
         if verdict := self._matcher.on_slots(ad):
-            grace = _WORKER_GRACE if invites.awaited(self._snapshot) else 0
+            grace = invites.seconds_to_await(self._snapshot)
             return Cause(UNMATCHABLE, verdict, remedy=_PRETEND, grace=grace)
         if job.universe == queue.PARALLEL and (obstacle := self._matcher.in_parallel(ad)):
             reason, remedy = obstacle
@@ -227,6 +233,21 @@ class _Judge:
         if "limit" in (refusal := str(ad.get("LastRejMatchReason", ""))):
             return Cause(IDLE, f"The negotiator holds it back: {refusal.strip()}.")
         return Cause(IDLE, "Waiting for a slot that fits to become free.")
+
+
+def _looping(job: Queued, ad: Any) -> Cause | None:
+    log = dag_log.path_of(ad.get)
+    if log and (words := dag_log.repeated_exit(log)):
+        reason = "DAGMan exits in a way for which the schedd starts it again, each time."
+        remedy = f"Remove the DAG, and fix the cause. More: {log}"
+        return Cause(STUCK, reason, tuple(words), remedy, grace=0, needs_a_try=True)
+    retries = ad.get("JobMaxRetries")
+    uncounted = isinstance(retries, int) and not ad.get("NumJobCompletions")
+    if uncounted and job.starts >= retries + _HOPELESS_TRIES:
+        reason = "it fails and is run again for ever: HTCondor counts no retries in its universe."
+        remedy = "Remove it. To limit its runs, use NumJobStarts in on_exit_remove."
+        return Cause(STUCK, reason, remedy=remedy, grace=0)
+    return None
 
 
 def _without_pid(line: str) -> str:

@@ -9,8 +9,8 @@ import contextlib
 import os
 import re
 import socket
-import time
 
+from personalpool import realtime
 from personalpool.keeper import daemons
 
 TYPE_CHECKING = False
@@ -46,10 +46,14 @@ class Probe:
         self._asked_in_second = 0.0
 
     @property
+    def _awaits_a_new_second(self) -> bool:
+        return self.pending == [SLOTS] and not self.record.clock_library
+
+    @property
     def next_look(self) -> float:
-        if self.pending != [SLOTS]:
+        if not self._awaits_a_new_second:
             return 0.005
-        fraction = time.time() % 1
+        fraction = realtime.now() % 1
         return 0.002 if fraction < _EAGER else min(0.05, 1.002 - fraction)
 
     def passes(self) -> bool:
@@ -81,8 +85,8 @@ class Probe:
         return "SCHEDD" not in self.pending or self._ask(query, {}) is not None
 
     def _look_for_ads(self) -> None:
-        second, fraction = divmod(time.time(), 1)
-        if self.pending == [SLOTS] and fraction > _EAGER and second == self._asked_in_second:
+        second, fraction = divmod(realtime.now(), 1)
+        if self._awaits_a_new_second and fraction > _EAGER and second == self._asked_in_second:
             return
         self._asked_in_second = second
         if SLOTS in self.pending and not wake(self._address("STARTD")):

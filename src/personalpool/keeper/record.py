@@ -60,7 +60,11 @@ class RunRecord:
         self.stop_timeout = 10.0
         self.temporary = False
         self.log_offsets: dict[str, list[int]] = {}
+        self.clock_library = ""  # libfaketime, for a fast clock
         # Written by the keeper.
+        self.clock_rate = 1
+        self.clock_started = 0.0  # the real time at which the present master began to count
+        self.clock_lead = 0.0  # how far ahead of the real time it was then
         self.keeper: Process | None = None
         self.master: Process | None = None
         self.exit_code: int | None = None
@@ -87,6 +91,12 @@ class RunRecord:
             "restarts": self.restarts,
             "reason": self.reason,
             "stopped_by": self.stopped_by,
+            "clock": {
+                "library": self.clock_library,
+                "rate": self.clock_rate,
+                "started": self.clock_started,
+                "lead": self.clock_lead,
+            },
         }
 
     @classmethod
@@ -109,6 +119,9 @@ class RunRecord:
         record.restarts = data["restarts"]
         record.reason = data["reason"]
         record.stopped_by = data["stopped_by"]
+        if clock := data.get("clock"):  # 0.1.0 has none
+            record.clock_library, record.clock_rate = clock["library"], clock["rate"]
+            record.clock_started, record.clock_lead = clock["started"], clock["lead"]
         return record
 
     @classmethod

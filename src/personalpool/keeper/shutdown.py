@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import signal
-import time
 
-from personalpool import processes
+from personalpool import processes, realtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,18 +21,18 @@ def escalate(
     master: Process | None,
     everyone: Callable[[], list[Process]],
     timeout: float,
-    pause: Callable[[float], object] = time.sleep,
+    pause: Callable[[float], object] = realtime.sleep,
     hurried: Callable[[], bool] = lambda: False,
 ) -> str:
     """Return, within `timeout`, the signal that ended the master. Nothing is left running."""
-    start = time.monotonic()
+    start = realtime.monotonic()
     step = ""
     if master and master.alive:
         # Jobs are vacated and go back to idle. A frozen master would never get to it.
         step = "SIGTERM"
         master.signal(signal.SIGTERM)
         end = start + 0.6 * timeout
-        while master.working and time.monotonic() < end and not hurried():
+        while master.working and realtime.monotonic() < end and not hurried():
             pause(0.005)
     if master and master.alive:
         # Jobs are killed, and the daemons exit at once.
@@ -41,9 +40,9 @@ def escalate(
         master.signal(signal.SIGQUIT, signal.SIGCONT)
         for process in everyone():
             process.signal(signal.SIGCONT)
-        began, end = time.monotonic(), start + 0.85 * timeout
-        while master.alive and time.monotonic() < end:
-            if hurried() and time.monotonic() > began + HURRIED_SECONDS:
+        began, end = realtime.monotonic(), start + 0.85 * timeout
+        while master.alive and realtime.monotonic() < end:
+            if hurried() and realtime.monotonic() > began + HURRIED_SECONDS:
                 break
             pause(0.005)
     if master and master.alive:

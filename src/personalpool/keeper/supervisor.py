@@ -19,7 +19,7 @@ import sys
 import time
 
 from personalpool import processes, storage
-from personalpool.keeper import daemons, shutdown, workarounds
+from personalpool.keeper import clock, daemons, shutdown, workarounds
 from personalpool.keeper.probe import Probe, startd_log_size
 from personalpool.keeper.record import RUNNING_LOCK, RunRecord, invites_file, requested_stop
 from personalpool.processes import Process
@@ -148,7 +148,9 @@ class Keeper:
             workarounds.KeptClaims(record, self.spawn),
         )
         record.exit_code, self.probe_failed = None, False
-        record.master = Process.of(self.spawn(record.command))
+        clock.wind(record)
+        record.master = Process.of(self.spawn(clock.command(record)))
+        clock.publish(record, self.root)
         _log(f"Started the master, pid {record.master and record.master.pid}")
         self.save()
 
@@ -214,6 +216,7 @@ class Keeper:
         while self.reap() and _now() < end:
             processes.sweep(everyone, 0.1)
             time.sleep(0.001)
+        clock.release(self.record)
         return step
 
     def read_stop_request(self) -> tuple[str, bool, float]:

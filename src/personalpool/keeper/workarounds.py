@@ -6,9 +6,8 @@ import contextlib
 import os
 import re
 import signal
-import time
 
-from personalpool import processes
+from personalpool import processes, realtime
 from personalpool.keeper import daemons
 
 TYPE_CHECKING = False
@@ -116,18 +115,18 @@ class KeptClaims:
         self._tool = daemons.tool(record, "condor_reschedule")
         keeps_claims = "PersonalPoolKeepClaim" in record.settings.get("JOB_TRANSFORM_NAMES", "")
         self._wanted = keeps_claims and "SCHEDD" in record.settings
-        self._young_until = time.monotonic() + 15
+        self._young_until = realtime.monotonic() + 15
         self._lapses = _NEVER
 
     def do(self) -> float:
         """Returns how soon to be called again."""
         if not self._wanted:
             return _NEVER
-        now = time.monotonic()
+        now = realtime.monotonic()
         kept = b"KeepClaimIdle = 1\n" in self._history.read()
         lapsed = now >= self._lapses
         if kept or lapsed:
-            self._lapses = now + 2.01 - time.time() % 1 if kept else _NEVER
+            self._lapses = now + 2.01 - realtime.now() % 1 if kept else _NEVER
         if lapsed or (kept and now < self._young_until):
             self._spawn(["/bin/sh", "-c", 'exec "$0" >/dev/null 2>&1', self._tool])
         return min(self._lapses - now, 0.05 if now < self._young_until else 0.25)

@@ -11,14 +11,17 @@ from dataclasses import dataclass
 from personalpool import storage
 from personalpool.config import layers, tokens
 from personalpool.config.options import Options
-from personalpool.errors import DirectoryError, PoolFailedError
+from personalpool.errors import DirectoryError, OptionError, PoolFailedError
+from personalpool.keeper import clock
 from personalpool.keeper.record import RunRecord
 from personalpool.layout import Layout
 from personalpool.lifecycle import allowance, config_reading, identity, invites, ports
 from personalpool.lifecycle.directory import Manifest
-from personalpool.runtime import environ, path_shims
+from personalpool.runtime import environ, faketime, path_shims
 from personalpool.runtime.installation import Runtime
 from personalpool.runtime.tools import Tools
+
+NO_CLOCK_FOR_WORKERS = "Workers cannot share a fast clock, and their leases would lapse at once."
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Plan:
     port: int | None
     text: str
     settings: dict[str, str]
+    clock_library: str
 
 
 def plan(
@@ -50,6 +54,9 @@ def plan(
     runtime.check_complete()
     if options.listen:
         config_reading.require_safe_tickets(runtime)
+    if options.has_fast_clock and (options.listen or options.head):
+        raise OptionError(NO_CLOCK_FOR_WORKERS, remedy="Leave out clock, or give clock=1.")
+    clock_library = str(faketime.find()) if options.has_fast_clock else ""
     who = identity.detect()
     port = ports.choose(options, manifest.head_port, avoid, own_port)
     draft = Tools(runtime, layout.run_dir / f"draft-{os.urandom(4).hex()}.conf")
@@ -76,10 +83,10 @@ def plan(
     )
     text = layers.render(layout, options, facts)
     if checked and layout.config_file.read_bytes() == os.fsencode(text):
-        return Plan(options, runtime, who, port, text, checked.settings)
+        return Plan(options, runtime, who, port, text, checked.settings, clock_library)
     try:
         storage.replace(draft.config_file, text)
-        return Plan(options, runtime, who, port, text, config_reading.needed(draft))
+        return Plan(options, runtime, who, port, text, config_reading.needed(draft), clock_library)
     finally:
         draft.config_file.unlink(missing_ok=True)
 
@@ -108,6 +115,10 @@ def write(
         storage.replace(layout.config_file, plan.text)
     if not keep_config or record.runtime != str(plan.runtime.root):
         path_shims.fill(layout.tools_dir, plan.runtime, plan.who.caller, plan.who.user)
+        if plan.clock_library:
+            path_shims.put_dagman_on_the_clock(
+                layout.tools_dir, plan.runtime, clock.variables_file(layout.root)
+            )
     if not layout.signing_key_file.exists():
         storage.replace(layout.signing_key_file, os.urandom(32).hex(), sync=True)
     if plan.who.caller != plan.who.user:
@@ -122,6 +133,9 @@ def write(
                 os.chown(path, plan.who.files_uid, plan.who.files_uid)
     new = RunRecord()
     new.state, new.author = record.state, author
+    new.clock_library = plan.clock_library
+    new.clock_rate, new.clock_started = record.clock_rate, record.clock_started
+    new.clock_lead = record.clock_lead
     new.runtime, new.version = str(plan.runtime.root), plan.runtime.version
     new.options, new.settings = plan.options.to_json(), plan.settings
     if keep_config and layout.config_file.read_bytes() != os.fsencode(plan.text):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 from dataclasses import dataclass
 
 from personalpool.errors import PoolFailedError
+from personalpool.spawning import subprocess
 
 # Root appears as uid 1, and keeps its files. Never map it to 65534: that is how every unmapped
 # user appears, so all of them would be the owner.

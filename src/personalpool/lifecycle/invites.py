@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass
 
-from personalpool import storage
+from personalpool import realtime, storage
 from personalpool.errors import DirectoryError
 from personalpool.keeper.record import invites_file
 from personalpool.layout import Layout
@@ -13,6 +12,8 @@ from personalpool.lifecycle import directory
 from personalpool.lifecycle.snapshot import Snapshot
 
 INVITES_FORMAT = 1
+_WORKER_GRACE = 25
+_ADDED_WORKER_GRACE = 6  # on this machine, it advertises every 5 s
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,12 @@ def revoked_ids(layout: Layout) -> list[str]:
     return [invite.token_id for invite in load(layout) if invite.revoked]
 
 
-def awaited(snapshot: Snapshot) -> bool:
-    """Whether a worker with a good ticket is missing from a head."""
-    names = {i.name for i in load(snapshot.layout) if not i.revoked and i.expires > time.time()}
-    if not (names and snapshot.options.listen):
-        return False
+def seconds_to_await(snapshot: Snapshot) -> float:
+    """How long a worker that has a good ticket, and is missing, may take to come back."""
+    good = (i for i in load(snapshot.layout) if not i.revoked and i.expires > realtime.now())
+    if not (names := {invite.name for invite in good}):
+        return 0
     slots = snapshot.tools.ads("condor_status", attributes=["AuthenticatedIdentity"])
-    return bool(names - {slot.get("AuthenticatedIdentity", "").split("@")[0] for slot in slots})
+    if names <= {slot.get("AuthenticatedIdentity", "").partition("@")[0] for slot in slots}:
+        return 0
+    return _WORKER_GRACE if snapshot.options.listen else _ADDED_WORKER_GRACE

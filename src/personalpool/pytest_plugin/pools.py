@@ -111,11 +111,13 @@ class Pools:
         return pool.start(exist_ok=True)
 
     def _retire(self, pool: PersonalPool) -> None:
-        del self._last_scope[pool]
+        scope = self._last_scope.pop(pool)
         if pool in self._made:
             self._end(pool)
-        elif not pool.status().healthy:
-            pool.stop(force=True)  # a reused pool that is broken, so the next test starts it afresh
+        elif not scope.intact:
+            pool.stop(
+                force=True
+            )  # a reused pool that was harmed, so the next test starts it afresh
 
     def _end(self, pool: PersonalPool) -> None:
         if pool in self._made:

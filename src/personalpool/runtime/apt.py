@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ from personalpool.config.units import version_tuple
 from personalpool.errors import RuntimeUnavailableError
 from personalpool.runtime.apt_suites import Suite
 from personalpool.runtime.progress import reporter
+from personalpool.spawning import subprocess
 from personalpool.waiting import Deadline
 
 _REMEDY = "Check the network and the machine's apt sources, or set PERSONALPOOL_MIRROR."

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -18,6 +17,7 @@ from typing import Any
 
 from personalpool.errors import ConfigError, SubmitError
 from personalpool.runtime import environ
+from personalpool.spawning import subprocess
 
 NEUTRAL_CONFIG = str(Path(__file__).with_name("neutral.conf"))
 _MACHINE_CONFIGS = (

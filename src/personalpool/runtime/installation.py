@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from personalpool.errors import RuntimeUnavailableError
+from personalpool.spawning import subprocess
 
 REINSTALL = "Install it again (`pool runtime remove`, `pool runtime install`), or choose another."
 _NEEDED = ("condor_master", "condor_config_val", "condor_status", "condor_q", "condor_submit")

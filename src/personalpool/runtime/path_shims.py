@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 from personalpool.config.units import version_tuple
-from personalpool.runtime import bindings
+from personalpool.runtime import bindings, faketime
 from personalpool.runtime.installation import Runtime
 
 _TOOL = re.compile(r"condor_\w+|classad_(eval|version)|htcondor")
@@ -58,6 +58,17 @@ def fill(directory: Path, runtime: Runtime, caller: str, owner: str) -> None:
                 interpreter.replace("/usr/bin/env", "").split()[0]
             ):
                 link.symlink_to(tool)
+
+
+def put_dagman_on_the_clock(directory: Path, runtime: Runtime, variables_file: str) -> None:
+    """The loader preloads the library for DAGMan alone. LD_PRELOAD would reach its nodes too."""
+    dagman, loader = str(runtime.program("condor_dagman")), faketime.loader(runtime)
+    (directory / "condor_dagman").unlink()
+    _write_script(
+        directory / "condor_dagman",
+        f". {shlex.quote(variables_file)}\n"
+        f'exec {shlex.quote(loader)} --preload "$library" {shlex.quote(dagman)} "$@"\n',
+    )
 
 
 def _write_script(path: Path, body: str) -> None:

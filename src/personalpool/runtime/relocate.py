@@ -8,12 +8,12 @@ from __future__ import annotations
 import importlib.metadata
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from personalpool.errors import RuntimeUnavailableError
+from personalpool.spawning import subprocess
 
 _KEPT = (
     *("bin", "sbin", "libexec/condor", "lib/condor", "lib/*.so*", "share/condor"),

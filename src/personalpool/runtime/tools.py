@@ -10,7 +10,6 @@ import json
 import logging
 import os
 import re
-import subprocess
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from typing import Any
 from personalpool.errors import PoolFailedError
 from personalpool.runtime import environ
 from personalpool.runtime.installation import Runtime
+from personalpool.spawning import subprocess
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,46 @@
+"""The environment of a remote user, who has a token and no other rights."""
+
+from __future__ import annotations
+
+from personalpool import storage
+from personalpool.config.language import assignment
+from personalpool.errors import OptionError, PoolFailedError
+from personalpool.layout import check_name
+from personalpool.lifecycle import directory
+from personalpool.lifecycle.snapshot import Snapshot
+from personalpool.runtime import environ
+
+# What the schedd takes for the pool's own users, or refuses.
+_RESERVED = ("root", "condor", "nobody")
+
+
+def env(snapshot: Snapshot, user: str) -> dict[str, str]:
+    check_name(user, "user")
+    layout, settings = snapshot.require_running("SCHEDD").layout, snapshot.record.settings
+    if user in (*_RESERVED, settings.get("PERSONALPOOL_USER")):
+        what = f"{user!r} would be no ordinary user of this pool."
+        raise OptionError(what, remedy='Choose another name, like "alice".')
+    if "PERSONALPOOL_CLIENT_DOMAIN" not in settings:
+        what = f"{layout.subject} was started without the settings for remote users."
+        raise PoolFailedError(what, remedy=f"Run `{layout.command('restart')}`.")
+    identity = f"{user}@{settings['PERSONALPOOL_CLIENT_DOMAIN']}"
+    token = snapshot.tools.output(
+        "condor_token_create", "-identity", identity, "-authz", "READ", "-authz", "WRITE"
+    )
+    home = layout.run_dir / "clients" / user
+    own = {
+        "SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS",
+        "SEC_TOKEN_DIRECTORY": home / "tokens.d",
+        "SEC_TOKEN_SYSTEM_DIRECTORY": home / "tokens.d",
+        # With the pool's key, a client would make itself a token of the owner's.
+        "SEC_PASSWORD_DIRECTORY": home / "no-keys",
+        "SEC_TOKEN_POOL_SIGNING_KEY_FILE": home / "no-keys" / "POOL",
+    }
+    with directory.editing(layout):
+        (home / "tokens.d").mkdir(0o700, parents=True, exist_ok=True)
+        storage.replace(home / "tokens.d" / "token", token)
+        config = layout.config_file.read_text(errors="surrogateescape")
+        lines = [assignment(key, str(value)) for key, value in own.items()]
+        storage.replace(home / "condor_config", "\n".join([config, *lines, ""]))
+    variables = environ.for_pool(home / "condor_config", snapshot.tools.path)
+    return variables | {"USER": user, "LOGNAME": user}

@@ -1,0 +1,139 @@
+"""Taking one daemon away for a while, or freezing it."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+import signal
+import socket
+from collections.abc import Iterator
+
+from personalpool import storage
+from personalpool.errors import OptionError, PoolFailedError, PoolTimeoutError
+from personalpool.lifecycle import directory, logs, readiness
+from personalpool.lifecycle.snapshot import Snapshot, observe
+from personalpool.processes import Process
+from personalpool.spawning import subprocess
+from personalpool.waiting import Deadline
+
+_DAEMONS = ("schedd", "collector", "negotiator", "startd")
+_SECONDS = 60  # for a daemon to leave, and to be back
+_SESSION_SECONDS = 1.01  # until clients have let the old daemon's sessions go: see security.conf
+
+
+@contextlib.contextmanager
+def outage(snapshot: Snapshot, daemon: str) -> Iterator[None]:
+    name, process = _find(snapshot, daemon)
+    master = ("-addr", snapshot.local_address("MASTER"), "-daemon", name.lower())
+    switch_on = [str(snapshot.tools.runtime.program("condor_on")), *master]
+    address = snapshot.local_address(name)
+    with (
+        _undone_by(snapshot, switch_on, restarted=name == "STARTD"),
+        contextlib.ExitStack() as held,
+    ):
+        _pin_port(snapshot, name, address)
+        snapshot.tools.output("condor_off", "-fast", *master)
+        if not Deadline(_SECONDS).until(lambda: not process.alive):
+            raise PoolTimeoutError(f"The {name.lower()} had not left after {_SECONDS} s.")
+        _reserve_port(address, held)
+        sessions = Deadline(_SESSION_SECONDS)
+        held.callback(lambda: sessions.pause(sessions.left))
+        yield
+
+
+@contextlib.contextmanager
+def frozen(snapshot: Snapshot, daemon: str) -> Iterator[None]:
+    name, process = _find(snapshot, daemon)
+    with _undone_by(snapshot, ["kill", "-CONT", str(process.pid)], restarted=False):
+        process.signal(signal.SIGSTOP)
+        if not Deadline(_SECONDS).until(lambda: not process.working, 0.001):
+            raise PoolTimeoutError(f"The {name.lower()} was not frozen after {_SECONDS} s.")
+        yield
+
+
+def _find(snapshot: Snapshot, daemon: str) -> tuple[str, Process]:
+    word = str(daemon).lower().removeprefix("condor_")
+    if word not in _DAEMONS:
+        remedy = f"Choose from {', '.join(_DAEMONS)}."
+        raise OptionError(f"{daemon!r} is not a daemon that can be taken away.", remedy=remedy)
+    process = snapshot.require_running(word.upper()).daemon_processes()[word.upper()]
+    if not (process and process.working):
+        raise PoolFailedError(f"The {word} is already frozen or away.", remedy="End that first.")
+    return word.upper(), process
+
+
+@contextlib.contextmanager
+def _undone_by(snapshot: Snapshot, command: list[str], *, restarted: bool) -> Iterator[None]:
+    """`command` runs when its input closes: after the block, or when this process is killed."""
+    guard = subprocess.Popen(
+        ["/bin/sh", "-c", f"read line; {shlex.join(command)}"],
+        env=snapshot.tools.own_env(),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    before = snapshot.daemon_processes()
+    try:
+        yield
+    finally:
+        offsets = logs.offsets(snapshot.log_dir)
+        now = observe(snapshot.layout)
+        if now.running and now.record.master == snapshot.record.master:
+            # What another block has taken away meanwhile, or before, is not ours to wait for.
+            away = [name for name, it in before.items() if not (it and it.working)]
+            guard.communicate(b"\n")
+            if not restarted:  # a worker's probe looks for its startd's first update
+                offsets["StartLog"] = now.record.log_offsets.get("StartLog", [0, 0])
+            now.record.log_offsets = offsets
+            _wait_until_back(now, away)
+        else:
+            guard.kill()
+            guard.communicate()
+
+
+def _wait_until_back(snapshot: Snapshot, away: list[str]) -> None:
+    deadline = Deadline(_SECONDS)
+    if not away:
+        readiness.wait(snapshot, deadline, None)
+        return
+
+    def back() -> bool:
+        processes = snapshot.daemon_processes().items()
+        return all(name in away or (it and it.working) for name, it in processes)
+
+    if not deadline.until(back):
+        raise PoolTimeoutError(f"The daemon was not back after {_SECONDS} s.")
+
+
+def _port(address: str) -> tuple[str, int] | None:
+    """None behind a shared port, where a daemon keeps its address anyway."""
+    found = re.match(r"<([\d.]+):(\d+)", address)
+    return (found[1], int(found[2])) if found and "sock=" not in address else None
+
+
+def _pin_port(snapshot: Snapshot, name: str, address: str) -> None:
+    """Have the master bring the daemon back where clients and the other daemons expect it."""
+    if name not in ("SCHEDD", "COLLECTOR") or not (place := _port(address)):
+        return
+    setting = f"\n# For the rest of this life.\n{name}_ARGS = $({name}_ARGS) -p {place[1]}\n"
+    with directory.editing(snapshot.layout):
+        config = snapshot.layout.config_file.read_text(errors="surrogateescape")
+        if setting in config:
+            return
+        storage.replace(snapshot.layout.config_file, config + setting)
+    if snapshot.record.master:
+        snapshot.record.master.signal(signal.SIGHUP)
+    query = ["condor_config_val", "-address", snapshot.local_address("MASTER"), f"{name}_ARGS"]
+    if not Deadline(_SECONDS).until(lambda: "-p " in (snapshot.tools.ask(query, {}, 5) or "")):
+        raise PoolTimeoutError("The master did not take up the new config.")
+
+
+def _reserve_port(address: str, held: contextlib.ExitStack) -> None:
+    """A socket that is bound and does not listen refuses connections, and keeps the port free."""
+    if place := _port(address):
+        reserve = held.enter_context(socket.socket())
+        reserve.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with contextlib.suppress(OSError):
+            reserve.bind(place)
