@@ -15,7 +15,7 @@ PACKAGE = Path(personalpool.__file__).parent
 LAYERS = [
     {"realtime"},
     {"errors", "state", "storage", "waiting", "processes", "checksums", "spawning"},
-    {"layout", "keeper"},
+    {"layout", "keeper", "slot"},
     {"config"},
     {"runtime"},
     {"lifecycle"},
@@ -23,7 +23,7 @@ LAYERS = [
     {"jobs", "cluster", "faults"},
     {"status", "scope", "runtimes"},
     {"pool"},
-    {"checkup"},
+    {"checkup", "sites"},
     {"__init__", *personalpool.__all__},
     {"cli", "pytest_plugin"},
     {"__main__"},

@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from personalpool.pool import PersonalPool
     from personalpool.runtime.activation import SetCondorConfig
     from personalpool.scope import Scope
+    from personalpool.sites.rehearsal import rehearse
+    from personalpool.sites.report import Finding, Rehearsal, Usage
     from personalpool.state import PersonalPoolState
     from personalpool.status import Daemon, PoolStatus, Stuck, list_pools
 
@@ -55,6 +57,7 @@ __all__ = [
     "DagFailedError",
     "DirectoryError",
     "Explanation",
+    "Finding",
     "JobError",
     "JobEvent",
     "JobFailedError",
@@ -78,6 +81,7 @@ __all__ = [
     "PoolTimeoutError",
     "PortInUseError",
     "Progress",
+    "Rehearsal",
     "RuntimeUnavailableError",
     "Scope",
     "SetCondorConfig",
@@ -85,13 +89,16 @@ __all__ = [
     "Slot",
     "Stuck",
     "SubmitError",
+    "Usage",
     "Worker",
     "list_pools",
+    "rehearse",
 ]
 
 _HOMES = {
     "Daemon": "status",
     "Explanation": "jobs.why",
+    "Finding": "sites.report",
     "JobEvent": "jobs.events",
     "JobInfo": "jobs.listing",
     "JobResult": "jobs.result",
@@ -101,13 +108,16 @@ _HOMES = {
     "PersonalPoolState": "state",
     "PoolStatus": "status",
     "Progress": "jobs.handle",
+    "Rehearsal": "sites.report",
     "Scope": "scope",
     "SetCondorConfig": "runtime.activation",
     "Setting": "lifecycle.config_reading",
     "Slot": "cluster.slots",
     "Stuck": "status",
+    "Usage": "sites.report",
     "Worker": "cluster.head",
     "list_pools": "status",
+    "rehearse": "sites.rehearsal",
 }
 
 if not TYPE_CHECKING:

@@ -29,16 +29,16 @@ _MOST_REASONS = 5
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     level: str
     what: str
     remedy: str = ""
 
 
-def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Finding]]:
+def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Diagnosis]]:
     """Each check's name with each of its findings, as they are made."""
     chosen = functools.partial(runtimes.of_pool, layout, runtime)
-    checks: dict[str, Callable[[], Iterator[Finding]]] = {
+    checks: dict[str, Callable[[], Iterator[Diagnosis]]] = {
         "runtime": lambda: _runtime(chosen()),
         "bindings": lambda: _bindings(chosen()),
         "user": _user,
@@ -52,21 +52,21 @@ def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Finding]]:
         try:
             findings = [] if name in pointless else list(check())
         except PoolError as error:
-            findings = [Finding("failed", "\n".join([error.what, *error.details]), error.remedy)]
+            findings = [Diagnosis("failed", "\n".join([error.what, *error.details]), error.remedy)]
             if name == "runtime":
                 pointless = ("bindings", "job")
         for finding in findings:
             yield name, finding
 
 
-def _runtime(runtime: Runtime) -> Iterator[Finding]:
+def _runtime(runtime: Runtime) -> Iterator[Diagnosis]:
     runtime.check_complete()
     version = runtime.run_master()
     if versions.is_supported(version):
-        yield Finding("ok", f"HTCondor {version} in {runtime.root}")
+        yield Diagnosis("ok", f"HTCondor {version} in {runtime.root}")
         return
     newer = versions.OLDEST_SUPPORTED
-    yield Finding(
+    yield Diagnosis(
         "warning",
         f"HTCondor {version} in {runtime.root} works, but upstream no longer supports it.",
         f"`pool runtime install` gets {newer} for new pools, and `pool restart --runtime {newer}`"
@@ -74,33 +74,33 @@ def _runtime(runtime: Runtime) -> Iterator[Finding]:
     )
 
 
-def _bindings(runtime: Runtime) -> Iterator[Finding]:
+def _bindings(runtime: Runtime) -> Iterator[Diagnosis]:
     version = bindings.installed_version()
     upgrade = "Run `pip install -U htcondor`."
     if units.version_tuple(version) < (23, 10):
-        yield Finding("failed", "The htcondor package is missing, or older than 23.10.", upgrade)
+        yield Diagnosis("failed", "The htcondor package is missing, or older than 23.10.", upgrade)
         return
     bindings.trial_load({**os.environ, "CONDOR_CONFIG": bindings.NEUTRAL_CONFIG})
     note = ""
     if not versions.has_channel_binding(runtime.version):
         note = "; pools turn off FS channel binding, which these daemons lack"
-    yield Finding("ok", f"htcondor {version} with daemons {runtime.version}{note}")
+    yield Diagnosis("ok", f"htcondor {version} with daemons {runtime.version}{note}")
     if units.version_tuple(version)[0] < units.version_tuple(runtime.version)[0]:
-        yield Finding("warning", "They are too old for the daemons' Python tools.", upgrade)
+        yield Diagnosis("warning", "They are too old for the daemons' Python tools.", upgrade)
 
 
-def _user() -> Iterator[Finding]:
+def _user() -> Iterator[Diagnosis]:
     who = identity.detect()
     if who.mode == "setpriv":
         what = "root, without user namespaces: jobs run as nobody, who owns the files they make."
-        yield Finding("warning", what, "Allow user namespaces, or run as an ordinary user.")
+        yield Diagnosis("warning", what, "Allow user namespaces, or run as an ordinary user.")
     else:
-        yield Finding(
+        yield Diagnosis(
             "ok", "root, in a user namespace" if who.wrapper else f"{who.user}, an ordinary user"
         )
 
 
-def _host_name() -> Iterator[Finding]:
+def _host_name() -> Iterator[Diagnosis]:
     name, answers = socket.gethostname(), []
 
     def resolve() -> None:
@@ -111,24 +111,24 @@ def _host_name() -> Iterator[Finding]:
     lookup.start()
     lookup.join(2)
     if answers:
-        yield Finding("ok", f"{name} resolves")
+        yield Diagnosis("ok", f"{name} resolves")
     else:
         what = f"{name} does not resolve. Pools do not mind, but HTCondor outside one may stall."
-        yield Finding("warning", what, f"Add `127.0.1.1 {name}` to /etc/hosts.")
+        yield Diagnosis("warning", what, f"Add `127.0.1.1 {name}` to /etc/hosts.")
 
 
-def _disk(layout: Layout) -> Iterator[Finding]:
+def _disk(layout: Layout) -> Iterator[Diagnosis]:
     for place in (layout.root, Path(tempfile.gettempdir())):
         existing = next(path for path in (place, *place.parents) if os.path.exists(path))
         free = shutil.disk_usage(existing).free / 2**20
         what = f"{units.format_size(free)} free in {existing}"
         if free < _LITTLE_SPACE_MB:
-            yield Finding("warning", f"Only {what}.", "Free some, or use --dir or TMPDIR.")
+            yield Diagnosis("warning", f"Only {what}.", "Free some, or use --dir or TMPDIR.")
         else:
-            yield Finding("ok", what)
+            yield Diagnosis("ok", what)
 
 
-def _stale_pools() -> Iterator[Finding]:
+def _stale_pools() -> Iterator[Diagnosis]:
     scratch = Path(tempfile.gettempdir()).glob(f"{TEMPORARY_PREFIX}*")
     kept = [Layout(path) for path in scratch if _is_own_pool(path)]
     found = []
@@ -136,18 +136,18 @@ def _stale_pools() -> Iterator[Finding]:
         try:
             snapshot = observe(pool)
         except PoolError as error:
-            found.append(Finding("warning", error.what, error.remedy))
+            found.append(Diagnosis("warning", error.what, error.remedy))
             continue
         if pool in kept and not snapshot.running:
             what = f"A temporary pool has left its logs in {pool.root}."
             found.append(
-                Finding("warning", what, f"Delete it with `{pool.command('rm')} --force`.")
+                Diagnosis("warning", what, f"Delete it with `{pool.command('rm')} --force`.")
             )
         elif snapshot.state is PersonalPoolState.FAILED:
             what = f"{pool.subject} has failed. {snapshot.reason}"
             remedy = f"Run `{pool.command('up')}`, or `{pool.command('down')}` to clean up."
-            found.append(Finding("warning", what, remedy))
-    yield from found or [Finding("ok", "none is stale")]
+            found.append(Diagnosis("warning", what, remedy))
+    yield from found or [Diagnosis("ok", "none is stale")]
 
 
 def _is_own_pool(path: Path) -> bool:
@@ -157,7 +157,7 @@ def _is_own_pool(path: Path) -> bool:
         return False
 
 
-def _job(layout: Layout, runtime: Runtime) -> Iterator[Finding]:
+def _job(layout: Layout, runtime: Runtime) -> Iterator[Diagnosis]:
     if observe(layout).running:
         yield from _running_pool(PersonalPool.open(layout.root), layout)
     else:
@@ -165,22 +165,22 @@ def _job(layout: Layout, runtime: Runtime) -> Iterator[Finding]:
             yield _trial_job(pool, "a throw-away pool")
 
 
-def _running_pool(pool: PersonalPool, layout: Layout) -> Iterator[Finding]:
+def _running_pool(pool: PersonalPool, layout: Layout) -> Iterator[Diagnosis]:
     status = pool.status()
     for problem in status.problems:
-        yield Finding("failed", problem, f"See `{layout.command('logs --problems')}`.")
+        yield Diagnosis("failed", problem, f"See `{layout.command('logs --problems')}`.")
     for group in status.stuck[:_MOST_REASONS]:
         what = f"{units.counted(group.count, 'job')} {group.status}: {group.reason}"
-        yield Finding("warning", what, f"See `{layout.command('why')}`.")
+        yield Diagnosis("warning", what, f"See `{layout.command('why')}`.")
     if status.problems or status.role == "worker":
-        yield from [] if status.problems else [Finding("ok", f"{layout.label} is with its head")]
+        yield from [] if status.problems else [Diagnosis("ok", f"{layout.label} is with its head")]
     elif any(slot.cpus_used < slot.cpus for slot in status.slots) and not status.jobs["idle"]:
         yield _trial_job(pool, layout.label)
     else:
-        yield Finding("ok", f"{layout.label} is healthy. With no slot to spare, no job was tried")
+        yield Diagnosis("ok", f"{layout.label} is healthy. With no slot to spare, no job was tried")
 
 
-def _trial_job(pool: PersonalPool, label: str) -> Finding:
+def _trial_job(pool: PersonalPool, label: str) -> Diagnosis:
     began = time.monotonic()
     pool.run_job(["true"], cwd="/", timeout=30, check=True)
     took = time.monotonic() - began
@@ -188,7 +188,7 @@ def _trial_job(pool: PersonalPool, label: str) -> Finding:
     asked = pool.run_command([sys.executable, "-c", query], timeout=30)
     if asked.returncode:
         what = f"A job ran, but the bindings cannot query the pool: {asked.stderr[-200:]}"
-        return Finding(
+        return Diagnosis(
             "failed", what, "Run `pip install -U htcondor`, or choose another --runtime."
         )
-    return Finding("ok", f"{label} ran a job, in {took:.1f} s")
+    return Diagnosis("ok", f"{label} ran a job, in {took:.1f} s")

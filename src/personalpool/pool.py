@@ -54,14 +54,16 @@ class PersonalPool:
         detach: Leave the pool running after this process.
         use_config: Write the config now, and make it this process's own.
         name: Use the directory `~/.condor/pools/<name>`.
-        profile: `default`, `test`, `strict`, `desktop`, or the path of a config file.
+        profile: A name such as `test` or `ospool`, or the path of a config file.
         runtime: An HTCondor installation: a directory, or a name from `pool runtime list`.
-        cpus, memory, gpus: What the pool offers, which may exceed the hardware.
+        cpus, memory, disk, gpus: What the pool offers, which may exceed the hardware. Pretend
+            GPUs may have models, as in `"2xA100"`.
         port: The collector's port, or a range such as `"9618-9700"`.
         listen: The address on which other machines may join.
         ttl: Stop the pool after this long.
         job_env: Variables for every job.
         clock: Run the daemons' time this many times as fast. Jobs stay on the real clock.
+        stand_ins: Local paths that serve the URLs with these prefixes.
     """
 
     def __init__(
@@ -77,12 +79,14 @@ class PersonalPool:
         runtime: StrPath | None = None,
         cpus: int | str | None = None,
         memory: Size | None = None,
+        disk: Size | None = None,
         gpus: int | str | None = None,
         port: int | str | range | None = None,
         listen: str | None = None,
         ttl: Duration | None = None,
         job_env: Mapping[str, Any] | None = None,
         clock: int | str | None = None,
+        stand_ins: Mapping[str, StrPath] | None = None,
         start_timeout: Duration = START_TIMEOUT,
         stop_timeout: Duration = STOP_TIMEOUT,
     ) -> None:
@@ -95,12 +99,14 @@ class PersonalPool:
             runtime=runtime,
             cpus=cpus,
             memory=memory,
+            disk=disk,
             gpus=gpus,
             port=port,
             listen=listen,
             ttl=ttl,
             job_env=job_env,
             clock=clock,
+            stand_ins=stand_ins,
         )
         request = StartRequest(
             layout,
@@ -526,7 +532,11 @@ class PersonalPool:
         snapshot = self._control.observe()
         if snapshot.options.has_fast_clock:
             raise OptionError(NO_CLOCK_FOR_WORKERS, remedy="Use a pool without clock.")
-        inherited = {"runtime": snapshot.record.runtime, "job_env": snapshot.options.job_env}
+        inherited = {
+            "runtime": snapshot.record.runtime,
+            "job_env": snapshot.options.job_env,
+            "stand_ins": snapshot.options.stand_ins,
+        }
         given: dict[str, Any] = {**inherited, **options, "use_config": False}
         added = PersonalPool.temporary(**given)
         with self._control.lock:

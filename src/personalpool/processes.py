@@ -222,6 +222,22 @@ def _prctl(option: int, value: int) -> None:
     ctypes.CDLL(None).prctl(option, *(ctypes.c_ulong(arg) for arg in (value, 0, 0, 0)))
 
 
+def _call(function: str, subject: str, *arguments: object) -> None:
+    import ctypes
+
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), subject)
+
+
+def unshare_mounts() -> None:
+    """Move to new user and mount namespaces, in which this process may mount."""
+    _call("unshare", "a user namespace", 0x10000000 | 0x20000)
+
+
+def mount(source: str, target: str, flags: int, kind: bytes | None = None) -> None:
+    _call("mount", target, os.fsencode(source), os.fsencode(target), kind, flags, None)
+
+
 def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 

@@ -22,7 +22,11 @@ def test_a_layer_that_ends_in_a_backslash_leaves_the_next_alone(new_pool):
 
 @pytest.mark.parametrize("name", profiles.names())
 def test_every_profile_runs_a_job(new_pool, name):
-    assert new_pool(profile=name).start().run_job(["/bin/echo", "hi"]).stdout == "hi\n"
+    pool = new_pool(profile=name).start()
+    job = {"executable": "/bin/echo", "arguments": "hi", "accounting_group": "any"}
+    assert pool.submit(job).wait(60)[0].stdout == "hi\n"
+    if name != "igwn":  # which refuses a job without an accounting group
+        assert pool.run_job(["/bin/echo", "hi"]).stdout == "hi\n"
 
 
 def test_the_desktop_profile_leaves_room_and_runs_jobs_nicely(new_pool):

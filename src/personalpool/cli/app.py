@@ -41,6 +41,7 @@ _COMMANDS = {
     "doctor": "doctor",
     "run": "jobs",
     "submit": "jobs",
+    "rehearse": "rehearse",
     "jobs": "queue",
     "why": "queue",
     "output": "queue",
@@ -105,7 +106,7 @@ def _add(group: typer.Typer, name: str, module_name: str) -> None:
 
     settings = {"allow_interspersed_args": name not in _PASSES_ON}
     summary = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]  # click would cut it short
-    epilog = _PROFILES if name in ("up", "restart") else None
+    epilog = _PROFILES if name in ("up", "restart", "rehearse") else None
     group.command(name, short_help=summary, epilog=epilog, context_settings=settings)(guarded)
 
 

@@ -96,7 +96,10 @@ def _choice(
 def _machine(
     cpus: Annotated[str | None, text("N", "CPUs to offer; may exceed the hardware.")] = None,
     memory: Annotated[str | None, text("SIZE", "Memory to offer, like 4G.")] = None,
-    gpus: Annotated[str | None, text("N", "GPUs to offer; missing ones are simulated.")] = None,
+    disk: Annotated[str | None, text("SIZE", "Disk to offer, like 20G.")] = None,
+    gpus: Annotated[
+        str | None, text("N", "GPUs to offer; missing ones are simulated. Also like 2xA100.")
+    ] = None,
     profile: Annotated[
         str | None, text("NAME", "A profile, or a config file.", autocompletion=_profile_names)
     ] = None,
@@ -110,10 +113,14 @@ def _machine(
         list[str] | None, text("KEY=VALUE", "A variable for every job. May be repeated.")
     ] = None,
     clock: Clock = None,
+    stand_in: Annotated[
+        list[str] | None, text("PREFIX=PATH", "Serve such URLs from local files. May be repeated.")
+    ] = None,
 ) -> PoolOptions:
     return PoolOptions(
         cpus=cpus,
         memory=memory,
+        disk=disk,
         gpus=gpus,
         profile=profile,
         config=parse_settings(settings) if settings else None,
@@ -122,6 +129,7 @@ def _machine(
         ttl=ttl,
         job_env=parse_settings(job_env) if job_env else None,
         clock=clock,
+        stand_ins=parse_settings(stand_in) if stand_in else None,
     )
 
 

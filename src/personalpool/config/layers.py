@@ -11,7 +11,9 @@ from personalpool.config import profiles, versions
 from personalpool.config.language import assignment, job_variable
 from personalpool.config.options import Options
 from personalpool.config.units import version_tuple
+from personalpool.errors import OptionError
 from personalpool.layout import Layout
+from personalpool.slot import setup
 
 HEADER = (
     "# Written by personalpool at each start. Later layers win; `pool config` shows the result."
@@ -38,6 +40,8 @@ class HostFacts:
     port: int | None = None
     revoked: Sequence[str] = ()  # token ids
     real_gpus: int = 0
+    has_apptainer: bool = False
+    free_disk_mb: int = 0
     hostname: str = ""  # this and the rest are a worker's
     token_id: str = ""
     interface: str = ""
@@ -48,15 +52,21 @@ def render(layout: Layout, options: Options, facts: HostFacts) -> str:
     layers = {
         "runtime paths": _settings(facts.runtime_paths),
         "roles and features": profiles.base("roles"),
-        "pool paths": _settings(dict.fromkeys(("LOCAL_DIR", "PERSONALPOOL_ROOT"), layout.root))
-        + profiles.base("paths"),
+        "pool paths": _paths(layout),
         "defaults": _defaults(facts),
         "profile default": profiles.read("default"),
     }
-    if options.profile not in (None, "default"):
-        layers[f"profile {options.profile}"] = profiles.read(str(options.profile))
+    chain = profiles.chain(options.profile or "default")
+    layers |= {f"profile {name}": text for name, text in chain.items()}
+    is_site = profiles.SITE in chain
     layers[WORKERS] = workers(facts.revoked) if options.listen else ""
-    layers["options"] = _network(options, facts) + _hardware(options, facts) + _jobs(options)
+    layers["options"] = (
+        _network(options, facts)
+        + _hardware(options, facts, is_site)
+        + _gpus(options, facts, is_site)
+        + _jobs(options)
+        + _images_and_urls(layout, options, facts, is_site)
+    )
     layers["config"] = _settings(options.config or {})
     layers[options.raw_config_file or "raw_config"] = options.raw_config or ""
     # The blank line ends a continuation that a layer's last line may have left open.
@@ -92,6 +102,17 @@ def _settings(values: Mapping[str, object]) -> str:
     return "".join(assignment(key, str(value)) + "\n" for key, value in values.items())
 
 
+def _paths(layout: Layout) -> str:
+    programs = setup.directory(str(layout.root))
+    values = {
+        "LOCAL_DIR": layout.root,
+        "PERSONALPOOL_ROOT": layout.root,
+        "PERSONALPOOL_SLOT": programs,
+        "PERSONALPOOL_SLOT_QUOTED": programs.replace("'", "''").replace('"', '""'),
+    }
+    return _settings(values) + profiles.base("paths")
+
+
 def _defaults(facts: HostFacts) -> str:
     identity: dict[str, object] = {
         "PERSONALPOOL_USER": facts.user,
@@ -109,6 +130,7 @@ def _defaults(facts: HostFacts) -> str:
         "security": True,
         "speed": True,
         "events": True,
+        "containers": True,
         "claim-reuse": version_tuple(facts.version) < (24,),
         "root": facts.as_root,
         "mapped-user": facts.mapped,
@@ -152,22 +174,49 @@ def _own_port(options: Options, facts: HostFacts) -> str:
     return ""
 
 
-def _hardware(options: Options, facts: HostFacts) -> str:
+def _hardware(options: Options, facts: HostFacts, is_site: bool) -> str:
+    """A site's profile multiplies these by its kinds of machine."""
     values: dict[str, object] = {}
     if options.cpus == 0:
         values["DAEMON_LIST"] = "MASTER COLLECTOR NEGOTIATOR SCHEDD"
     elif options.cpus:
-        values["NUM_CPUS"] = options.cpus
+        values["PERSONALPOOL_CPUS" if is_site else "NUM_CPUS"] = options.cpus
     if options.memory:
-        values["MEMORY"] = options.memory
-    if options.gpus is None:
+        values["PERSONALPOOL_MEMORY" if is_site else "MEMORY"] = options.memory
+    if options.disk:
+        values["PERSONALPOOL_DISK"] = options.disk
+    if not (options.disk or is_site):
         return _settings(values)
-    if options.gpus > facts.real_gpus:
-        values["PERSONALPOOL_GPUS"] = options.gpus
-        return _settings(values) + profiles.base("pretend-gpus")
-    if facts.real_gpus:
-        values["SLOT_TYPE_1"] = f"100%, GPUs={options.gpus}"
-    return _settings(values)
+    return _settings(values | {"PERSONALPOOL_FREE_DISK": facts.free_disk_mb}) + profiles.base(
+        "disk"
+    )
+
+
+def _gpus(options: Options, facts: HostFacts, is_site: bool) -> str:
+    gpus = options.gpus
+    if is_site or isinstance(gpus, str):
+        models = f"{gpus}xV100" if isinstance(gpus, int) else gpus
+        chosen = _settings({"PERSONALPOOL_GPU_MODELS": models}) if models else ""
+        return chosen + profiles.base("gpu-models")
+    if gpus is not None and gpus > facts.real_gpus:
+        return _settings({"PERSONALPOOL_GPUS": gpus}) + profiles.base("pretend-gpus")
+    if gpus is not None and facts.real_gpus:
+        return _settings({"SLOT_TYPE_1": f"100%, GPUs={gpus}"})
+    return ""
+
+
+def _images_and_urls(layout: Layout, options: Options, facts: HostFacts, is_site: bool) -> str:
+    can_be_listed = not re.search(r"[\s,]", str(layout.root))
+    if options.stand_ins and not can_be_listed:
+        raise OptionError(
+            f"HTCondor can run no transfer plugin from {layout.root}, for its space or comma.",
+            remedy="Choose another directory. For a temporary pool, set TMPDIR to one.",
+        )
+    parts = {
+        "has-apptainer": facts.has_apptainer or is_site,
+        "stand-ins": can_be_listed and (options.stand_ins or is_site),
+    }
+    return "".join(profiles.base(part) for part, applies in parts.items() if applies)
 
 
 def _jobs(options: Options) -> str:

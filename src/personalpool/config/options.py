@@ -13,8 +13,11 @@ from typing import Any, TypedDict
 
 from personalpool.config import language, profiles, textfile, units
 from personalpool.errors import OptionError
+from personalpool.slot import gpus
 
 FASTEST_CLOCK = 120  # the highest rate at which the soak test is clean
+
+_MOST_GPUS = 256
 
 StrPath = str | os.PathLike[str]
 
@@ -28,12 +31,14 @@ class PoolOptions(TypedDict, total=False):
     runtime: StrPath | None
     cpus: int | str | None
     memory: units.Size | None
+    disk: units.Size | None
     gpus: int | str | None
     port: int | str | range | None
     listen: str | None
     ttl: units.Duration | None
     job_env: Mapping[str, Any] | None
     clock: int | str | None
+    stand_ins: Mapping[str, StrPath] | None
 
 
 class StartOptions(PoolOptions, total=False):
@@ -51,12 +56,14 @@ _STORED = {
     "runtime": "runtime",
     "cpus": "cpus",
     "memory": "memory",
+    "disk": "disk",
     "gpus": "gpus",
     "port": "port",
     "listen": "listen",
     "ttl": "ttl",
     "job_env": "job_env",
     "clock": "clock",
+    "stand_ins": "stand_ins",
     "config": "config",
     "raw_config": "raw_config",
     "raw_config_file": "raw_config_file",
@@ -64,6 +71,7 @@ _STORED = {
     "worker_name": "worker_name",
     "idle_timeout": "idle_timeout",
 }
+_MERGED = ("job_env", "stand_ins")
 
 
 @dataclass(frozen=True)
@@ -74,12 +82,14 @@ class Options:
     runtime: str | None = None
     cpus: int | None = None
     memory: int | None = None  # MiB
-    gpus: int | None = None
+    disk: int | None = None  # MiB
+    gpus: int | str | None = None  # a number, or pretend ones such as "2xA100,1xT4"
     port: str | None = None
     listen: str | None = None
     ttl: float | None = None
     job_env: dict[str, str] | None = None
     clock: int | None = None  # how many times as fast as the real one the daemons' clock runs
+    stand_ins: dict[str, str] | None = None
     config: dict[str, str] | None = None
     raw_config: str | None = None
     raw_config_file: str | None = None  # where raw_config came from, for messages
@@ -126,8 +136,9 @@ class Options:
             new = {key.upper() for key in self.config}
             kept = {k: v for k, v in remembered.config.items() if k.upper() not in new}
             merged = dataclasses.replace(merged, config=kept | self.config)
-        if self.job_env and remembered.job_env:
-            merged = dataclasses.replace(merged, job_env=remembered.job_env | self.job_env)
+        for field in _MERGED:
+            if (given := getattr(self, field)) and (earlier := getattr(remembered, field)):
+                merged = dataclasses.replace(merged, **{field: earlier | given})
         return merged
 
     def differences(self, running: Options) -> list[str]:
@@ -142,7 +153,7 @@ class Options:
                     for key, value in wanted.items()
                     if have.get(key.upper()) != value
                 ]
-            elif field == "job_env":
+            elif field in _MERGED:
                 if not wanted.items() <= (actual or {}).items():
                     lines.append(_difference(field, actual, wanted))
             elif field == "raw_config":
@@ -168,7 +179,7 @@ def _config(config: Mapping[str, object]) -> dict[str, str]:
 def _job_env(variables: Mapping[str, object]) -> dict[str, str]:
     if not isinstance(variables, Mapping):
         raise OptionError("job_env must be a mapping.", remedy='Write it like {"NAME": "value"}.')
-    texts = {name: str(value) for name, value in variables.items()}
+    texts = {name: "" if value is None else str(value) for name, value in variables.items()}
     for name, text in texts.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
             raise OptionError(f"job_env: {name!r} is not a variable's name.", remedy="Rename it.")
@@ -176,6 +187,34 @@ def _job_env(variables: Mapping[str, object]) -> dict[str, str]:
             what = f"job_env: the value of {name} has a line break, or is not text."
             raise OptionError(what, remedy="HTCondor cannot pass that on. Remove it.")
     return texts
+
+
+def _gpus(value: int | str) -> int | str:
+    if not re.search("[a-z]", str(value), re.IGNORECASE) or not isinstance(value, str):
+        return units.count(value, "gpus", most=_MOST_GPUS)
+    try:
+        models = gpus.parse(value)
+    except KeyError:
+        raise OptionError(
+            f"gpus: {value!r} is neither a whole number nor a list of known models.",
+            remedy=f"Write it like 2 or 2xA100, with {', '.join(gpus.MODELS)}.",
+        ) from None
+    units.count(sum(count for count, _ in models), "gpus", most=_MOST_GPUS)
+    return ",".join(f"{count}x{model}" for count, model in models)
+
+
+def _stand_ins(given: Mapping[str, StrPath]) -> dict[str, str]:
+    remedy = "Give a URL's start and a local path, like osdf:///ospool/me=data."
+    if not isinstance(given, Mapping):
+        raise OptionError("stand_ins must be a mapping.", remedy=remedy)
+    paths = {prefix: os.path.abspath(os.path.expanduser(path)) for prefix, path in given.items()}
+    for prefix, path in paths.items():
+        if not re.match(r"[a-z][a-z0-9+.-]*://|/", str(prefix)):
+            raise OptionError(f"The stand-in's prefix {prefix!r} is not a URL.", remedy=remedy)
+        if not os.path.exists(path):
+            what = f"The stand-in for {prefix} does not exist: {path}."
+            raise OptionError(what, remedy="Make it, or correct the path.")
+    return paths
 
 
 def _raw_config(text: str) -> str:
@@ -208,7 +247,9 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "runtime": os.fspath,
     "cpus": lambda value: units.count(value, "cpus"),
     "memory": units.size_mib,
-    "gpus": lambda value: units.count(value, "gpus", most=256),
+    "disk": lambda value: units.size_mib(value, "disk"),
+    "gpus": _gpus,
+    "stand_ins": _stand_ins,
     "port": _port,
     "listen": _listen,
     "ttl": lambda value: units.seconds(value, "ttl"),

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from personalpool.config import textfile
 from personalpool.errors import OptionError
 
+SITE = "site"
+
+_INCLUDE = re.compile(r"^[ \t]*include[ \t]+profile[ \t]*:[ \t]*(\S*)[ \t]*$", re.I | re.M)
 _IN_WHEEL = Path(__file__).parents[1] / "configs"
 _DIR = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "configs"
 
@@ -38,6 +42,18 @@ def resolve(profile: str) -> str:
 def read(profile: str) -> str:
     path = _DIR / f"{profile}.conf" if profile in names() else profile
     return textfile.read(path, "profile")
+
+
+def chain(profile: str) -> dict[str, str]:
+    """The texts of the shipped profiles that this one builds on, and then its own."""
+    text = read(profile)
+    texts: dict[str, str] = {}
+    for name in _INCLUDE.findall(text):
+        if name not in names():
+            what = f"The profile {profile} includes {name!r}, which is not a profile."
+            raise OptionError(what, remedy=f"Choose from {', '.join(names())}.")
+        texts |= chain(name)
+    return texts | {profile: _INCLUDE.sub("", text)}
 
 
 def summaries() -> list[str]:

@@ -80,7 +80,8 @@ def write(
         *(f"ln -s -- {quote(to)} {quote(str(name))}" for name, to in inputs.links.items()),
         *(f"mkfifo -- {quote(str(name))}" for name in inputs.fifos),
         "unset OLDPWD; personalpool_env=$(command -v env || echo /usr/bin/env); set --",
-        f'[ -n "$PERSONALPOOL_WORKER" ] || . {quote(str(here))}',
+        # A site's profile hides it, like the rest of the caller's world.
+        f'[ -n "$PERSONALPOOL_WORKER" ] || [ ! -e {quote(str(here))} ] || . {quote(str(here))}',
         _exports(env or {}),
         _refusal_of_a_flawed_script(args[0], cwd, env),
         f"{found} || {{ printf '%s\\n' {quote(args[0] + NOT_FOUND)} >&2; exit 127; }}",

@@ -110,6 +110,8 @@ def explain(job: Any, slots: list[Any]) -> str | None:
         fitting = [slot for slot in candidates if _could_hold(clause, job, slot)]
         if not fitting:
             alone = any(_could_hold(clause, job, slot) for slot in slots)
+            if re.search(r"\bHas(Container|Singularity)\b", clause) and not alone:
+                return "needs a container. Install Apptainer, and restart the pool"
             if "FileSystemDomain" in clause:
                 return "needs a shared file system; no slot has one (should_transfer_files = YES)"
             return f"requires {clause}; no slot " + (

@@ -63,6 +63,11 @@ def submit_file(path: Path, cwd: Path, folder: Path) -> Path:
     return path if is_readable and repaired == text else save(folder / path.name, repaired)
 
 
+def node_file(dag: str, name: str) -> Path | None:
+    nodes = (node for node in _NODE_FILE.finditer(dag) if node[1].split()[1] == name)
+    return next((_directory(node) / node[2] for node in nodes), None)
+
+
 def node_files(dag: str) -> list[Path]:
     return [_directory(node) / node[2] for node in _NODE_FILE.finditer(dag)]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import socket
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,7 +16,14 @@ from personalpool.errors import DirectoryError, OptionError, PoolFailedError
 from personalpool.keeper import clock
 from personalpool.keeper.record import RunRecord
 from personalpool.layout import Layout
-from personalpool.lifecycle import allowance, config_reading, identity, invites, ports
+from personalpool.lifecycle import (
+    allowance,
+    config_reading,
+    identity,
+    invites,
+    ports,
+    slot_programs,
+)
 from personalpool.lifecycle.directory import Manifest
 from personalpool.runtime import environ, faketime, path_shims
 from personalpool.runtime.installation import Runtime
@@ -75,7 +83,9 @@ def plan(
         filesystem_domain=manifest.filesystem_domain,
         port=port,
         revoked=invites.revoked_ids(layout),
-        real_gpus=0 if options.gpus is None else draft.count_gpus(),
+        real_gpus=draft.count_gpus() if isinstance(options.gpus, int) else 0,
+        has_apptainer=bool(slot_programs.find_apptainer(runtime)),
+        free_disk_mb=shutil.disk_usage(layout.root).free // 2**20,
         hostname=socket.gethostname(),
         token_id=tokens.claims(layout.token_file.read_text()).id if options.head else "",
         interface=ports.reach(options.head) if options.head else "",
@@ -119,6 +129,7 @@ def write(
             path_shims.put_dagman_on_the_clock(
                 layout.tools_dir, plan.runtime, clock.variables_file(layout.root)
             )
+    slot_programs.write(layout, plan.runtime, plan.options.stand_ins or {})
     if not layout.signing_key_file.exists():
         storage.replace(layout.signing_key_file, os.urandom(32).hex(), sync=True)
     if plan.who.caller != plan.who.user:

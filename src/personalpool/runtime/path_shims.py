@@ -51,9 +51,9 @@ def fill(directory: Path, runtime: Runtime, caller: str, owner: str) -> None:
             if script and "python" in interpreter:
                 if launcher := _python_launcher(tool, script, runtime, directory):
                     # These tools take the user's name from the environment.
-                    _write_script(link, f"LOGNAME={shlex.quote(owner)} {launcher}")
+                    write_script(link, f"LOGNAME={shlex.quote(owner)} {launcher}")
             elif caller != owner and tool.name in _TAKE_AN_OWNER:
-                _write_script(link, _renaming(tool, caller, owner))
+                write_script(link, _renaming(tool, caller, owner))
             elif not interpreter or shutil.which(
                 interpreter.replace("/usr/bin/env", "").split()[0]
             ):
@@ -64,14 +64,14 @@ def put_dagman_on_the_clock(directory: Path, runtime: Runtime, variables_file: s
     """The loader preloads the library for DAGMan alone. LD_PRELOAD would reach its nodes too."""
     dagman, loader = str(runtime.program("condor_dagman")), faketime.loader(runtime)
     (directory / "condor_dagman").unlink()
-    _write_script(
+    write_script(
         directory / "condor_dagman",
         f". {shlex.quote(variables_file)}\n"
         f'exec {shlex.quote(loader)} --preload "$library" {shlex.quote(dagman)} "$@"\n',
     )
 
 
-def _write_script(path: Path, body: str) -> None:
+def write_script(path: Path, body: str) -> None:
     path.write_bytes(os.fsencode(f"#!/bin/sh\n{body}"))
     path.chmod(0o700)
 

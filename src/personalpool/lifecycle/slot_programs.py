@@ -1,0 +1,76 @@
+"""Putting the programs of `personalpool.slot` where a pool's config expects them."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from personalpool import storage
+from personalpool.layout import Layout
+from personalpool.runtime import environ, path_shims
+from personalpool.runtime.installation import Runtime
+from personalpool.slot import setup, stand_in
+
+# The startd has a starter test Apptainer as it starts, which takes a second. This declines, and
+# `container` tests it when a job needs it.
+_VERSION = """\
+if [ "$1" = --version ]; then
+    read -r starter </proc/$PPID/cmdline
+    case $starter in *-classad*) exit 1; esac
+    echo apptainer version 1; exit
+fi 2>/dev/null
+"""
+
+
+def find_apptainer(runtime: Runtime) -> str:
+    """The machine's, or else the one in an official tarball."""
+    path = environ.current().get("PATH", os.defpath)
+    found = shutil.which("apptainer", path=path) or shutil.which("singularity", path=path)
+    for folder in ("libexec", "usr/libexec"):
+        found = found or shutil.which(runtime.root / folder / "apptainer")
+    return os.path.abspath(found) if found else ""
+
+
+def write(layout: Layout, runtime: Runtime, stand_ins: dict[str, str]) -> None:
+    root = str(layout.root)
+    folder = Path(setup.directory(root))
+    shutil.rmtree(folder / "reports", ignore_errors=True)
+    (folder / "reports").mkdir(parents=True)
+    told = setup.Setup(
+        root=root,
+        libexec=str(runtime.libexec),
+        tools=str(runtime.root / "bin"),
+        apptainer=find_apptainer(runtime),
+        hidden=_callers_own(layout),
+        kept=[str(runtime.root), str(layout.config_file)],
+        stand_ins=stand_ins,
+    )
+    storage.save(setup.setup_file(root), told.to_json(), format=setup.FORMAT)
+    description = shlex.quote(stand_in.description(stand_ins))
+    for name, first in {
+        "container": _VERSION,
+        "stand_in": f'[ "$1" != -classad ] || {{ printf %s {description}; exit; }}\n',
+        "guard": "",
+        "gpus": "",
+    }.items():
+        path_shims.write_script(folder / name, f'{first}exec {_command(name, root)} "$@"\n')
+
+
+def _command(module: str, root: str) -> str:
+    code = (
+        "import sys; sys.path.append(sys.argv[1]);"
+        f" from personalpool.slot.{module} import main; main(*sys.argv[2:])"
+    )
+    return shlex.join(
+        [sys.executable, "-I", "-S", "-c", code, str(Path(__file__).parents[2]), root]
+    )
+
+
+def _callers_own(layout: Layout) -> list[str]:
+    environments = (environ.current().get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "PWD"))
+    paths = ["/home", os.path.expanduser("~"), sys.prefix, tempfile.gettempdir(), str(layout.root)]
+    return [path for path in (*paths, *environments) if path and os.path.isabs(path)]

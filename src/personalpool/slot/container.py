@@ -1,0 +1,100 @@
+"""Stands between the starter and Apptainer: a job runs in its image, or learns why it cannot."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+
+from personalpool.slot.job import CannotStartError, StartingJob
+from personalpool.slot.setup import Setup, is_within, no_stand_in
+
+INSTALL = "Install Apptainer (conda-forge and Debian have it), and restart the pool."
+FAILED = 255  # Apptainer's own status
+_TRIAL_SECONDS = 15
+_PULLED = ("docker://", "oras://", "library://", "shub://")
+
+
+def prepare(job: StartingJob, setup: Setup, hidden: list[str], temp: str | None = None) -> None:
+    """Turn the starter's command for Apptainer into one that works on this machine."""
+    if not (setup.apptainer and os.path.exists(setup.apptainer)):
+        raise CannotStartError(
+            f"The job names a container image, and no Apptainer was found. {INSTALL}"
+        )
+    # Apptainer finds unsquashfs by PATH. The job's own comes to it as APPTAINERENV_PATH.
+    job.env["PATH"] = f"{os.path.dirname(setup.apptainer)}:/usr/bin:/usr/sbin:/bin:/sbin"
+    if temp:
+        job.env["APPTAINER_TMPDIR"] = job.env["APPTAINER_CACHEDIR"] = temp
+    job.env.setdefault("APPTAINER_CONFIGDIR", os.path.join(setup.root, "run", "apptainer"))
+    place = _place_of_the_image(job)
+    image = job.argv[place] = _local(job.argv[place], job, setup, hidden)
+    _try(setup, job.env)
+    if not os.path.isdir(image) and not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        job.argv.insert(place, "--unsquash")
+    job.argv[0] = setup.apptainer
+
+
+def _place_of_the_image(job: StartingJob) -> int:
+    last_flag = next(n for n, word in enumerate(job.argv) if word in ("-C", "--cleanenv"))
+    name = job.text("SingularityImage") or job.text("ContainerImage")
+    later = range(last_flag + 1, len(job.argv))  # SINGULARITY_EXTRA_ARGUMENTS may come between
+    return next((n for n in later if job.argv[n].endswith(name)), last_flag + 1)
+
+
+def _local(image: str, job: StartingJob, setup: Setup, hidden: list[str]) -> str:
+    if stand_in := setup.stand_in_for(image):
+        if not os.path.exists(stand_in):
+            raise CannotStartError(f"The stand-in for the image {image} is missing: {stand_in}.")
+        return stand_in
+    if image.startswith(_PULLED):
+        return image
+    if re.match(r"\w+://", image) or (image.startswith("/cvmfs/") and not os.path.exists(image)):
+        raise CannotStartError(f"The image {no_stand_in(image)}")
+    path = os.path.abspath(image)
+    is_callers = not is_within(path, job.scratch) and any(is_within(path, it) for it in hidden)
+    if is_callers or not os.path.exists(path):
+        raise CannotStartError(
+            f"The image {image} is not on the machine that runs the job."
+            " Name it with container_image, which transfers it."
+        )
+    return image
+
+
+def _try(setup: Setup, env: dict[str, str]) -> None:
+    """Run HTCondor's smallest image, since a job's own may rightly take any time."""
+    sandbox = os.path.join(setup.libexec, "singularity_test_sandbox")
+    arguments = (
+        ["exec", "--contain", sandbox, "/exit_37"] if os.path.isdir(sandbox) else ["version"]
+    )
+    with subprocess.Popen(
+        [setup.apptainer, "-s", *arguments],
+        env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as trial:  # fmt: skip
+        try:
+            said = trial.communicate(timeout=_TRIAL_SECONDS)[0].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(trial.pid, signal.SIGKILL)
+            raise CannotStartError(
+                f"Apptainer hangs: {setup.apptainer} ran no test image in {_TRIAL_SECONDS} s."
+                " Repair it, or put another first on PATH."
+            ) from None
+    if trial.returncode not in (0, 37):
+        raise CannotStartError(
+            f"{setup.apptainer} cannot run containers here: {' '.join(said.split())[-300:]}"
+            " It needs user namespaces, or a setuid installation."
+        )
+
+
+def main(root: str, *argv: str) -> None:
+    job = StartingJob(["apptainer", *argv])
+    try:
+        prepare(job, Setup.load(root), [])
+        job.execute()
+    except (CannotStartError, OSError) as error:
+        print(error, file=sys.stderr)
+        sys.exit(FAILED)

@@ -1,0 +1,214 @@
+"""The USER_JOB_WRAPPER of a site's profile.
+
+It runs the job without the caller's files, ends it when it outgrows its slot, and reports what
+it saw. HTCondor's own polls, seconds apart, would miss most short jobs altogether.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import stat
+
+from personalpool import processes, realtime, storage
+from personalpool.slot import hiding, setup, usage
+from personalpool.slot.job import CannotStartError, StartingJob
+from personalpool.slot.setup import Setup
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+OWN = ".personalpool"  # in the scratch directory
+_PASSED_ON = {
+    *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGCONT),
+}
+_SAMPLE_EVERY = 0.02
+_REST = 10  # times as long as a measurement took
+_TAIL_BYTES, _MOST_NAMES = 8192, 200
+_PARALLEL = 11
+
+
+class Guard:
+    def __init__(self, pool: Setup, job: StartingJob) -> None:
+        self.pool, self.job = pool, job
+        self.in_container = job.argv[0] == os.path.join(setup.directory(pool.root), "container")
+        self.own = os.path.join(job.scratch, OWN)
+        self.images = os.path.join(self.own, "images")  # a site unpacks none
+        self.hidden = hiding.to_hide([*pool.hidden, job.text("OrigIwd") or "/"])
+        self.memory = usage.MemoryMeter(self.in_container)
+        self.disk_kib = 0
+        # With retry_request_memory, the site would run it again in larger slots.
+        retries = re.findall(r"\d+", job.text("RetryRequestMemory") or job.text("MaxRequestMemory"))
+        self.memory_limit = max([job.number("Memory", "MACHINE"), *map(int, retries)]) * 1024
+        self.disk_limit = max(job.number("RequestDisk") or job.number("Disk", "MACHINE"), 1024)
+        self.report: dict[str, Any] = {"breach": "", "reason": "", "not_hidden": ""}
+
+    def run(self) -> int:
+        """Returns the job's wait status."""
+        os.makedirs(self.images, exist_ok=True)
+        before = dict(self.files())
+        processes.adopt_orphans()
+        try:
+            status = self.watch(self.start())
+        except CannotStartError as error:
+            self.report |= {"breach": "start", "reason": str(error)}
+            status = 127 << 8
+        made = [name for name, stamp in self.files() if before.get(name) != stamp]
+        self.report |= {
+            "memory_kib": self.memory.peak,
+            "memory_limit_kib": self.memory_limit,
+            "disk_kib": self.disk_kib,
+            "disk_limit_kib": self.disk_limit,
+            "in_container": self.in_container,
+            "hidden": self.hidden,
+            "made": _sample(made),
+            "printed": bool(_tail(1)),
+            "stderr": _tail(2),
+        }
+        with contextlib.suppress(OSError):
+            storage.save(
+                setup.report_file(self.pool.root, self.job.id), self.report, format=setup.FORMAT
+            )
+        if self.report["breach"]:
+            self.ask_for_a_hold()
+        return status
+
+    def files(self) -> list[tuple[str, tuple[int, int]]]:
+        found = usage.files(self.job.scratch, self.images)
+        return [(name, (it.st_mtime_ns, it.st_size)) for name, it in found]
+
+    def start(self) -> int:
+        if self.in_container:
+            from personalpool.slot import container
+
+            container.prepare(self.job, self.pool, self.hidden, self.images)
+        elif self.uses_chirp():
+            path = self.job.env.get("PATH", "/usr/local/bin:/usr/bin:/bin")
+            self.job.env["PATH"] = f"{path}:{self.pool.libexec}:{self.pool.tools}"
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_PASSED_ON})
+        try:
+            return self.fork(hide=not self.in_container)
+        except PermissionError as error:
+            self.report["not_hidden"] = str(error)
+            return self.fork(hide=False)
+
+    def uses_chirp(self) -> bool:
+        """A site has HTCondor installed where such a job finds it."""
+        job = self.job
+        if job.text("WantIOProxy") == "true" or job.number("JobUniverse") == _PARALLEL:
+            return True
+        with contextlib.suppress(OSError), open(job.argv[0], "rb") as program:
+            return b"condor_chirp" in program.read(2**16)
+        return False
+
+    def fork(self, *, hide: bool) -> int:
+        """Raises PermissionError if this machine does not let files be hidden."""
+        reader, writer = os.pipe()
+        if not (pid := os.fork()):
+            step = "hide"
+            try:
+                if hide:
+                    slot = self.job.scratch.removesuffix("/scratch")  # 25 keeps more beside it
+                    kept = [*self.pool.kept, slot]
+                    hiding.hide(self.hidden, [*kept, *map(os.path.realpath, kept)], self.own)
+                step = "execute"
+                signal.pthread_sigmask(signal.SIG_SETMASK, ())
+                self.job.execute()
+            except OSError as error:
+                os.write(writer, os.fsencode(f"{step} {error.filename}: {error.strerror}"))
+            finally:
+                os._exit(127)
+        os.close(writer)
+        with open(reader, errors="replace") as pipe:
+            step, _, complaint = pipe.read().partition(" ")
+        if not step:
+            return pid
+        os.waitpid(pid, 0)
+        if step == "hide":
+            raise PermissionError(complaint)
+        raise CannotStartError(f"Failed to execute {complaint.replace(self.job.scratch + '/', '')}")
+
+    def watch(self, pid: int) -> int:
+        next_walk, pause = 0.0, _SAMPLE_EVERY
+        while True:
+            arrived = signal.sigtimedwait({signal.SIGCHLD, *_PASSED_ON}, pause)
+            if arrived and arrived.si_signo in _PASSED_ON:
+                os.kill(pid, arrived.si_signo)
+            status = self.reap(pid)
+            began = realtime.monotonic()
+            self.memory.sample()
+            pause = max(_SAMPLE_EVERY, _REST * (realtime.monotonic() - began))
+            if began >= next_walk or status is not None:
+                self.disk_kib = max(self.disk_kib, usage.disk_kib(self.job.scratch, self.images))
+                next_walk = began + _REST * (realtime.monotonic() - began)
+            if self.is_over_a_limit():
+                processes.sweep(lambda: processes.descendants(os.getpid()))
+                return signal.SIGKILL
+            if status is not None:
+                return status
+
+    def reap(self, pid: int) -> int | None:
+        """The job's status, once it has ended."""
+        status = None
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                self.memory.note_exit(ended[2].ru_maxrss)
+                status = ended[1] if ended[0] == pid else status
+        return status
+
+    def is_over_a_limit(self) -> bool:
+        for what, used, limit in (
+            ("memory", self.memory.peak, self.memory_limit),
+            ("disk", self.disk_kib, self.disk_limit),
+        ):
+            if used > limit:
+                reason = f"{what} usage of {-(-used // 1024)} MiB exceeded request_{what}"
+                self.report |= {"breach": what, "reason": f"{reason} ({limit // 1024} MiB)"}
+                return True
+        return False
+
+    def ask_for_a_hold(self) -> None:
+        """The profile's SYSTEM_PERIODIC_HOLD looks at these attributes as the job exits."""
+        import subprocess
+
+        chirp = [os.path.join(self.pool.libexec, "condor_chirp"), "set_job_attr_delayed"]
+        config = self.job.outside(self.job.env.get("_CONDOR_CHIRP_CONFIG", ""))
+        reason = re.sub(r'[^ -~]|["\\]', "?", self.report["reason"])[:800]
+        for name, value in (
+            ("ChirpPersonalPoolReason", f'"{reason}"'),
+            ("ChirpPersonalPoolTry", str(self.job.number("NumShadowStarts"))),
+        ):
+            env = {"_CONDOR_CHIRP_CONFIG": config, "CONDOR_CONFIG": "ONLY_ENV"}
+            subprocess.run([*chirp, name, value], env=env, capture_output=True)
+
+
+def _sample(names: list[str]) -> list[str]:
+    """A few of each directory's, the shallowest first."""
+    one_each = {os.path.dirname(name) or name: name for name in names}
+    return sorted(one_each.values(), key=lambda name: (name.count("/"), name))[:_MOST_NAMES]
+
+
+def _tail(fd: int) -> str:
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((status := os.fstat(fd)).st_mode):
+            with open(f"/proc/self/fd/{fd}", "rb") as file:
+                file.seek(max(0, status.st_size - _TAIL_BYTES))
+                return file.read().decode(errors="replace")
+    return ""
+
+
+def main(root: str, *argv: str) -> None:
+    guard = Guard(Setup.load(root), StartingJob(list(argv)))
+    if os.path.samestat(os.fstat(2), os.stat(os.devnull)):  # it may hold the cause of a failure
+        os.dup2(os.open(guard.job.scratch, os.O_TMPFILE | os.O_WRONLY, 0o600), 2)
+    code = os.waitstatus_to_exitcode(guard.run())
+    if code < 0:
+        with contextlib.suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-code})
+        os.kill(os.getpid(), -code)
+    os._exit(code % 256)

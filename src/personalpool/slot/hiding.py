@@ -1,0 +1,62 @@
+"""Giving a job a view of the files without the caller's own. A determined job could undo it."""
+
+from __future__ import annotations
+
+import os
+
+from personalpool.processes import mount, unshare_mounts
+from personalpool.slot.setup import is_within
+
+PRIVATE = ("/tmp", "/var/tmp")  # the job gets empty ones, as with MOUNT_UNDER_SCRATCH
+
+# What any machine has, and the file systems that sites share with their workers.
+_SYSTEM = {"usr", "etc", "bin", "sbin", "lib", "lib64", "proc", "sys", "dev", "nix", "gnu"}
+_SHARED = {"cvmfs", "afs", "eos"}
+_MIXED = {"var", "opt", "run"}
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
+
+
+def to_hide(paths: list[str]) -> list[str]:
+    """The directories to cover. Covering the topmost leaves no empty `/home/me` to `cd` into."""
+    found = {*PRIVATE, "/dev/shm"}
+    for path in {*paths, *map(os.path.realpath, paths)}:
+        parts = path.strip("/").split("/")
+        is_own = parts[:3] in (["usr", "src", parts[-1]], ["usr", "local", "src"])
+        if is_own or (parts[0] in _MIXED and len(parts) > 1 and parts[1:] != ["lib"]):
+            found.add(path)
+        elif parts[0] and parts[0] not in _SYSTEM | _SHARED | _MIXED:
+            found.add("/" + parts[0])
+    real = {it for it in found if os.path.isdir(it)}
+    return sorted(it for it in real if not any(is_within(it, other) for other in real - {it}))
+
+
+def hide(hidden: list[str], kept: list[str], private: str) -> None:
+    """Cover `hidden` for this process and its children. `private` holds their temporary files."""
+    uid, gid, cwd = os.geteuid(), os.getegid(), os.getcwd()
+    unshare_mounts()
+    maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+    for name, text in maps.items():
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text)
+
+    sources = {
+        it: os.path.join(private, it[1:].replace("/", "_")) for it in PRIVATE if it in hidden
+    }
+    for source in sources.values():
+        os.makedirs(source, exist_ok=True)
+    needed = [it for it in kept if os.path.exists(it) and any(is_within(it, h) for h in hidden)]
+    sources |= {path: path for path in sorted(needed)}
+    # A descriptor still reaches a path after it has been covered.
+    opened = {to: f"/proc/self/fd/{os.open(path, os.O_PATH)}" for to, path in sources.items()}
+    covers = [path for path in hidden if path not in PRIVATE]
+    for path in covers:
+        mount("tmpfs", path, 0, b"tmpfs")
+    for target, source in opened.items():
+        os.makedirs(target if os.path.isdir(source) else os.path.dirname(target), exist_ok=True)
+        if not os.path.exists(target):
+            os.close(os.open(target, os.O_CREAT))
+        mount(source, target, _BIND | _RECURSIVE)
+    for path in covers:
+        if path != "/dev/shm":  # a write to the caller's home must fail, not vanish
+            mount("", path, _REMOUNT | _BIND | _READ_ONLY)
+    os.chdir(cwd)

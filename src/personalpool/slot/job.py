@@ -1,0 +1,54 @@
+"""The job that a starter is about to run, as its command line and environment describe it."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+
+from personalpool.slot.setup import is_within
+
+
+class CannotStartError(Exception):
+    """With the cause and the remedy."""
+
+
+class StartingJob:
+    def __init__(self, argv: list[str]) -> None:
+        self.argv = argv
+        with open("/proc/self/environ", "rb") as file:  # as it was before Python added to it
+            pairs = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
+        self.env = {name: value for name, _, value in pairs if name}
+        self.scratch = self.outside(self.env.get("_CONDOR_SCRATCH_DIR", os.getcwd()))
+        self._ads = {name: self._read_ad(f"_CONDOR_{name}_AD") for name in ("JOB", "MACHINE")}
+
+    def outside(self, path: str) -> str:
+        """The starter rewrites a container job's variables for the inside of its container."""
+        for flag, bind in zip(self.argv, self.argv[1:], strict=False):
+            source, _, target = bind.rpartition(":")
+            if flag == "-B" and source and "-W" in self.argv and is_within(path, target):
+                return source + path.removeprefix(target)
+        return path
+
+    def _read_ad(self, variable: str) -> dict[str, str]:
+        with open(self.outside(self.env[variable]), errors="surrogateescape") as file:
+            lines = (line.rstrip("\n").partition(" = ") for line in file)
+            return {name.lower(): value for name, _, value in lines}
+
+    def text(self, name: str, ad: str = "JOB") -> str:
+        value = self._ads[ad].get(name.lower(), "")
+        return value[1:-1].replace('\\"', '"') if value.startswith('"') else value
+
+    def number(self, name: str, ad: str = "JOB") -> int:
+        """0 if it is not a plain number."""
+        value = self.text(name, ad)
+        return int(float(value)) if re.fullmatch(r"\d+(\.\d*)?", value) else 0
+
+    @property
+    def id(self) -> str:
+        return f"{self.number('ClusterId')}.{self.number('ProcId')}"
+
+    def execute(self) -> None:
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+            signal.signal(number, signal.SIG_DFL)
+        os.execve(self.argv[0], self.argv, self.env)

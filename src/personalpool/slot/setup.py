@@ -1,0 +1,70 @@
+"""What the pool tells the programs of this package, and what they tell it back."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import namedtuple
+
+FORMAT = 1
+
+
+class Setup(namedtuple("Setup", "root libexec tools apptainer hidden kept stand_ins")):
+    """`hidden` paths are the caller's own, and `kept` ones are needed although they lie in them."""
+
+    @classmethod
+    def load(cls, root: str) -> Setup:
+        with open(setup_file(root), encoding="utf-8") as file:
+            stored = json.load(file)
+        return cls(
+            root,
+            stored["libexec"],
+            stored["tools"],
+            stored["apptainer"],
+            stored["hidden"],
+            stored["kept"],
+            stored["stand_ins"],
+        )
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "libexec": self.libexec,
+            "tools": self.tools,
+            "apptainer": self.apptainer,
+            "hidden": self.hidden,
+            "kept": self.kept,
+            "stand_ins": self.stand_ins,
+        }
+
+    def stand_in_for(self, url: str) -> str | None:
+        """The local path under the longest prefix that fits. `a:///b` is the same as `a://b`."""
+        parts = _parts(url.partition("?")[0])
+        for prefix in sorted(self.stand_ins, key=lambda it: len(_parts(it)), reverse=True):
+            if parts[: len(start := _parts(prefix))] == start and ".." not in parts:
+                return str(os.path.join(self.stand_ins[prefix], *parts[len(start) :]))
+        return None
+
+
+def _parts(url: str) -> list[str]:
+    return [part for part in url.split("/") if part]
+
+
+def no_stand_in(url: str) -> str:
+    return f"{url} has no stand-in. Serve it from a local copy with --stand-in PREFIX=PATH."
+
+
+def directory(root: str) -> str:
+    return os.path.join(root, "run", "slot")
+
+
+def setup_file(root: str) -> str:
+    return os.path.join(directory(root), "setup.json")
+
+
+def report_file(root: str, job: str) -> str:
+    """Where the guard says what it saw of a job's last run."""
+    return os.path.join(directory(root), "reports", f"{job}.json")
+
+
+def is_within(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder.rstrip("/") + "/")

@@ -1,0 +1,77 @@
+"""What a site's profile, images, stand-ins and pretend hardware do outside a rehearsal."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from personalpool import JobHeldError, JobUnmatchableError, OptionError, PersonalPool
+
+from support.work import fill, write
+
+BY_ATTRIBUTE = '+SingularityImage = "{here}/image.sif"'
+
+
+def test_a_job_over_its_memory_is_held_and_runs_once_it_has_more():
+    with PersonalPool.temporary(profile="site") as pool:
+        jobs = pool.submit(write(fill(200, "print 1"), "request_memory = 128MB"))
+        with pytest.raises(JobHeldError, match=r"exceeded request_memory \(128 MiB\)"):
+            jobs.wait(60)
+        pool.run_command(["condor_qedit", jobs.cluster, "RequestMemory", 512], check=True)
+        jobs.release()
+        assert jobs.wait(60)[0].stdout == "1"
+
+
+def test_a_container_job_runs_in_its_image(with_apptainer):
+    with PersonalPool.temporary() as pool:
+        for lines in (BY_ATTRIBUTE, "container_image = image.sif\nshould_transfer_files = YES"):
+            file = write("cat /inside", lines)
+            os.chmod("job.sh", 0o755)
+            assert pool.submit(file).wait(60)[0].stdout == "in the image\n"
+
+
+def test_without_apptainer_it_fails_with_the_remedy(monkeypatch, tmp_path):
+    programs = tmp_path / "programs"
+    programs.mkdir()
+    for path in Path("/usr/bin").iterdir():
+        if path.name not in ("apptainer", "singularity"):
+            (programs / path.name).symlink_to(path)
+    monkeypatch.setenv("PATH", str(programs))
+    Path("image.sif").touch()
+    with PersonalPool.temporary() as pool:
+        [result] = pool.submit(write("echo outside", BY_ATTRIBUTE)).wait(60)
+        assert (result.succeeded, result.stdout) == (False, "")
+        assert "Install Apptainer" in result.stderr
+        with pytest.raises(JobUnmatchableError, match="Install Apptainer"):
+            pool.submit(write("true", "container_image = image.sif")).wait(60)
+
+
+def test_an_apptainer_that_hangs_is_named(monkeypatch, tmp_path):
+    Path("apptainer").write_text("#!/bin/sh\nsleep 600\n")
+    os.chmod("apptainer", 0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    Path("image.sif").touch()
+    with PersonalPool.temporary() as pool:
+        [result] = pool.submit(write("true", BY_ATTRIBUTE)).wait(60)
+        assert f"Apptainer hangs: {tmp_path}/apptainer" in result.stderr
+
+
+def test_pretend_gpus_and_disk_are_advertised():
+    with PersonalPool.temporary(gpus="2xa100, T4", disk="3000G") as pool:
+        names = ("GPUs", "AvailableGPUs[1].Capability", "AvailableGPUs[2].DeviceName", "Disk")
+        *gpus, disk = pool.run_command(["condor_status", "-af:t", *names]).stdout.split("\t")
+        assert gpus == ["3", "8.0", "Tesla T4"]
+        assert int(disk) / 2**20 == pytest.approx(3000, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"gpus": "2xA1000"}, "A100"),
+        ({"stand_ins": {"data": "."}}, "not a URL"),
+        ({"stand_ins": {"osdf:///a": "gone"}}, "does not exist"),
+    ],
+)
+def test_a_bad_option_is_refused(options, words):
+    with pytest.raises(OptionError, match=words):
+        PersonalPool.temporary(**options)

@@ -1,0 +1,100 @@
+"""Work that would succeed at its site passes, and brings back what it would."""
+# ruff: noqa: E501
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from personalpool import rehearse
+
+from support.work import PERL, fill, write
+
+INSIDE = ("cat /inside", "in the image")
+FORKS = fill(100, "fork for 1..2; sleep 1; wait")
+GPU = "request_gpus = 1\nrequire_gpus = Capability >= 8.0 && GlobalMemoryMb > 70000"
+
+# name: profile, script, what it prints, lines of the submit file
+RIGHT = {
+    "input": ("site", "cat data.csv", "1,2", "transfer_input_files = data.csv"),
+    "most of its memory": ("site", fill(460, "print 1"), "1", "request_memory = 512MB"),
+    "workers that share memory": ("site", f"{FORKS}; echo 1", "1", "request_memory = 256MB"),
+    "most of its disk": ("site", "head -c 18M /dev/zero >a; sleep .2; rm a; echo 1", "1", "request_disk = 20MB"),
+    "own temporary files": ("site", 'for d in /tmp /dev/shm "$TMPDIR"; do echo 1 >$d/a; cat $d/a; rm $d/a; done', "1\n1\n1", ""),
+    "own PATH": ("site", f"#!{PERL}\nprint $ENV{{PATH}}", "/bin", 'environment = "PATH=/bin"'),
+    "success code": ("site", "echo 1; exit 4", "1", "success_exit_code = 4\nmax_retries = 1"),
+    "large requests": ("site", "echo 1", "1", "request_cpus = 32\nrequest_memory = 200GB\nrequest_disk = 500GB"),
+    "parallel": ("site", "echo $_CONDOR_NPROCS", "2", "universe = parallel\nmachine_count = 2"),
+    "chirp": ("site", "condor_chirp get_job_attr ProcId", "0", "+WantIOProxy = true"),
+    "older system": ("ospool", "echo 1", "1", 'requirements = OSGVO_OS_STRING == "RHEL 8" && HAS_AVX2\n+JobDurationCategory = "Long"'),
+    "gpu": ("chtc", "echo ${CUDA_VISIBLE_DEVICES%%-*}", "GPU", f'{GPU}\n+GPUJobLength = "short"'),
+    "staging": ("chtc", "cat data.csv", "1,2", "requirements = HasCHTCStaging\ntransfer_input_files = osdf:///me/data.csv"),
+    "a core's memory": ("cern", fill(300, "print 1"), "1", '+JobFlavour = "workday"'),
+    "accounting group": ("igwn", "echo 1", "1", "accounting_group = a.b.c\ngetenv = LANG"),
+    "sif": ("site", *INSIDE, "container_image = image.sif"),
+    "directory image": ("site", *INSIDE, "universe = container\ncontainer_image = tree"),
+    "starts in /srv": ("ospool", "echo ${PWD%/scratch}", "/srv", "container_image = osdf:///me/image.sif"),
+    "SingularityImage": ("ospool", *INSIDE, '+SingularityImage = "/cvmfs/images/tree"'),
+    "docker": ("chtc", *INSIDE, "universe = docker\ndocker_image = me/tool:1"),
+}  # fmt: skip
+STAND_INS = {"osdf:///me": ".", "/cvmfs/images": ".", "docker://me/tool:1": "image.sif"}
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_right_job_passes(name, with_apptainer):
+    profile, script, printed, lines = RIGHT[name]
+    file = write(script, lines, data_csv="1,2")
+    report = rehearse(file, profile=profile, stand_ins=STAND_INS, timeout=90)
+    assert (report.findings, report.warnings) == ([], [])
+    assert report.passed
+    assert report.results[0].stdout.strip() == printed
+    assert any("GPU" in line for line in report.unchecked) == (name == "gpu")
+
+
+def test_a_dag_passes_twice_and_leaves_only_its_jobs_files():
+    write("echo 1 >a.txt", name="make")
+    write("cat a.txt a.txt >b.txt", "transfer_input_files = a.txt", name="use")
+    Path("a.dag").write_text("JOB A make.sub\nJOB B use.sub\nPARENT A CHILD B\n")
+    for _ in range(2):
+        report = rehearse("a.dag", timeout=120)
+        assert (report.findings, len(report.results)) == ([], 2)
+    assert Path("b.txt").read_text() == "1\n1\n"
+    assert [path.name for path in Path().glob("a.dag*")] == ["a.dag"]
+
+
+def test_output_goes_to_its_stand_in():
+    Path("store").mkdir()
+    lines = 'transfer_output_files = a\ntransfer_output_remaps = "a = pelican://fed/me/new/é.txt"'
+    report = rehearse(write("echo 1 >a", lines), stand_ins={"pelican://fed/me": "store"})
+    assert report.findings == []
+    assert Path("store/new/é.txt").read_text() == "1\n"
+
+
+def test_warnings_leave_the_verdict_alone_and_both_front_ends_agree():
+    file = write(
+        "mkdir tool; echo >tool/a; echo 1 >result",
+        "reqest_cpus = 2\nrequest_memory = 2GB",
+        "queue 3",
+    )
+    command = [sys.executable, "-m", "personalpool", "rehearse", file]
+    printed = json.loads(subprocess.check_output([*command, "--json"]))
+    report = rehearse(file)
+    assert [(it.kind, it.line) for it in report.warnings] == [("submit", 4), ("output", None)]
+    assert printed["warnings"] == json.loads(json.dumps(report.to_json()["warnings"]))
+    [usage] = report.usage
+    assert (usage.jobs, usage.requested_memory_mb, usage.suggested_memory_mb) == (3, 2048, 128)
+    text = subprocess.check_output(command, text=True)
+    assert text.startswith("job.sub would succeed at site.")
+    assert "requested 2 GiB. Suggested: request_memory = 128MB" in text
+    assert subprocess.run([*command, "--profile", "igwn"], capture_output=True).returncode == 1
+
+
+def test_files_that_cannot_be_hidden_are_not_passed_over_in_silence():
+    file = write("cat {here}/data.csv", data_csv="1")
+    # Room for the pool's own user namespace, which root needs, and for no other.
+    script = 'echo 1 >/proc/sys/user/max_user_namespaces; exec "$@"'
+    command = [sys.executable, "-m", "personalpool", "rehearse", file]
+    text = subprocess.check_output(["unshare", "-r", "sh", "-c", script, "-", *command], text=True)
+    assert "cannot be hidden here" in text
