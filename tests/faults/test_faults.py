@@ -76,6 +76,22 @@ def test_an_outage_refuses_connections_and_ends_with_the_queue_whole(daemon, per
 
 
 @pytest.mark.parametrize("daemon", DAEMONS)
+def test_after_an_outage_the_collector_knows_every_daemon(daemon, personal_pool, round):
+    with personal_pool.outage(daemon):
+        pass
+    found = {ad["MyType"] for ad in bindings.htcondor().Collector().query()}
+    assert {"Scheduler", "Negotiator", "Machine"} <= found
+
+
+@pytest.mark.parametrize("other", ["negotiator", "collector"])
+def test_an_outage_inside_another_fault_ends_with_its_daemon_up(other, personal_pool, round):
+    with personal_pool.frozen(other):
+        with personal_pool.outage("schedd"):
+            pass
+        assert (personal_pool.log_dir / ".schedd_address").exists()
+
+
+@pytest.mark.parametrize("daemon", DAEMONS)
 def test_a_frozen_daemon_never_answers_until_the_block_ends(daemon, personal_pool, round):
     jobs = gated_job(personal_pool)
     query = ["condor_config_val", "-address", "", "LOG"]

@@ -14,11 +14,13 @@ from personalpool.errors import OptionError, PoolFailedError, PoolTimeoutError
 from personalpool.lifecycle import directory, logs, readiness
 from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.processes import Process
+from personalpool.runtime.tools import NoAnswerError
 from personalpool.spawning import subprocess
 from personalpool.waiting import Deadline
 
 _DAEMONS = ("schedd", "collector", "negotiator", "startd")
 _SECONDS = 60  # for a daemon to leave, and to be back
+_QUERY_SECONDS = 5
 _SESSION_SECONDS = 1.01  # until clients have let the old daemon's sessions go: see security.conf
 
 
@@ -29,7 +31,7 @@ def outage(snapshot: Snapshot, daemon: str) -> Iterator[None]:
     switch_on = [str(snapshot.tools.runtime.program("condor_on")), *master]
     address = snapshot.local_address(name)
     with (
-        _undone_by(snapshot, switch_on, restarted=name == "STARTD"),
+        _undone_by(snapshot, name, switch_on, restarted=name == "STARTD"),
         contextlib.ExitStack() as held,
     ):
         _pin_port(snapshot, name, address)
@@ -45,7 +47,7 @@ def outage(snapshot: Snapshot, daemon: str) -> Iterator[None]:
 @contextlib.contextmanager
 def frozen(snapshot: Snapshot, daemon: str) -> Iterator[None]:
     name, process = _find(snapshot, daemon)
-    with _undone_by(snapshot, ["kill", "-CONT", str(process.pid)], restarted=False):
+    with _undone_by(snapshot, name, ["kill", "-CONT", str(process.pid)], restarted=False):
         process.signal(signal.SIGSTOP)
         if not Deadline(_SECONDS).until(lambda: not process.working, 0.001):
             raise PoolTimeoutError(f"The {name.lower()} was not frozen after {_SECONDS} s.")
@@ -64,7 +66,9 @@ def _find(snapshot: Snapshot, daemon: str) -> tuple[str, Process]:
 
 
 @contextlib.contextmanager
-def _undone_by(snapshot: Snapshot, command: list[str], *, restarted: bool) -> Iterator[None]:
+def _undone_by(
+    snapshot: Snapshot, name: str, command: list[str], *, restarted: bool
+) -> Iterator[None]:
     """`command` runs when its input closes: after the block, or when this process is killed."""
     guard = subprocess.Popen(
         ["/bin/sh", "-c", f"read line; {shlex.join(command)}"],
@@ -74,37 +78,39 @@ def _undone_by(snapshot: Snapshot, command: list[str], *, restarted: bool) -> It
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
-    before = snapshot.daemon_processes()
     try:
         yield
     finally:
         offsets = logs.offsets(snapshot.log_dir)
         now = observe(snapshot.layout)
         if now.running and now.record.master == snapshot.record.master:
-            # What another block has taken away meanwhile, or before, is not ours to wait for.
-            away = [name for name, it in before.items() if not (it and it.working)]
             guard.communicate(b"\n")
             if not restarted:  # a worker's probe looks for its startd's first update
                 offsets["StartLog"] = now.record.log_offsets.get("StartLog", [0, 0])
             now.record.log_offsets = offsets
-            _wait_until_back(now, away)
+            _wait_until_back(now, name)
         else:
             guard.kill()
             guard.communicate()
 
 
-def _wait_until_back(snapshot: Snapshot, away: list[str]) -> None:
+def _wait_until_back(snapshot: Snapshot, name: str) -> None:
     deadline = Deadline(_SECONDS)
-    if not away:
+    others = (it for other, it in snapshot.daemon_processes().items() if other != name)
+    if all(it and it.working for it in others):
         readiness.wait(snapshot, deadline, None)
         return
 
-    def back() -> bool:
-        processes = snapshot.daemon_processes().items()
-        return all(name in away or (it and it.working) for name, it in processes)
+    # The pool cannot be ready while another block has a daemon away, so only this one is asked.
+    def answers() -> bool:
+        if address := snapshot.local_address(name):
+            with contextlib.suppress(NoAnswerError):
+                query = ["condor_config_val", "-address", address, "LOG"]
+                return bool(snapshot.tools.ask(query, {}, _QUERY_SECONDS))
+        return False
 
-    if not deadline.until(back):
-        raise PoolTimeoutError(f"The daemon was not back after {_SECONDS} s.")
+    if not deadline.until(answers):
+        raise PoolTimeoutError(f"The {name.lower()} was not back after {_SECONDS} s.")
 
 
 def _port(address: str) -> tuple[str, int] | None:
@@ -126,7 +132,9 @@ def _pin_port(snapshot: Snapshot, name: str, address: str) -> None:
     if snapshot.record.master:
         snapshot.record.master.signal(signal.SIGHUP)
     query = ["condor_config_val", "-address", snapshot.local_address("MASTER"), f"{name}_ARGS"]
-    if not Deadline(_SECONDS).until(lambda: "-p " in (snapshot.tools.ask(query, {}, 5) or "")):
+    if not Deadline(_SECONDS).until(
+        lambda: "-p " in (snapshot.tools.ask(query, {}, _QUERY_SECONDS) or "")
+    ):
         raise PoolTimeoutError("The master did not take up the new config.")
 
 
