@@ -3,6 +3,7 @@
 import pytest
 
 from personalpool import JobHeldError, JobStuckError
+from personalpool.jobs import queue
 
 from support import PATIENCE, lines, shell_job, write
 
@@ -88,3 +89,14 @@ def test_retries_that_htcondor_does_not_count_are_not_waited_out(personal_pool):
     jobs = personal_pool.submit(shell_job("false", universe="local", max_retries=0))
     with pytest.raises(JobStuckError, match="counts no retries"):
         jobs.wait(PATIENCE)
+
+
+def test_a_hold_that_ends_between_two_looks_is_no_verdict(personal_pool, monkeypatch):
+    jobs, classads = personal_pool.submit(shell_job("true", hold=True)), queue.classads
+
+    def after_a_release(*args):
+        personal_pool.run_command(["condor_release", *jobs.ids])
+        return classads(*args)
+
+    monkeypatch.setattr(queue, "classads", after_a_release)
+    assert jobs.wait(PATIENCE)[0].succeeded
