@@ -2,12 +2,13 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from personalpool import JobHeldError, OptionError, RuntimeUnavailableError
-from personalpool.runtime import faketime
+from personalpool.runtime import apt, apt_suites, faketime
 
 from support import PATIENCE, eventually, lines, running_job, shell_job, write
 
@@ -78,6 +79,27 @@ def test_without_libfaketime_the_way_to_get_it_is_named(monkeypatch, new_pool):
     monkeypatch.setattr(faketime, "_FOLDERS", ())
     with pytest.raises(RuntimeUnavailableError, match="Install the package libfaketime"):
         new_pool(clock=60).start()
+
+
+def test_libfaketime_is_fetched_once_for_all_who_wait_for_it(monkeypatch, tmp_path):
+    fetches = []
+
+    def unpack(offer, scratch, with_libraries):
+        fetches.append(offer)
+        time.sleep(0.3)  # for the others to find the cache empty
+        write(scratch / "usr/lib/x86_64-linux-gnu/faketime/libfaketime.so.1", "library")
+        return scratch, scratch
+
+    monkeypatch.delenv(faketime.VARIABLE)
+    monkeypatch.delenv("PERSONALPOOL_OFFLINE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(faketime, "_FOLDERS", ())
+    monkeypatch.setattr(apt_suites, "nearest_first", list)
+    monkeypatch.setattr(apt, "find", lambda package, suites, scratch: package)
+    monkeypatch.setattr(apt, "unpack", unpack)
+    with ThreadPoolExecutor(3) as threads:
+        [library] = set(threads.map(lambda _: faketime.find(), range(3)))
+    assert (library.read_text(), fetches) == ("library", ["libfaketime"])
 
 
 @pytest.mark.parametrize("profile", ["default", "strict"])

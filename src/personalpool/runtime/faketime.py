@@ -51,6 +51,8 @@ def _cached() -> Path:
     try:
         system.require_online()
         with cache.locked():
+            if library.exists():  # whoever held the lock has fetched it
+                return library
             reporter.get().begin(
                 f"Installing libfaketime into {library.parent} (needed only once)."
             )
