@@ -85,7 +85,7 @@ def test_after_an_outage_the_collector_knows_every_daemon(daemon, personal_pool,
 
 @pytest.mark.parametrize("other", ["negotiator", "collector"])
 def test_an_outage_inside_another_fault_ends_with_its_daemon_up(other, personal_pool, round):
-    with personal_pool.frozen(other):
+    with personal_pool.outage(other):
         with personal_pool.outage("schedd"):
             pass
         assert (personal_pool.log_dir / ".schedd_address").exists()
@@ -110,6 +110,14 @@ def test_an_added_workers_startd(fault, round):
         with getattr(worker, fault)("startd"):
             assert "startd" in worker.status().problems[0]
         assert pool.submit(shell_job("echo $COLOUR")).wait(PATIENCE)[0].stdout == "red\n"
+
+
+def test_a_workers_fault_ends_while_its_head_is_away(round):
+    with PersonalPool.temporary(cpus=0) as pool:
+        worker = pool.add_worker(cpus=1)
+        with pool.outage("collector"), worker.outage("startd"):
+            pass
+        assert pool.run_job(["true"], timeout=PATIENCE).succeeded
 
 
 @pytest.mark.parametrize("fault", ["outage", "frozen"])

@@ -97,7 +97,7 @@ def _undone_by(
 def _wait_until_back(snapshot: Snapshot, name: str) -> None:
     deadline = Deadline(_SECONDS)
     others = (it for other, it in snapshot.daemon_processes().items() if other != name)
-    if all(it and it.working for it in others):
+    if all(it and it.working for it in others) and _has_its_head(snapshot):
         readiness.wait(snapshot, deadline, None)
         return
 
@@ -111,6 +111,13 @@ def _wait_until_back(snapshot: Snapshot, name: str) -> None:
 
     if not deadline.until(answers):
         raise PoolTimeoutError(f"The {name.lower()} was not back after {_SECONDS} s.")
+
+
+def _has_its_head(snapshot: Snapshot) -> bool:
+    """False for a worker whose head's collector is away."""
+    with contextlib.suppress(NoAnswerError):
+        return not snapshot.options.head or readiness.head_accepts(snapshot, _QUERY_SECONDS)
+    return False
 
 
 def _port(address: str) -> tuple[str, int] | None:
