@@ -140,6 +140,7 @@ class Scope:
             for group in groups
             for job in group.jobs
         ]
+        jobs += [[error.what, *error.details] for error in tracker.shortfall_errors().values()]
         for ended in sorted(tracker.results.values(), key=lambda each: each.succeeded):
             how = f"signal {ended.signal}" if ended.signal else f"exit code {ended.exit_code}"
             said = [f"stderr: {line}" for line in result.artifacts(ended).stderr_tail()]

@@ -156,3 +156,21 @@ def test_doctor_checks_the_running_pool(on_pool, personal_pool):
     personal_pool.submit({"executable": "/bin/true", "hold": True})
     said = on_pool("doctor").stdout
     assert ("1 job held" in said, f"{personal_pool.local_dir} ran a job" in said) == (True, True)
+
+
+@pytest.mark.parametrize(("sizes", "first"), [("1MB,4GiG,1MB", 1), ("1MB,1MB,4GiG", 2)])
+def test_a_factory_that_fails_partway_has_not_succeeded(sizes, first, on_pool, personal_pool):
+    text = f"executable=/bin/echo\nmax_materialize=1\nrequest_memory=$(m)\nqueue m in ({sizes})"
+    done = on_pool("submit", write("job.sub", text), "--wait", code=1)
+    cluster = done.stdout.strip()
+    assert "failed to create ClassAd" in done.stderr
+    eventually(lambda: not personal_pool.run_command(["condor_q", "-factory", "-af", "Cmd"]).stdout)
+    for said in (
+        on_pool("wait", cluster, code=1).stderr,
+        on_pool("wait", f"{cluster}.{first}", code=1).stderr,
+        on_pool("why", cluster).stdout,
+        on_pool("why").stdout,
+    ):
+        assert f"never made job {cluster}.{first}" in said
+        assert "failed to create ClassAd" in said
+    assert "1 job succeeded" in on_pool("wait", f"{cluster}.0").stderr

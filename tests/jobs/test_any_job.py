@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from personalpool import JobError, JobFailedError, OptionError, PersonalPool
+from personalpool import JobError, JobFailedError, JobStuckError, OptionError, PersonalPool
 
-from support import PATIENCE, running_job, shell_job, write
+from support import PATIENCE, eventually, running_job, shell_job, write
 
 
 def condor_submit(text):
@@ -147,3 +147,18 @@ def test_output_that_is_gone_is_an_error(personal_pool):
     write("out", "").unlink()
     with pytest.raises(JobError, match="cannot be read"):
         result.open()
+
+
+def test_a_factory_that_fails_has_not_succeeded_without_an_event_log(new_pool):
+    pool = new_pool(config={"EVENT_LOG": None}).start()
+    job = shell_job("sleep 1", max_materialize=1, request_memory="$(Item)")
+    with pytest.raises(JobStuckError, match=r"1\.2"):
+        pool.submit(job, itemdata=["1MB", "1MB", "4GiG"]).wait(PATIENCE)
+
+
+def test_a_factory_that_is_held_and_then_removed_was_removed(personal_pool):
+    jobs = personal_pool.submit(shell_job("sleep 600", max_materialize=1), 3)
+    eventually(personal_pool.schedd.query)
+    personal_pool.run_command(["condor_hold", str(jobs.cluster)], check=True)
+    jobs.remove()
+    assert [result.removed for result in jobs.wait(PATIENCE)] == [True]

@@ -107,6 +107,7 @@ class Jobs:
                 yield ended
                 given += 1
             if done:
+                tracker.require_all_made()
                 return
 
     def _progress(self, watch: Watch) -> Progress:
@@ -130,6 +131,8 @@ class Jobs:
         deadline = Deadline(units.time_limit(timeout))
         for _ in Watch(self._tracker, deadline, stuck_is_fine=wanted in (HELD, REMOVED)).rounds():
             others = self._tracker.counts().keys() - enough
+            if wanted != REMOVED:
+                self._tracker.require_all_made()
             if not others and self._tracker.knows_all:
                 return
             if ended := others.intersection(ENDED):
@@ -172,6 +175,8 @@ class Jobs:
             jobs = tracker.sync(snapshot)
             groups = why.queued(snapshot, jobs, tracker.pending, tracker.factories, timeout=30)
         failures = why.ended(tracker.results[job] for job in sorted(tracker.results))
+        failures += why.never_made(tracker.shortfall_errors())
+        failures.sort(key=lambda each: int(each.ids[0].partition(".")[0]))
         return [*(group.explanation() for group in groups), *failures]
 
     # Acting

@@ -75,7 +75,7 @@ def find(
     """The jobs since `origin` that are among `everyone`, narrowed by `ids` and `constraint`."""
     named = Selection.parse(ids)
     tracker = _synced(snapshot, Tracker(origin, named if ids else everyone))
-    known = set(tracker.ids)
+    known = {*tracker.ids, *tracker.shortfall_errors()}
     unknown = [*map(format_id, named.jobs - known)]
     unknown += map(str, named.clusters - {cluster for cluster, _ in known})
     if unknown:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from personalpool.control import deletion
-from personalpool.errors import JobError
+from personalpool.errors import JobError, JobStuckError
 from personalpool.jobs import events, history, queue, result
 from personalpool.jobs.cursor import Cursor
 from personalpool.jobs.events import JobEvent
@@ -40,6 +40,7 @@ _STATUS_AFTER = {
     "terminate": COMPLETED,
     "remove": REMOVED,
 }
+_GAVE_UP = (-1, 2)  # the Completion of a cluster that ended with its factory broken, or paused
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,14 @@ class Tracker:
         self.ended: list[JobId] = []  # in the order in which they did
         self.lost: list[JobId] = []  # gone from the queue, with no record of their end
         self.factories: dict[int, Factory] = {}
+        # By cluster that ended short: the first job that it lacks, and the schedd's reason.
+        self.shortfalls: dict[int, tuple[JobId, str]] = {}
         self.history_length = 0  # everyone's ads since the origin
         self.knows_all = bool(self.pending)
         self.wants_a_look = False  # at the queue
         self._is_own = self.knows_all
         self._were_factories: set[int] = set()
+        self._pause_reasons: dict[int, str] = {}
         self._events = origin.events and origin.events.copy()
         self._history = origin.history and origin.history.copy()
         self._news = 0
@@ -149,6 +153,15 @@ class Tracker:
             self.wants_a_look = True
             if event.kind == "factory" and not self._is_own:
                 self.knows_all = False
+        if event.kind == "factorypaused":
+            self._pause_reasons[cluster] = event.get("Reason", "")
+        elif event.kind == "clusterremove":
+            reason = self._pause_reasons.pop(cluster, "") or event.get("Notes", "")
+            first = (cluster, event.get("NextProcId", 0))
+            named = (job for job in self.selection.jobs if job[0] == cluster and job >= first)
+            lacking = first if first in self.selection else min(named, default=None)
+            if lacking and event.get("Completion") in _GAVE_UP:
+                self.shortfalls[cluster] = lacking, reason
 
     def _apply(self, course: Course, event: JobEvent) -> None:
         self._news += 1
@@ -209,6 +222,8 @@ class Tracker:
             if unmade:
                 self.factories[cluster] = factory
                 self._were_factories.add(cluster)
+                if not self._events:
+                    self._pause_reasons[cluster] = factory.pause_reason
             for job in unmade:
                 if job not in self.results:
                     self.pending.setdefault(job, Course())
@@ -247,6 +262,27 @@ class Tracker:
         never_made = not course.seen and (self._events or cluster in self._were_factories)
         if not never_made and self.selection.first is None:
             self.lost.append(job)
+        elif never_made and not self._events and cluster not in self.shortfalls:
+            # With no log to say why the cluster ended, only a removed job shows that it was wanted.
+            cancelled = any(id[0] == cluster and it.removed for id, it in self.results.items())
+            if cluster in self._pause_reasons and not cancelled:
+                self.shortfalls[cluster] = job, self._pause_reasons[cluster]
+            self._pause_reasons.pop(cluster, None)
+
+    def require_all_made(self) -> None:
+        for error in self.shortfall_errors().values():
+            raise error
+
+    def shortfall_errors(self) -> dict[JobId, JobStuckError]:
+        with self._lock:
+            return {
+                job: JobStuckError(
+                    f"The schedd never made job {format_id(job)}, nor any later one of its cluster.",
+                    filter(None, map(str.strip, reason.splitlines())),
+                    "Correct the description, and submit those jobs again.",
+                )
+                for job, reason in self.shortfalls.values()
+            }
 
     def require_none_lost(self) -> None:
         if self.lost:

@@ -276,3 +276,10 @@ def ended(results: Iterable[JobResult]) -> list[Explanation]:
         said = tuple(f"stderr: {line}" for line in result.artifacts(alike[0]).stderr_tail())
         found.append(Explanation(status, reason, said, ids=ids))
     return found
+
+
+def never_made(errors: Mapping[JobId, JobError]) -> list[Explanation]:
+    return [
+        Explanation(FAILED, error.what, error.details, error.remedy, (format_id(job),))
+        for job, error in errors.items()
+    ]
