@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, eventually, lines, write
+from support import PATIENCE, eventually, lines, shell_job, write
 
 
 @pytest.fixture
@@ -174,3 +174,18 @@ def test_a_factory_that_fails_partway_has_not_succeeded(sizes, first, on_pool, p
         assert f"never made job {cluster}.{first}" in said
         assert "failed to create ClassAd" in said
     assert "1 job succeeded" in on_pool("wait", f"{cluster}.0").stderr
+
+
+def test_cancel_all_spares_a_finished_spooled_job_whose_verdict_lasts(on_pool, personal_pool):
+    file = write("job.sub", "executable = /bin/echo\noutput = out\nqueue\n")
+    id = personal_pool.run_command(["condor_submit", "-terse", "-spool", file]).stdout.split()[0]
+    on_pool("wait", id)
+    factory = personal_pool.submit(shell_job("sleep 600", max_materialize=1), 3)
+    eventually(lambda: len(personal_pool.schedd.query()) == 2)
+    assert "Removed 1 job." in on_pool("cancel", "--all").stderr
+    assert [ad["JobStatus"] for ad in personal_pool.schedd.query()] == [4]
+    assert [result.removed for result in factory.wait(PATIENCE)] == [True]
+    assert "1 had ended already" in on_pool("cancel", id).stderr
+    assert personal_pool.schedd.query() == []
+    assert "1 job succeeded" in on_pool("wait", id).stderr
+    assert [job.status for job in personal_pool.jobs(id).info()] == ["completed"]

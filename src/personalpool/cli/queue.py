@@ -158,7 +158,7 @@ def wait(
 def cancel(
     choice: flags.Pool,
     ids: Ids = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every job in the queue.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Every unfinished job.")] = False,
 ) -> None:
     """Remove jobs, and return once they are gone.
 
@@ -168,6 +168,8 @@ def cancel(
     if bool(ids) == everything:
         raise OptionError("Name the jobs to remove, or give --all.", remedy="Give one of the two.")
     selected = choice.open().jobs(*ids or (), ended=not everything)
-    queued = sum(job.succeeded is None for job in selected.info())
+    found = selected.info()
+    queued = sum(job.succeeded is None for job in found)
     selected.remove()
-    console.say(f"Removed {units.counted(queued, 'job')}.")
+    ended = f" {len(found) - queued} had ended already." if ids and len(found) > queued else ""
+    console.say(f"Removed {units.counted(queued, 'job')}.{ended}")

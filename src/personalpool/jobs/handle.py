@@ -194,8 +194,12 @@ class Jobs:
         staging.evict(self._snapshot(), self._tracker)
 
     def remove(self) -> None:
-        """Remove the jobs, and a DAG's nodes. Returns once they have ended."""
-        queue.remove(self._snapshot(), self._tracker.selection, Deadline(_REMOVE_SECONDS))
+        """Remove the jobs, and a DAG's nodes. Returns once they have ended.
+
+        A completed job that stays in the queue, as a spooled one does, goes only if it was chosen.
+        """
+        deadline = Deadline(_REMOVE_SECONDS)
+        queue.remove(self._snapshot(), self._tracker.selection, deadline, spare_completed=True)
 
     def _snapshot(self) -> Snapshot:
         return observe(self._tracker.layout).require_running("SCHEDD")

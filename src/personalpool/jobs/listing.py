@@ -156,6 +156,7 @@ def _info(job: JobId, attribute: Callable[[str], Any]) -> JobInfo:
 def _ended(job: JobId, ended: JobResult) -> JobInfo:
     return dataclasses.replace(
         _info(job, result.artifacts(ended).ad.literals().get),
+        status=queue.REMOVED if ended.removed else queue.COMPLETED,
         exit_code=ended.exit_code,
         signal=ended.signal,
         succeeded=ended.succeeded,

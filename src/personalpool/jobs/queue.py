@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from personalpool.errors import PoolTimeoutError
 from personalpool.jobs.ids import JobId, Selection, format_id
-from personalpool.lifecycle.queue import IDLE, REMOVED, STATUS_NAMES, query
+from personalpool.lifecycle.queue import COMPLETED, IDLE, REMOVED, STATUS_NAMES, query
 from personalpool.lifecycle.snapshot import Snapshot
 from personalpool.runtime import bindings
 from personalpool.runtime.tools import Ad
@@ -128,14 +128,22 @@ def act(snapshot: Snapshot, selection: Selection, tool: str, *flags: str, timeou
     return "".join(snapshot.tools.run(tool, *flags, *ids, timeout=timeout).stderr for ids in calls)
 
 
-def remove(snapshot: Snapshot, selection: Selection, deadline: Deadline) -> None:
-    """Return once the jobs have left the queue, and their processes on this machine have ended."""
+def remove(
+    snapshot: Snapshot, selection: Selection, deadline: Deadline, *, spare_completed: bool = False
+) -> None:
+    """Return once the jobs have left the queue, and their processes on this machine have ended.
+
+    With `spare_completed`, a selection without ids leaves the completed jobs that stay in the queue:
+    a spooled one's output would go with it.
+    """
+    spares = spare_completed and selection.first is not None
 
     def condor_rm(jobs: Selection, *flags: str) -> None:
         act(snapshot, jobs, "condor_rm", *flags, timeout=deadline.left + 1)
 
     def left_the_queue() -> bool:
         jobs = look(snapshot, selection, deadline.left + 1)
+        jobs = [job for job in jobs if not (spares and job.status == COMPLETED)]
         if left := [job.id for job in jobs if job.status != REMOVED]:  # DAGMan may have added some
             condor_rm(Selection(jobs=frozenset(left)))
         elif jobs:
@@ -154,7 +162,12 @@ def remove(snapshot: Snapshot, selection: Selection, deadline: Deadline) -> None
         busy = Selection.parse(slot["JobId"] for slot in slots if "JobId" in slot)
         return not busy.jobs or busy.jobs <= {job.id for job in look(snapshot, busy)}
 
-    condor_rm(selection)  # this also closes factories that have no job yet
+    # Either also closes factories that have no job yet.
+    if spares:
+        unfinished = f"{selection.constraint} && JobStatus =!= 4"
+        snapshot.tools.run("condor_rm", "-constraint", unfinished, timeout=deadline.left + 1)
+    else:
+        condor_rm(selection)
     if not (deadline.until(left_the_queue) and deadline.until(left_the_slots)):
         raise PoolTimeoutError(
             f"Removed jobs had not ended after {deadline.seconds:g} s.",

@@ -15,7 +15,7 @@ from personalpool.jobs import output
 from personalpool.jobs.history import FinalAd, Literals
 from personalpool.jobs.ids import JobId, format_id
 from personalpool.jobs.output import STREAMS, Output
-from personalpool.lifecycle.queue import REMOVED, STATUS_NAMES
+from personalpool.lifecycle.queue import COMPLETED, REMOVED, STATUS_NAMES
 from personalpool.runtime import bindings
 
 _STDERR_LINES = 5
@@ -109,7 +109,10 @@ class JobResult:
 
 def of(job: JobId, ad: FinalAd) -> JobResult:
     values = ad.literals()
-    removed = STATUS_NAMES.get(int(values.number("JobStatus") or 0)) == REMOVED
+    status, before = (
+        STATUS_NAMES.get(int(values.number(name) or 0)) for name in ("JobStatus", "LastJobStatus")
+    )
+    removed = status == REMOVED and before != COMPLETED  # removal is how a spooled job leaves
     signalled = values.get("ExitBySignal") is True
     exit_code = None if removed or signalled else int(values.number("ExitCode") or 0)
     started = values.number("JobCurrentStartExecutingDate") or values.number("JobCurrentStartDate")

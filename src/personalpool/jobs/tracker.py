@@ -166,6 +166,8 @@ class Tracker:
     def _apply(self, course: Course, event: JobEvent) -> None:
         self._news += 1
         course.seen, course.news = True, self._news
+        if event.kind == "remove" and course.last_event and course.status == COMPLETED:
+            return  # it had stayed in the queue after its end
         course.status = _STATUS_AFTER.get(event.kind, course.status)
         if event.kind == course.awaited:
             course.awaited = ""
