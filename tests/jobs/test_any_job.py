@@ -162,3 +162,12 @@ def test_a_factory_that_is_held_and_then_removed_was_removed(personal_pool):
     personal_pool.run_command(["condor_hold", str(jobs.cluster)], check=True)
     jobs.remove()
     assert [result.removed for result in jobs.wait(PATIENCE)] == [True]
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+@pytest.mark.parametrize("name", ["o.$$(OpSys).txt", "sub/o.$$(OpSys).txt"])
+def test_output_is_found_under_a_name_from_the_slot(personal_pool, name, transfer):
+    write("sub/other", "")
+    jobs = personal_pool.submit(shell_job("echo hi", output=name, should_transfer_files=transfer))
+    assert jobs.wait(PATIENCE)[0].stdout == "hi\n"
+    assert jobs.info()[0].stdout_file.name == "o.LINUX.txt"

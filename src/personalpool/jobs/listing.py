@@ -36,6 +36,9 @@ _ATTRIBUTES = [
     "Out",
     "Err",
     "TransferOutputRemaps",
+    "MATCH_EXP_Out",
+    "MATCH_EXP_Err",
+    "MATCH_EXP_TransferOutputRemaps",
     "PersonalPoolRun",
 ]
 _SCAN_MARGIN = 100  # jobs that may end while the history is searched

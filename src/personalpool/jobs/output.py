@@ -24,12 +24,17 @@ _TAIL_BYTES, _LINE_LIMIT = 4096, 300
 
 def path_of(attribute: Callable[[str], Any], stream: str) -> Path | None:
     """Where a job's output goes, by the attributes of its ad. None if it is discarded."""
+
+    def expanded(name: str) -> Any:
+        """With its $$() replaced, once the job has been matched."""
+        return attribute(f"MATCH_EXP_{name}") or attribute(name)
+
     directory = Path(attribute("Iwd") or "/")
     if attribute("PersonalPoolRun"):
         return directory / stream
-    name = attribute("Out" if stream == "stdout" else "Err") or os.devnull
+    name = expanded("Out" if stream == "stdout" else "Err") or os.devnull
     # With file transfer, the ad names a file in the sandbox, and where that is put.
-    remaps = attribute("TransferOutputRemaps") or ""
+    remaps = expanded("TransferOutputRemaps") or ""
     if moved := re.search(rf"(?:^|;)\s*{re.escape(name)}\s*=((?:\\.|[^;])*)", remaps):
         name = re.sub(r"\\(.)", r"\1", moved[1].strip())
     return None if name == os.devnull else directory / name
