@@ -189,3 +189,31 @@ def test_cancel_all_spares_a_finished_spooled_job_whose_verdict_lasts(on_pool, p
     assert personal_pool.schedd.query() == []
     assert "1 job succeeded" in on_pool("wait", id).stderr
     assert [job.status for job in personal_pool.jobs(id).info()] == ["completed"]
+
+
+@pytest.mark.parametrize(
+    ("commands", "is_live"),
+    [
+        ({"should_transfer_files": "YES"}, False),
+        ({"should_transfer_files": "YES", "stream_output": True}, True),
+        ({}, True),
+        ({"universe": "local"}, True),
+        ({"universe": "scheduler"}, True),
+    ],
+)
+def test_output_is_never_an_earlier_jobs(commands, is_live, cli, on_pool, personal_pool, tmp_path):
+    script = f"echo one; cd {tmp_path}; touch begun; until [ -e gate ]; do sleep .1; done; echo two"
+    jobs = personal_pool.submit(shell_job(script, output="out", hold=True, **commands))
+    write("out", "old\n")
+    [id] = jobs.ids
+    assert on_pool("output", id).stdout == ""
+    jobs.release()
+    following = cli.start("output", "-d", personal_pool.local_dir, id, "-f")
+    eventually(Path("begun").exists)
+    if is_live:
+        eventually(lambda: on_pool("output", id).stdout == "one\n", 15)
+        assert following.stdout.readline() == "one\n"
+    else:
+        assert on_pool("output", id).stdout == ""
+    write("gate", "")
+    assert following.stdout.read() == ("two\n" if is_live else "one\ntwo\n")

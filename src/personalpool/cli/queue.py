@@ -5,13 +5,14 @@ import shutil
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated, Literal
 
 import typer
 
-from personalpool import JobError, JobInfo, OptionError
+from personalpool import JobError, JobInfo, Jobs, OptionError, PoolFailedError
 from personalpool.cli import console, flags, terminal, verdict
 from personalpool.config import units
+from personalpool.jobs.output import is_written_in_place, path_of
 
 Ids = Annotated[
     list[str] | None, typer.Argument(metavar="[ID]...", help="Jobs like 12.0, or clusters like 12.")
@@ -21,6 +22,8 @@ _HEADINGS = ("ID", "STATUS", "OWNER", "SUBMITTED", "COMMAND")
 _STYLES = {"running": "green", "held": "red", "removed": "yellow"}
 _COMMAND_WIDTH = 60
 _MOST_RICH_ROWS = 200  # rich takes a millisecond for each
+_LOOK_EVERY = 0.5  # seconds, until a job writes to its output file
+_CHECKED_BYTES = 256
 
 
 def jobs(
@@ -113,32 +116,49 @@ def output(
         what = f"{id} is {units.counted(len(found), 'job')} in the queue or the history."
         raise OptionError(what, remedy=f"Name one, like {selected.ids[0]}.")
     [job] = found
-    path = job.stderr_file if stderr else job.stdout_file
-    shown = 0
-
-    def show_more(progress: object = None) -> None:
-        nonlocal shown
-        shown = _copy_from(path, shown) if path and path.exists() else shown
-
-    if job.succeeded is None and path:
+    stream: Literal["stdout", "stderr"] = "stderr" if stderr else "stdout"
+    printer = _Printer(selected, stream)
+    if job.succeeded is None:
+        if not (job.stderr_file if stderr else job.stdout_file):
+            raise JobError(f"Job {job.id} discards that output.", remedy="Name a file for it.")
         if not follow:
-            show_more()
+            printer.print_so_far()
             console.say(f"Job {job.id} is {job.status}, so there may be more.")
             return
-        selected.wait(on_progress=show_more)
-    elif job.succeeded is None:
-        raise JobError(f"Job {job.id} discards that output.", remedy="Name a file for it.")
-    with selected.wait()[0].open("stderr" if stderr else "stdout") as file:
-        file.seek(shown)
-        shutil.copyfileobj(file, sys.stdout.buffer)
+    [result] = selected.wait(on_progress=printer.print_so_far if job.succeeded is None else None)
+    with result.open(stream) as file:
+        printer.print_rest(file)
 
 
-def _copy_from(path: Path, position: int) -> int:
-    with path.open("rb") as file:
-        file.seek(position if position <= path.stat().st_size else 0)  # a rerun starts it again
-        shutil.copyfileobj(file, sys.stdout.buffer)
+class _Printer:
+    """Prints each byte of one job's output once, and nothing that the file held before."""
+
+    def __init__(self, job: Jobs, stream: str) -> None:
+        self._job, self._stream = job, stream
+        self._path: Path | None = None  # once the job writes to it
+        self._next_look = 0.0
+        self._position, self._last_bytes = 0, b""
+
+    def print_so_far(self, progress: object = None) -> None:
+        if self._path is None and time.monotonic() >= self._next_look:
+            with contextlib.suppress(PoolFailedError):  # the schedd may be restarting
+                for ad in self._job.ads():
+                    if is_written_in_place(ad.get, self._stream):
+                        self._path = path_of(ad.get, self._stream)
+            self._next_look = time.monotonic() + _LOOK_EVERY
+        if self._path and self._path.exists():
+            with self._path.open("rb") as file:
+                self.print_rest(file)
+
+    def print_rest(self, file: IO[bytes]) -> None:
+        file.seek(self._position - len(self._last_bytes))
+        if file.read(len(self._last_bytes)) != self._last_bytes:  # a rerun starts it again
+            self._position, self._last_bytes = file.seek(0), b""
+        while chunk := file.read(2**20):
+            sys.stdout.buffer.write(chunk)
+            self._position += len(chunk)
+            self._last_bytes = (self._last_bytes + chunk)[-_CHECKED_BYTES:]
         sys.stdout.buffer.flush()
-        return file.tell()
 
 
 def wait(

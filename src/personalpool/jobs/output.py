@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any, ClassVar
 
 from personalpool.errors import JobError
+from personalpool.jobs import queue
 
 STREAMS = ("stdout", "stderr")
 _SMALL = 4096  # kept in memory
@@ -38,6 +39,19 @@ def path_of(attribute: Callable[[str], Any], stream: str) -> Path | None:
     if moved := re.search(rf"(?:^|;)\s*{re.escape(name)}\s*=((?:\\.|[^;])*)", remaps):
         name = re.sub(r"\\(.)", r"\1", moved[1].strip())
     return None if name == os.devnull else directory / name
+
+
+def is_written_in_place(attribute: Callable[[str], Any], stream: str) -> bool:
+    """Whether a job that has not ended writes to its file. If not, that may be an older job's."""
+    if attribute("PersonalPoolRun"):  # in a new directory
+        return True
+    if not attribute("NumJobStarts"):
+        return False
+    if attribute("JobUniverse") in (queue.SCHEDULER, queue.LOCAL):
+        return True
+    # With IF_NEEDED it depends on the slot.
+    transfers = attribute("ShouldTransferFiles") == "YES" or attribute("TransferInStarted")
+    return not transfers or attribute("StreamOut" if stream == "stdout" else "StreamErr") is True
 
 
 class _Spool:
