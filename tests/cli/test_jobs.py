@@ -1,8 +1,11 @@
 import json
 import signal
+import time
 from pathlib import Path
 
 import pytest
+
+from personalpool import JobError
 
 from support import PATIENCE, eventually, lines, shell_job, write
 
@@ -217,3 +220,17 @@ def test_output_is_never_an_earlier_jobs(commands, is_live, cli, on_pool, person
         assert on_pool("output", id).stdout == ""
     write("gate", "")
     assert following.stdout.read() == ("two\n" if is_live else "one\ntwo\n")
+
+
+def test_a_time_out_holds_while_the_schedd_is_frozen(on_pool, personal_pool):
+    jobs = personal_pool.submit(shell_job("sleep 600"))
+    with personal_pool.frozen("schedd"):
+        for ids in ([jobs.cluster], [], [99999]):
+            began = time.monotonic()
+            assert "schedd is frozen" in on_pool("wait", *ids, "--timeout", 1, code=1).stderr
+            assert time.monotonic() - began < 10
+        known, unknown = personal_pool.jobs(ended=False), personal_pool.jobs(99999)
+    assert known.ids == jobs.ids
+    for use in (unknown.wait, unknown.info):
+        with pytest.raises(JobError, match="no job 99999"):
+            use()

@@ -53,14 +53,14 @@ class Jobs:
     @property
     def cluster(self) -> int:
         """The first, if there are several."""
-        self._tracker.follow()
+        self._confirmed().follow()
         if clusters := self._tracker.selection.clusters or [job[0] for job in self._tracker.ids]:
             return min(clusters)
         raise JobError("There is no job, and so no cluster.")
 
     @property
     def ids(self) -> list[str]:
-        self._tracker.follow()
+        self._confirmed().follow()
         return [format_id(job) for job in self._tracker.ids]
 
     @property
@@ -72,7 +72,8 @@ class Jobs:
         return len(self.ids)
 
     def __repr__(self) -> str:
-        return f"Jobs({abbreviate(self.ids, 3)})"
+        self._tracker.follow()
+        return f"Jobs({abbreviate([format_id(job) for job in self._tracker.ids], 3)})"
 
     # Waiting
 
@@ -155,7 +156,7 @@ class Jobs:
 
     def ads(self) -> list[Any]:
         """Their current `classad2.ClassAd`s, in job order. An ended job has its last."""
-        tracker = self._tracker
+        tracker = self._confirmed()
         tracker.follow()
         ads = queue.classads(self._snapshot(), list(tracker.pending)) if tracker.pending else {}
         tracker.follow()
@@ -164,11 +165,11 @@ class Jobs:
 
     def info(self) -> list[JobInfo]:
         """A short description of each, as `pool jobs` shows them."""
-        return listing.describe(self._tracker)
+        return listing.describe(self._confirmed())
 
     def explain(self) -> list[why.Explanation]:
         """Why those that have not succeeded are where they are. DAGs' nodes are included."""
-        tracker, groups = self._tracker, []
+        tracker, groups = self._confirmed(), []
         tracker.follow()
         if not tracker.done:
             snapshot = self._snapshot()
@@ -183,15 +184,15 @@ class Jobs:
 
     def hold(self, reason: str = "Held for a test", *, code: int = 1, subcode: int = 0) -> None:
         """Hold them with this `HoldReason` and these codes. 34 is "over its memory limit"."""
-        staging.hold(self._snapshot(), self._tracker, reason, code, subcode)
+        staging.hold(self._snapshot(), self._confirmed(), reason, code, subcode)
 
     def release(self) -> None:
         """Release those that are held."""
-        staging.release(self._snapshot(), self._tracker)
+        staging.release(self._snapshot(), self._confirmed())
 
     def evict(self) -> None:
         """Take their slots from those that are running. They start again by themselves."""
-        staging.evict(self._snapshot(), self._tracker)
+        staging.evict(self._snapshot(), self._confirmed())
 
     def remove(self) -> None:
         """Remove the jobs, and a DAG's nodes. Returns once they have ended.
@@ -199,7 +200,13 @@ class Jobs:
         A completed job that stays in the queue, as a spooled one does, goes only if it was chosen.
         """
         deadline = Deadline(_REMOVE_SECONDS)
-        queue.remove(self._snapshot(), self._tracker.selection, deadline, spare_completed=True)
+        queue.remove(self._snapshot(), self._confirmed().selection, deadline, spare_completed=True)
+
+    def _confirmed(self) -> Tracker:
+        """For whatever has no time-out, if the schedd was silent when these jobs were chosen."""
+        if self._tracker.is_provisional:
+            listing.synced(observe(self._tracker.layout), self._tracker)
+        return self._tracker
 
     def _snapshot(self) -> Snapshot:
         return observe(self._tracker.layout).require_running("SCHEDD")

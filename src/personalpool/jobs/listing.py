@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import os
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from personalpool.errors import JobError, OptionError
+from personalpool.errors import OptionError
 from personalpool.jobs import output, result
 from personalpool.jobs.ids import JobId, Selection, format_id
 from personalpool.jobs.result import JobResult
@@ -19,6 +20,7 @@ from personalpool.jobs.tracker import Origin, Tracker
 from personalpool.lifecycle import queue
 from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.runtime import bindings
+from personalpool.runtime.tools import NoAnswerError
 
 _ATTRIBUTES = [
     "ClusterId",
@@ -42,6 +44,7 @@ _ATTRIBUTES = [
     "PersonalPoolRun",
 ]
 _SCAN_MARGIN = 100  # jobs that may end while the history is searched
+_FIRST_TRY_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -76,26 +79,26 @@ def find(
     constraint: str | None,
 ) -> Tracker:
     """The jobs since `origin` that are among `everyone`, narrowed by `ids` and `constraint`."""
-    named = Selection.parse(ids)
-    tracker = _synced(snapshot, Tracker(origin, named if ids else everyone))
-    known = {*tracker.ids, *tracker.shortfall_errors()}
-    unknown = [*map(format_id, named.jobs - known)]
-    unknown += map(str, named.clusters - {cluster for cluster, _ in known})
-    if unknown:
-        remedy = f"`{snapshot.layout.command('jobs')} --all` lists the jobs."
-        raise JobError(f"There is no job {min(unknown)} in {snapshot.layout.label}.", remedy=remedy)
+    tracker = Tracker(origin, Selection.parse(ids) if ids else everyone)
+    tracker.is_provisional = True
     if constraint is None:
+        # A wait may follow, whose time-out must hold. What needs the queue's answer asks again.
+        schedd = snapshot.daemon_processes().get("SCHEDD") if snapshot.running else None
+        if not snapshot.running or "SCHEDD" not in snapshot.daemons or (schedd and schedd.working):
+            with contextlib.suppress(NoAnswerError):
+                synced(snapshot, tracker, _FIRST_TRY_SECONDS)
         return tracker
-    matching = _satisfying(snapshot, tracker, constraint)
+    matching = _satisfying(snapshot, synced(snapshot, tracker), constraint)
     chosen = Selection(jobs=frozenset(job for job in matching if job in tracker.selection))
-    return _synced(snapshot, Tracker(origin, chosen))
+    return synced(snapshot, Tracker(origin, chosen))
 
 
-def _synced(snapshot: Snapshot, tracker: Tracker) -> Tracker:
+def synced(snapshot: Snapshot, tracker: Tracker, timeout: float = 30) -> Tracker:
     if snapshot.running:
-        tracker.sync(snapshot.require_running("SCHEDD"))
+        tracker.sync(snapshot.require_running("SCHEDD"), timeout)
     else:  # nothing can be submitted meanwhile, so the logs have it all
         tracker.knows_all = True
+    tracker.confirm()
     return tracker
 
 

@@ -95,6 +95,7 @@ class Tracker:
         self.shortfalls: dict[int, tuple[JobId, str]] = {}
         self.history_length = 0  # everyone's ads since the origin
         self.knows_all = bool(self.pending)
+        self.is_provisional = False  # its ids are yet to be checked against the queue
         self.wants_a_look = False  # at the queue
         self._is_own = self.knows_all
         self._were_factories: set[int] = set()
@@ -270,6 +271,18 @@ class Tracker:
             if cluster in self._pause_reasons and not cancelled:
                 self.shortfalls[cluster] = job, self._pause_reasons[cluster]
             self._pause_reasons.pop(cluster, None)
+
+    def confirm(self) -> None:
+        """Once the queue has answered, raise if an id of a provisional selection names no job."""
+        if not (self.is_provisional and self.knows_all):
+            return
+        known = {*self.ids, *self.shortfall_errors()}
+        unknown = [*map(format_id, self.selection.jobs - known)]
+        unknown += map(str, self.selection.clusters - {cluster for cluster, _ in known})
+        if unknown:
+            remedy = f"`{self.layout.command('jobs')} --all` lists the jobs."
+            raise JobError(f"There is no job {min(unknown)} in {self.layout.label}.", remedy=remedy)
+        self.is_provisional = False
 
     def require_all_made(self) -> None:
         for error in self.shortfall_errors().values():

@@ -55,6 +55,7 @@ class Watch:
                 snapshot = self._observe()
                 if snapshot.state is PersonalPoolState.READY and (is_over or self._look_is_due()):
                     self._look(snapshot)
+                    is_over = is_over or bool(self._silence and self._deadline.passed)
                 self._take_events()
                 yield
                 self._raise_if_pointless(snapshot)
@@ -68,6 +69,7 @@ class Watch:
         self._tracker.follow()
         if len(self._tracker.ended) > ended:
             self._last_news = self._deadline.elapsed
+        self._tracker.confirm()
         self._tracker.require_none_lost()
 
     def _observe(self) -> Snapshot:
