@@ -5,7 +5,11 @@ import pytest
 from personalpool import JobHeldError, JobStuckError
 from personalpool.jobs import queue
 
-from support import PATIENCE, lines, shell_job, write
+from personalpool.jobs.matching import Matcher
+from personalpool.layout import Layout
+from personalpool.lifecycle.snapshot import observe
+
+from support import PATIENCE, eventually, lines, shell_job, write
 
 FAILS_ONCE = "echo run >> runs; [ `wc -l < runs` = 2 ]"
 HOLD = {"on_exit_hold": "ExitCode != 0"}
@@ -100,3 +104,11 @@ def test_a_hold_that_ends_between_two_looks_is_no_verdict(personal_pool, monkeyp
 
     monkeypatch.setattr(queue, "classads", after_a_release)
     assert jobs.wait(PATIENCE)[0].succeeded
+
+def test_a_parallel_job_is_explained_before_the_schedd_has_named_its_scheduler(personal_pool):
+    jobs = personal_pool.submit(shell_job("true", universe="parallel", machine_count=1))
+    name = eventually(lambda: jobs.ads()[0].get("Scheduler"))
+    [ad] = jobs.ads()
+    del ad["Scheduler"]
+    matcher = Matcher(observe(Layout(personal_pool.local_dir)), PATIENCE)
+    assert f'DedicatedScheduler = "{name}"' in matcher.in_parallel(ad)[1]

@@ -55,9 +55,7 @@ class Matcher:
         if self._slots and not dedicated:
             return (
                 "the parallel universe needs slots with a DedicatedScheduler, and none has one.",
-                'Set DedicatedScheduler = "{}" and add it to STARTD_ATTRS.'.format(
-                    job["Scheduler"]
-                ),
+                f'Set DedicatedScheduler = "{self._scheduler(job)}" and add it to STARTD_ATTRS.',
             )
         room = sum(_room_for(job, slot) for slot in dedicated)
         if dedicated and _number(job, "MinHosts") > room:
@@ -67,6 +65,13 @@ class Matcher:
                 "Give the pool more cpus or memory.",
             )
         return None
+
+    def _scheduler(self, job: Any) -> str:
+        """The schedd puts this name into a parallel job's ad only some time after it is queued."""
+        if "Scheduler" in job:
+            return str(job["Scheduler"])
+        names = (schedd["Name"] for schedd in self._ads("-schedd"))
+        return f"DedicatedScheduler@{next(names, '$(FULL_HOSTNAME)')}"
 
     def on_the_schedd(self, job: Any) -> str | None:
         """The schedd matches such a job with its own ad, to which it adds its machine's size."""
