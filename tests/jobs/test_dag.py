@@ -77,8 +77,9 @@ def test_a_dag_that_is_still_queued_is_not_started_twice(personal_pool):
         personal_pool.submit_dag("./my.dag")
 
 
-def test_a_dag_that_aborts_has_failed(personal_pool):
-    file = dag("JOB A node.sub\nABORT-DAG-ON A 7\n", "echo run >> order; exit 7")
+@pytest.mark.parametrize(("rule", "status"), [("7", 7), ("3", 3), ("7 RETURN 3", 7)])
+def test_a_dag_that_aborts_has_failed(personal_pool, rule, status):
+    file = dag(f"JOB A node.sub\nABORT-DAG-ON A {rule}\n", f"echo run >> order; exit {status}")
     with pytest.raises(DagFailedError, match="ABORT-DAG-ON"):
         personal_pool.submit_dag(file).wait(PATIENCE)
     assert lines("order") == ["run"]

@@ -13,8 +13,12 @@ from personalpool.lifecycle import directory, queue
 from personalpool.lifecycle.snapshot import Snapshot
 
 # By default the schedd starts DAGMan again after any status above 2, so a DAG that ABORT-DAG-ON
-# ends with one would run for ever. 3 is DAGMan's own request for a restart.
-_ON_EXIT_REMOVE = "on_exit_remove = ExitSignal =?= 11 || (ExitCode isnt undefined && ExitCode != 3)"
+# ends with one would run for ever. 3 is DAGMan's own request for a restart, unless it has put
+# into its ad that it aborted (DAG_Status 3).
+_ON_EXIT_REMOVE = (
+    "on_exit_remove = ExitSignal =?= 11"
+    " || (ExitCode isnt undefined && (ExitCode != 3 || DAG_Status =?= 3))"
+)
 _DAG_STATEMENT = re.compile(r"^\s*(JOB|NODE|SUBDAG|SPLICE)\s+[^\s=]+\s+[^\s=]", re.I | re.MULTILINE)
 
 
