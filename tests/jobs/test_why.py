@@ -112,3 +112,26 @@ def test_a_parallel_job_is_explained_before_the_schedd_has_named_its_scheduler(p
     del ad["Scheduler"]
     matcher = Matcher(observe(Layout(personal_pool.local_dir)), PATIENCE)
     assert f'DedicatedScheduler = "{name}"' in matcher.in_parallel(ad)[1]
+
+
+@pytest.mark.parametrize(
+    ("commands", "words"),
+    [
+        ({"on_exit_remove": "ExitCode == 0"}, r"(?s)\d+ starts.*exited with status 9"),
+        (
+            {
+                "transfer_output_files": "nope",
+                "should_transfer_files": "YES",
+                "periodic_release": True,
+            },
+            r"(?s)(?=.*\d+ holds).*nope",
+        ),
+    ],
+)
+def test_a_job_that_fails_in_a_loop_is_called_that(personal_pool, commands, words):
+    jobs = personal_pool.submit(shell_job("exit 9", **commands))
+    eventually(lambda: jobs.ads()[0]["NumJobStarts"] > 2)
+    for _ in range(8):  # it is idle, running or held in turn
+        with pytest.raises(TimeoutError, match=words) as caught:
+            jobs.wait(0.3)
+        assert "Fix why it fails" in caught.value.remedy

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from personalpool.config import units
 from personalpool.errors import JobError, JobHeldError, JobStuckError, JobUnmatchableError
 from personalpool.jobs import dag_log, matching, policy, queue, result, scripts
 from personalpool.jobs.ids import JobId, abbreviate, format_id
@@ -26,6 +27,8 @@ _HOPELESS_CRASHES = 5
 _DAEMON_GRACE = 30  # seconds for the master to restart a daemon
 _SCHEDD_GRACE = 2  # for the schedd to start a job of its own, which we judge by a copy of its ad
 _PRETEND = "Change the job, or the pool: its cpus, memory and gpus may exceed the hardware."
+_AGAIN = "Fix why it fails, or limit the runs that on_exit_remove or periodic_release gives it."
+_WANTED_HOLDS = (1, 15, 16)  # HoldReasonCode: by a user, submitted on hold, spooling
 _ERRORS = {HELD: JobHeldError, UNMATCHABLE: JobUnmatchableError, STUCK: JobStuckError}
 
 
@@ -88,20 +91,22 @@ def queued(
     for job in jobs:
         course = courses.get(job.id)
         troubled = _keeps_failing(job, course) or _may_be_looping(job)
-        holds = job.holds if job.status == HELD else 0
         likeness = job.group or job.id[0]
         key = (
             job.status,
             job.universe,
             likeness,
             job.hold_reason,
-            holds,
+            job.holds,
             job.starts,
             troubled and job.id[0],
         )
         alike.setdefault(key, []).append(job)
     samples = [first for first, *_ in alike.values() if _needs_its_ad(first)]
-    samples.sort(key=lambda job: job.status == HELD)  # many holds differ only in a file's name
+    # Many holds differ only in a file's name, and a running job's ad only adds detail.
+    samples.sort(
+        key=lambda job: (job.status == RUNNING and not _may_be_looping(job), job.status == HELD)
+    )
     ads = queue.classads(snapshot, (job.id for job in samples[:_MOST_SAMPLES]), timeout)
     judge = _Judge(snapshot, timeout)
 
@@ -130,7 +135,7 @@ def _unmade(factories: Mapping[int, Factory]) -> Iterator[JobGroup]:
 
 
 def _needs_its_ad(job: Queued) -> bool:
-    return job.status in (IDLE, HELD) or _may_be_looping(job)
+    return job.status in (IDLE, HELD) or job.holds > 0 or max(job.starts, job.tries) > 1
 
 
 def _keeps_failing(job: Queued, course: Course | None) -> bool:
@@ -163,6 +168,8 @@ class _Judge:
             return loop
         if job.status == IDLE:
             return self._missing_daemon(job) or self._idle(job, ad)
+        if job.status == RUNNING and ad and (again := _run_again(job, ad, "Running again")):
+            return again
         if job.status == RUNNING and job.starts > 1:
             return Cause(RUNNING, f"Started {job.starts} times, after evictions or by its retries.")
         if job.status == RUNNING and job.universe == queue.SCHEDULER:
@@ -173,7 +180,10 @@ class _Judge:
 
     def _held(self, job: Queued, ad: Any) -> Cause:
         if ad and (end := policy.end_of_hold(ad, self._snapshot.record.settings)):
-            return Cause(HELD, job.hold_reason, (f"This is not for good: {end}.",))
+            outlook = f"This is not for good: {end}."
+            if job.holds > 1:
+                return Cause(HELD, job.hold_reason, (outlook, f"So far: {_tally(job)}."), _AGAIN)
+            return Cause(HELD, job.hold_reason, (outlook,))
         program = ad and "xecute" in job.hold_reason and Path(ad["Iwd"], str(ad.get("Cmd", "")))
         if program and (flaw := scripts.flaw(program)):
             details: tuple[str, ...] = (flaw.text,)
@@ -217,11 +227,12 @@ class _Judge:
     def _idle(self, job: Queued, ad: Any) -> Cause:
         if ad is None or job.universe == queue.GRID:
             return Cause(IDLE, "Waiting for its turn.")
+        again = _run_again(job, ad, "Waiting to run again")
         if job.universe in (queue.SCHEDULER, queue.LOCAL):
             if verdict := self._matcher.on_the_schedd(ad):
                 reason = f"it runs beside the schedd, and {verdict}."
                 return Cause(STUCK, reason, remedy="Change the job.", grace=_SCHEDD_GRACE)
-            return Cause(IDLE, "Waiting for the schedd to start it.")
+            return again or Cause(IDLE, "Waiting for the schedd to start it.")
         if verdict := self._matcher.on_slots(ad):
             grace = invites.seconds_to_await(self._snapshot)
             return Cause(UNMATCHABLE, verdict, remedy=_PRETEND, grace=grace)
@@ -232,7 +243,28 @@ class _Judge:
             return Cause(IDLE, "Waiting for its deferral_time or cron time.")
         if "limit" in (refusal := str(ad.get("LastRejMatchReason", ""))):
             return Cause(IDLE, f"The negotiator holds it back: {refusal.strip()}.")
-        return Cause(IDLE, "Waiting for a slot that fits to become free.")
+        return again or Cause(IDLE, "Waiting for a slot that fits to become free.")
+
+
+def _run_again(job: Queued, ad: Any, doing: str) -> Cause | None:
+    """For a job that a policy has put back after an exit or a hold, which time may not cure."""
+    details = []
+    by_schedd = job.universe in (queue.SCHEDULER, queue.LOCAL) and not dag_log.path_of(ad.get)
+    if by_schedd or ad.get("NumJobCompletions"):
+        if ad.get("ExitBySignal") is True:
+            details.append(f"Its last run was killed by signal {ad.get('ExitSignal')}.")
+        elif "ExitCode" in ad:
+            details.append(f"Its last run exited with status {ad['ExitCode']}.")
+    if "LastHoldReason" in ad and ad.get("LastHoldReasonCode") not in _WANTED_HOLDS:
+        details.append(f"Its last hold: {ad['LastHoldReason']}")
+    if not details:
+        return None
+    return Cause(job.status, f"{doing}, after {_tally(job)}.", tuple(details), _AGAIN)
+
+
+def _tally(job: Queued) -> str:
+    starts = units.counted(job.starts, "start")
+    return f"{starts} and {units.counted(job.holds, 'hold')}" if job.holds else starts
 
 
 def _looping(job: Queued, ad: Any) -> Cause | None:
