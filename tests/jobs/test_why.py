@@ -135,3 +135,11 @@ def test_a_job_that_fails_in_a_loop_is_called_that(personal_pool, commands, word
         with pytest.raises(TimeoutError, match=words) as caught:
             jobs.wait(0.3)
         assert "Fix why it fails" in caught.value.remedy
+
+
+@pytest.mark.parametrize("universe", ["vanilla", "local", "scheduler"])
+def test_a_script_without_an_execute_bit_is_called_that(personal_pool, universe):
+    write("script", "#!/bin/sh\n").chmod(0o644)
+    job = {"executable": "script", "universe": universe, "should_transfer_files": "NO"}
+    with pytest.raises(JobHeldError, match="has no execute bit"):
+        personal_pool.submit(job).wait(PATIENCE)

@@ -29,6 +29,7 @@ _SCHEDD_GRACE = 2  # for the schedd to start a job of its own, which we judge by
 _PRETEND = "Change the job, or the pool: its cpus, memory and gpus may exceed the hardware."
 _AGAIN = "Fix why it fails, or limit the runs that on_exit_remove or periodic_release gives it."
 _WANTED_HOLDS = (1, 15, 16)  # HoldReasonCode: by a user, submitted on hold, spooling
+_CANNOT_RUN = re.compile(r"\bexecute\b(?!/)|not executable", re.IGNORECASE)  # in a hold reason
 _ERRORS = {HELD: JobHeldError, UNMATCHABLE: JobUnmatchableError, STUCK: JobStuckError}
 
 
@@ -184,7 +185,8 @@ class _Judge:
             if job.holds > 1:
                 return Cause(HELD, job.hold_reason, (outlook, f"So far: {_tally(job)}."), _AGAIN)
             return Cause(HELD, job.hold_reason, (outlook,))
-        program = ad and "xecute" in job.hold_reason and Path(ad["Iwd"], str(ad.get("Cmd", "")))
+        cannot_run = ad and _CANNOT_RUN.search(job.hold_reason)
+        program = cannot_run and Path(ad["Iwd"], str(ad.get("Cmd", "")))
         if program and (flaw := scripts.flaw(program)):
             details: tuple[str, ...] = (flaw.text,)
         else:
