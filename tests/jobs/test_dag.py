@@ -96,3 +96,12 @@ def test_a_node_that_cannot_be_submitted_is_named_with_the_reason(personal_pool)
     file = dag("JOB A node.sub\n", extra="request_memory = 3000 = None")
     with pytest.raises(DagFailedError, match=r"A: it could not be submitted: .*Parse error"):
         personal_pool.submit_dag(file).wait(PATIENCE)
+
+
+def test_a_failed_nodes_stderr_is_shown(personal_pool):
+    script = "echo $1 says oops >&2; [ $1 = A ]"
+    file = dag("JOB A node.sub\nJOB B node.sub\n", script, "error = $(JOB).err")
+    with pytest.raises(DagFailedError) as caught:
+        (jobs := personal_pool.submit_dag(file)).wait(PATIENCE)
+    assert caught.value.details[1:] == ("  stderr: B says oops",)
+    assert personal_pool.jobs(jobs.cluster).explain()[0].details == caught.value.details

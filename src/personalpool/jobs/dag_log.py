@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from personalpool.errors import DagFailedError
-from personalpool.jobs.ids import abbreviate
+from personalpool.jobs.ids import JobId, abbreviate
 from personalpool.jobs.output import Output
+
+StderrOf = Callable[[list[JobId]], dict[JobId, list[str]]]  # the last lines of ended jobs
 
 _TAIL_BYTES = 2**22
 _MOST_DETAILS = 10
+_MOST_QUOTED = 3  # nodes whose stderr is shown
 _STAMP = re.compile(r"^[\d/]+ [\d:.]+ ", re.MULTILINE)
 _FAILED_NODE = re.compile(r"Node Name: (\S+)\n(?:(?!.*Node Name:).*\n)*?\s*Error: (.*)")
 _SUBMITTING = re.compile(r"Submitting HTCondor Node (\S+) job")
+_JOB_END = re.compile(r"Node (\S+) job proc \((\d+)\.(\d+)\.\d+\) (failed|completed)")
 _ABORT = re.compile(r"Aborting DAG because we got the ABORT exit value from a (.*)")
 _EXIT = re.compile(r"EXITING WITH STATUS (\d+)")
 
@@ -39,7 +43,7 @@ def _runs(log: Path) -> list[str]:
         return [""]
 
 
-def failure(outcome: str, log: Path) -> DagFailedError:
+def failure(outcome: str, log: Path, stderr_of: StderrOf) -> DagFailedError:
     text = _runs(log)[-1]
     report = re.split(r"ERROR: the following \S+ failed", text, flags=re.IGNORECASE)[1:]
     nodes = dict(_FAILED_NODE.findall("".join(report)))
@@ -49,16 +53,31 @@ def failure(outcome: str, log: Path) -> DagFailedError:
     if nodes:
         noun = "node" if len(nodes) == 1 else "nodes"
         what = f"The DAG failed, in {noun} {abbreviate(list(nodes))}."
-        details = [f"{node}: {why}" for node, why in nodes.items()]
+        jobs = _failed_jobs(text)
+        quoted = [jobs[node] for node in nodes if node in jobs][:_MOST_QUOTED]
+        tails = stderr_of(quoted) if quoted else {}
+        said = {node: tails[job] for node, job in jobs.items() if job in tails}
+        details = []
+        for node in list(nodes)[:_MOST_DETAILS]:
+            details += [f"{node}: {nodes[node]}", *(f"  stderr: {it}" for it in said.get(node, ()))]
     else:
-        what, details = f"The DAG failed: DAGMan {outcome}.", _errors(text)
+        what, details = f"The DAG failed: DAGMan {outcome}.", _errors(text)[:_MOST_DETAILS]
     if _ABORT.search(text):
         details.insert(0, "ABORT-DAG-ON ended it.")
-    error = DagFailedError(
-        what, details[:_MOST_DETAILS], f"Fix that and submit it again. More: {log}"
-    )
+    error = DagFailedError(what, details, f"Fix that and submit it again. More: {log}")
     error.nodes = tuple(nodes)
     return error
+
+
+def _failed_jobs(text: str) -> dict[str, JobId]:
+    """For each node, the first job that failed in its latest attempt."""
+    found: dict[str, JobId] = {}
+    for node, cluster, proc, outcome in _JOB_END.findall(text):
+        if node in found and found[node][0] != int(cluster):
+            del found[node]
+        if outcome == "failed":
+            found.setdefault(node, (int(cluster), int(proc)))
+    return found
 
 
 def _submit_errors(text: str) -> dict[str, str]:

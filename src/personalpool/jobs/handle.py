@@ -104,7 +104,7 @@ class Jobs:
             while given < len(tracker.ended):
                 ended = tracker.results[tracker.ended[given]]
                 if self._dag_log and not (ended.succeeded or ended.removed):
-                    raise dag_log.failure(result.outcome(ended), self._dag_log)
+                    raise dag_log.failure(result.outcome(ended), self._dag_log, tracker.stderr_of)
                 yield ended
                 given += 1
             if done:
@@ -175,7 +175,8 @@ class Jobs:
             snapshot = self._snapshot()
             jobs = tracker.sync(snapshot)
             groups = why.queued(snapshot, jobs, tracker.pending, tracker.factories, timeout=30)
-        failures = why.ended(tracker.results[job] for job in sorted(tracker.results))
+        results = [tracker.results[job] for job in sorted(tracker.results)]
+        failures = why.ended(results, tracker.stderr_of)
         failures += why.never_made(tracker.shortfall_errors())
         failures.sort(key=lambda each: int(each.ids[0].partition(".")[0]))
         return [*(group.explanation() for group in groups), *failures]

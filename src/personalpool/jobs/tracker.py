@@ -133,6 +133,12 @@ class Tracker:
             if job in self.selection and job[1] != events.NO_PROC:
                 yield event
 
+    def stderr_of(self, jobs: list[JobId]) -> dict[JobId, list[str]]:
+        """The last lines of any jobs that have ended since the origin, such as a DAG's nodes."""
+        origin = Origin(self.layout, None, self.origin.history)
+        results = Tracker(origin, Selection(jobs=frozenset(jobs))).results
+        return {job: result.artifacts(ended).stderr_tail() for job, ended in results.items()}
+
     def follow(self) -> None:
         """Take in what the event log and the history have gained."""
         with self._lock:

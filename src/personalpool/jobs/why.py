@@ -288,7 +288,7 @@ def _without_pid(line: str) -> str:
     return re.sub(r"\(\d+\): |\b[Pp]id \d+ ", "", line)
 
 
-def ended(results: Iterable[JobResult]) -> list[Explanation]:
+def ended(results: Iterable[JobResult], stderr_of: dag_log.StderrOf) -> list[Explanation]:
     """Those that did not succeed, by the way in which they failed, with one's last words."""
     ways: dict[tuple[str, object], list[JobResult]] = {}
     for each in results:
@@ -302,7 +302,7 @@ def ended(results: Iterable[JobResult]) -> list[Explanation]:
     for (outcome, cause), alike in ways.items():
         ids = tuple(each.id for each in alike)
         if isinstance(cause, Path):
-            error = dag_log.failure(outcome, cause)
+            error = dag_log.failure(outcome, cause, stderr_of)
             found.append(Explanation(FAILED, error.what, error.details, error.remedy, ids))
             continue
         status = "removed" if alike[0].removed else FAILED
