@@ -105,3 +105,13 @@ def test_a_failed_nodes_stderr_is_shown(personal_pool):
         (jobs := personal_pool.submit_dag(file)).wait(PATIENCE)
     assert caught.value.details[1:] == ("  stderr: B says oops",)
     assert personal_pool.jobs(jobs.cluster).explain()[0].details == caught.value.details
+
+
+@pytest.mark.parametrize(
+    ("statement", "encoding"),
+    [("SPLICE S", "utf-8-sig"), ("INCLUDE", "utf-8-sig"), ("SPLICE S", "utf-16")],
+)
+def test_a_byte_order_mark_in_an_inner_dag_is_named(personal_pool, statement, encoding):
+    Path("inner.dag").write_text("JOB A node.sub\n", encoding)
+    with pytest.raises(DagFailedError, match=r"inner\.dag begins with a byte-order mark"):
+        personal_pool.submit_dag(dag(f"{statement} inner.dag\n")).wait(PATIENCE)

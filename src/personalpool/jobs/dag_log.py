@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -22,6 +24,8 @@ _FAILED_NODE = re.compile(r"Node Name: (\S+)\n(?:(?!.*Node Name:).*\n)*?\s*Error
 _SUBMITTING = re.compile(r"Submitting HTCondor Node (\S+) job")
 _JOB_END = re.compile(r"Node (\S+) job proc \((\d+)\.(\d+)\.\d+\) (failed|completed)")
 _ABORT = re.compile(r"Aborting DAG because we got the ABORT exit value from a (.*)")
+_FIRST_LINE = re.compile(r"ERROR: (\S+?)(?::1 | \(line 1\))(.*)")
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _EXIT = re.compile(r"EXITING WITH STATUS (\d+)")
 
 
@@ -62,6 +66,7 @@ def failure(outcome: str, log: Path, stderr_of: StderrOf) -> DagFailedError:
             details += [f"{node}: {nodes[node]}", *(f"  stderr: {it}" for it in said.get(node, ()))]
     else:
         what, details = f"The DAG failed: DAGMan {outcome}.", _errors(text)[:_MOST_DETAILS]
+        details += _marked_files(details, log)
     if _ABORT.search(text):
         details.insert(0, "ABORT-DAG-ON ended it.")
     error = DagFailedError(what, details, f"Fix that and submit it again. More: {log}")
@@ -93,6 +98,21 @@ def _submit_errors(text: str) -> dict[str, str]:
 
 def _errors(text: str) -> list[str]:
     return [line.strip() for line in text.splitlines() if re.match(r"\s*(ERROR|Error)", line)]
+
+
+def _marked_files(errors: list[str], log: Path) -> list[str]:
+    """A byte-order mark is invisible in DAGMan's complaint about the line that has it."""
+    found = []
+    for name, rest in dict(_FIRST_LINE.findall("\n".join(errors))).items():
+        # DAGMan names a file from its own directory, which is usually at or above its log.
+        paths = (base / name for base in (*log.parents, Path.cwd()))
+        start = b""
+        if path := next(filter(os.path.isfile, paths), None):
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                start = file.read(3)
+        if "\ufeff" in rest or start.startswith(_MARKS):
+            found.append(f"{name} begins with a byte-order mark. Save it as UTF-8 without one.")
+    return found
 
 
 def repeated_exit(log: Path) -> list[str]:
