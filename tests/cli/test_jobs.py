@@ -234,3 +234,10 @@ def test_a_time_out_holds_while_the_schedd_is_frozen(on_pool, personal_pool):
     for use in (unknown.wait, unknown.info):
         with pytest.raises(JobError, match="no job 99999"):
             use()
+
+
+@pytest.mark.parametrize("name", ["rows.sub", "rows.txt"])
+def test_items_that_look_like_a_dag_are_items(name, on_pool):
+    text = "executable=/bin/echo\narguments=$(b)\noutput=$(a)\nqueue a,b from (\njob one 1\n)\n"
+    assert "1 job succeeded" in on_pool("submit", write(name, text), "--wait").stderr
+    assert lines("job") == ["one 1"]

@@ -19,13 +19,18 @@ _ON_EXIT_REMOVE = (
     "on_exit_remove = ExitSignal =?= 11"
     " || (ExitCode isnt undefined && (ExitCode != 3 || DAG_Status =?= 3))"
 )
-_DAG_STATEMENT = re.compile(r"^\s*(JOB|NODE|SUBDAG|SPLICE)\s+[^\s=]+\s+[^\s=]", re.I | re.MULTILINE)
+# The first one tells: items may look like a DAG's lines, and a DAG may hold descriptions.
+_STATEMENT = re.compile(
+    r"^\s*(?:(JOB|NODE|SUBDAG|SPLICE|SUBMIT-DESCRIPTION)\s+[^\s=]+\s+[^\s=]|queue\b(?!\s*=))",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def looks_like_one(path: Path) -> bool:
-    if path.suffix.lower() == ".dag" or not os.path.isfile(path):
+    if path.suffix.lower() in (".dag", ".sub", ".submit") or not os.path.isfile(path):
         return path.suffix.lower() == ".dag"
-    return bool(_DAG_STATEMENT.search(repair.read(path, "submit file or DAG")[0]))
+    first = _STATEMENT.search(repair.read(path, "submit file or DAG")[0])
+    return bool(first and first[1])
 
 
 def start(snapshot: Snapshot, path: str | os.PathLike[str]) -> tuple[Submission, Path]:
