@@ -199,6 +199,7 @@ def test_cancel_all_spares_a_finished_spooled_job_whose_verdict_lasts(on_pool, p
     [
         ({"should_transfer_files": "YES"}, False),
         ({"should_transfer_files": "YES", "stream_output": True}, True),
+        ({"MY.FileSystemDomain": '"elsewhere"'}, False),  # so that IF_NEEDED transfers
         ({}, True),
         ({"universe": "local"}, True),
         ({"universe": "scheduler"}, True),
@@ -241,3 +242,8 @@ def test_items_that_look_like_a_dag_are_items(name, on_pool):
     text = "executable=/bin/echo\narguments=$(b)\noutput=$(a)\nqueue a,b from (\njob one 1\n)\n"
     assert "1 job succeeded" in on_pool("submit", write(name, text), "--wait").stderr
     assert lines("job") == ["one 1"]
+
+
+def test_a_factory_that_fails_at_its_first_job_has_not_succeeded(on_pool):
+    text = "executable=/bin/echo\nmax_materialize=1\nrequest_memory=$(m)\nqueue m in (4GiG,1MB)"
+    assert "4GiG" in on_pool("submit", write("job.sub", text), "--wait", code=1).stderr

@@ -133,7 +133,7 @@ def remove(
 ) -> None:
     """Return once the jobs have left the queue, and their processes on this machine have ended.
 
-    With `spare_completed`, a selection without ids leaves the completed jobs that stay in the queue:
+    With `spare_completed`, a selection without ids leaves completed jobs that stay in the queue:
     a spooled one's output would go with it.
     """
     spares = spare_completed and selection.first is not None

@@ -298,7 +298,7 @@ class Tracker:
         with self._lock:
             return {
                 job: JobStuckError(
-                    f"The schedd never made job {format_id(job)}, nor any later one of its cluster.",
+                    f"The schedd never made job {format_id(job)}, nor the rest of its cluster.",
                     filter(None, map(str.strip, reason.splitlines())),
                     "Correct the description, and submit those jobs again.",
                 )
