@@ -24,7 +24,8 @@ _FAILED_NODE = re.compile(r"Node Name: (\S+)\n(?:(?!.*Node Name:).*\n)*?\s*Error
 _SUBMITTING = re.compile(r"Submitting HTCondor Node (\S+) job")
 _JOB_END = re.compile(r"Node (\S+) job proc \((\d+)\.(\d+)\.\d+\) (failed|completed)")
 _ABORT = re.compile(r"Aborting DAG because we got the ABORT exit value from a (.*)")
-_FIRST_LINE = re.compile(r"ERROR: (\S+?)(?::1 | \(line 1\))(.*)")
+_ERROR = re.compile(r"\s*(\S+ \(line \d+\): )?(ERROR|Error)")  # HTCondor 23 puts the place first
+_FIRST_LINE = re.compile(r"(\S+?)(?::1 | \(line [01]\))(.*)")
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _EXIT = re.compile(r"EXITING WITH STATUS (\d+)")
 
@@ -97,7 +98,7 @@ def _submit_errors(text: str) -> dict[str, str]:
 
 
 def _errors(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if re.match(r"\s*(ERROR|Error)", line)]
+    return [line.strip() for line in text.splitlines() if _ERROR.match(line)]
 
 
 def _marked_files(errors: list[str], log: Path) -> list[str]:
