@@ -11,7 +11,7 @@ import pytest
 from personalpool.lifecycle import allowance
 from personalpool.runtime import cache
 
-from support import PATIENCE, shell_job, write
+from support import PATIENCE, eventually, shell_job, write
 from support.commands import POOL
 
 
@@ -126,3 +126,12 @@ def test_the_tools_take_the_machines_name(personal_pool):
     machine = personal_pool.status().slots[0].host
     query = [shutil.which("condor_status"), machine, "-af", "Name"]
     assert subprocess.check_output(query, text=True).split()[0] == "slot1@localhost"
+
+
+def test_a_machine_without_openssls_legacy_provider_runs_jobs(new_pool, monkeypatch):
+    monkeypatch.setenv("OPENSSL_MODULES", "/nonexistent")
+    pool = new_pool(config={"SCHEDD_DEBUG": "D_SECURITY"}).start()
+    assert pool.run_job(["echo", "hi"], timeout=PATIENCE).stdout == "hi\n"
+    log = pool.local_dir / "log/SchedLog"
+    eventually(lambda: "for outgoing UDP, forcing 3DES" in log.read_text())
+    assert "AES not supported for UDP" not in log.read_text()  # a message was dropped
