@@ -65,6 +65,21 @@ def test_roots_jobs_can_use_roots_closed_directories(root_mode, new_pool, tmp_pa
 
 
 @pytest.mark.root
+def test_root_adds_a_worker(root_mode, new_pool):
+    pool = new_pool(cpus=0).start()
+    assert pool.add_worker().status().problems == ()
+    assert pool.run_job(["printenv", "PERSONALPOOL_WORKER"], timeout=PATIENCE).stdout == "1\n"
+
+
+@pytest.mark.root
+def test_root_makes_a_remote_user(root_mode, new_pool):
+    pool = new_pool().start()
+    command = ["condor_submit", "-spool", write("job.sub", "executable = /bin/true\nqueue\n")]
+    subprocess.run(command, env=pool.client_env("alice"), check=True, timeout=PATIENCE)
+    assert pool.jobs(1).wait(PATIENCE)[0].ad["Owner"] == "alice"
+
+
+@pytest.mark.root
 @pytest.mark.parametrize("uid", [1, 2, 65534])
 def test_other_local_users_are_refused(root_mode, uid, new_pool):
     pool = new_pool().start()

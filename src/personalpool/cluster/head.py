@@ -48,7 +48,7 @@ def invite(snapshot: Snapshot, name: str, lifetime: float) -> Ticket:
     check_name(name, "worker")
     layout = snapshot.require_running("COLLECTOR").layout
     directory.require_space(layout)
-    token = snapshot.tools.output(
+    token = snapshot.daemons_tools.output(
         "condor_token_create", "-identity", f"{name}@workers",
         "-lifetime", str(math.ceil(lifetime)),
         "-authz", "ADVERTISE_STARTD", "-authz", "ADVERTISE_MASTER",

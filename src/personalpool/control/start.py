@@ -131,9 +131,9 @@ def _launch(
         if keep:
             config_writing.check(layout, options, record.settings)
         snapshot = dataclasses.replace(snapshot, record=record)
+        record.command = [*plan.who.wrapper, record.settings["MASTER"], "-f"]
         if options.head:
             _check_token(snapshot)
-        record.command = [*plan.who.wrapper, record.settings["MASTER"], "-f"]
         record.mark = processes.new_mark()
         record.stop_timeout = request.stop_timeout or STOP_TIMEOUT
         record.temporary = request.temporary

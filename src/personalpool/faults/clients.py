@@ -24,7 +24,7 @@ def env(snapshot: Snapshot, user: str) -> dict[str, str]:
         what = f"{layout.subject} was started without the settings for remote users."
         raise PoolFailedError(what, remedy=f"Run `{layout.command('restart')}`.")
     identity = f"{user}@{settings['PERSONALPOOL_CLIENT_DOMAIN']}"
-    token = snapshot.tools.output(
+    token = snapshot.daemons_tools.output(
         "condor_token_create", "-identity", identity, "-authz", "READ", "-authz", "WRITE"
     )
     home = layout.run_dir / "clients" / user

@@ -56,6 +56,11 @@ def local_address(record: RunRecord, daemon: str) -> str:
     return re.sub(r"(CCBID|PrivNet|PrivAddr)=[^&>]*&?", "", published).replace("&>", ">")
 
 
+def wrapper(record: RunRecord) -> list[str]:
+    """What makes root's command run as the daemons' user. Nobody else needs one."""
+    return record.command[:-2] if os.geteuid() == 0 else []  # all but `MASTER -f`
+
+
 def tool(record: RunRecord, name: str) -> str:
     in_bin = f"{record.runtime}/bin/{name}"
     return in_bin if os.path.exists(in_bin) else f"{record.runtime}/sbin/{name}"

@@ -194,8 +194,10 @@ class Keeper:
         self.probe_pid = self.fork(wait_until_ready)
 
     def ask(self, command: list[str], env: Mapping[str, str]) -> str | None:
+        # HTCondor reads a worker's token only for the file's owner.
+        wrapper = daemons.wrapper(self.record) if self.record.options.get("head") else []
         done = subprocess.run(
-            [daemons.tool(self.record, command[0]), *command[1:]],
+            [*wrapper, daemons.tool(self.record, command[0]), *command[1:]],
             env={**os.environ, **env},
             capture_output=True,
             errors="replace",

@@ -24,7 +24,8 @@ def wait(snapshot: Snapshot, deadline: Deadline, on_ready: OnReady | None) -> No
 
     def ask(command: list[str], env: Mapping[str, str]) -> str | None:
         with contextlib.suppress(NoAnswerError):
-            return snapshot.tools.ask(command, env, min(_QUERY_SECONDS, deadline.left + 0.1))
+            tools = snapshot.daemons_tools if snapshot.options.head else snapshot.tools
+            return tools.ask(command, env, min(_QUERY_SECONDS, deadline.left + 0.1))
         return None
 
     watch = diagnosis.StartWatch(snapshot)
@@ -68,5 +69,6 @@ def _timed_out(snapshot: Snapshot, deadline: Deadline, awaited: list[str]) -> Po
 def head_accepts(snapshot: Snapshot, timeout: float) -> bool:
     """Whether a worker's head takes its token. Raises if the head does not answer."""
     return probe.head_accepts(
-        str(snapshot.options.head), lambda command, env: snapshot.tools.ask(command, env, timeout)
+        str(snapshot.options.head),
+        lambda command, env: snapshot.daemons_tools.ask(command, env, timeout),
     )

@@ -60,6 +60,11 @@ class Snapshot:
         runtime = Runtime(Path(self.record.runtime)) if self.record.runtime else find.find()
         return Tools(runtime, self.layout.config_file, self.layout.tools_dir)
 
+    @property
+    def daemons_tools(self) -> Tools:
+        """Run as the daemons' user: HTCondor reads a key or a token only for the file's owner."""
+        return dataclasses.replace(self.tools, wrapper=tuple(daemons.wrapper(self.record)))
+
     def await_address(self, daemon: str) -> tuple[str, str]:
         """A daemon's address and version line, allowing for one that is being restarted."""
         self.require_running(daemon)

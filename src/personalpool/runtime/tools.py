@@ -34,6 +34,7 @@ class Tools:
     runtime: Runtime
     config_file: Path
     tools_dir: Path | None = None
+    wrapper: tuple[str, ...] = ()  # goes in front of each tool's command
 
     @property
     def path(self) -> list[str]:
@@ -67,7 +68,7 @@ class Tools:
         log.debug("Running %s %s", tool, " ".join(map(str, args)))
         try:
             with subprocess.Popen(
-                [self.runtime.program(tool), *args],
+                [*self.wrapper, self.runtime.program(tool), *args],
                 env=self.own_env() | dict(env or {}),
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
