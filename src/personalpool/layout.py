@@ -8,7 +8,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.errors import OptionError
+from personalpool.errors import OptionError, PoolFailedError
 
 DEFAULT_NAME = "default"
 TEMPORARY_PREFIX = "personalpool-"
@@ -48,8 +48,26 @@ def check_name(name: str, kind: str = "pool") -> str:
     return name
 
 
+def user_name(uid: int) -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        raise PoolFailedError(
+            f"HTCondor needs a user name, and uid {uid} has none on this machine.",
+            remedy="Add the user to /etc/passwd. With Docker: `-v /etc/passwd:/etc/passwd:ro`.",
+        ) from None
+
+
+def home() -> Path:
+    if "HOME" not in os.environ:
+        user_name(os.getuid())  # only its passwd entry could say where it is
+    return Path.home()
+
+
 def default_dir() -> Path:
-    return Path.home().absolute() / ".condor" / "personal"
+    return home().absolute() / ".condor" / "personal"
 
 
 def named_pools_dir() -> Path:

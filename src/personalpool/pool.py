@@ -207,7 +207,7 @@ class PersonalPool:
     def __repr__(self) -> str:
         names = [str(self.local_dir)]
         for prefix, base in (("~", Path.home), (".", Path.cwd)):
-            with contextlib.suppress(ValueError, OSError):
+            with contextlib.suppress(ValueError, OSError, RuntimeError):
                 names.append(f"{prefix}/{self.local_dir.relative_to(base())}")
         return f"{type(self).__name__}(local_dir={min(names, key=len)}, state={self.state.name})"
 

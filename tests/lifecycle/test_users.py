@@ -46,6 +46,15 @@ def test_a_name_with_a_space_and_a_uid_without_a_name_are_refused_by_name():
 
 
 @pytest.mark.root
+@pytest.mark.parametrize("env", [["-u", "HOME"], ["HOME=/proc"]], ids=["none", "unwritable"])
+@pytest.mark.parametrize(("command", "code"), [(["run", "true"], 125), (["up"], 1)])
+def test_a_uid_without_a_name_or_a_home_is_refused_by_name(env, command, code):
+    done = as_user(23457, "env", "-u", "PERSONALPOOL_RUNTIME", *env, *POOL, *command)
+    assert done.stderr.startswith("HTCondor needs a user name, and uid 23457 has none")
+    assert done.returncode == code
+
+
+@pytest.mark.root
 def test_a_noexec_directory_is_refused_by_name(temp_dir):
     script = f'mount -t tmpfs -o noexec none {temp_dir} && exec "$@" run true'
     done = subprocess.run(["unshare", "-m", "sh", "-c", script, "sh", *POOL], capture_output=True)

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from personalpool.config.options import Options
-from personalpool.layout import Layout
+from personalpool.layout import Layout, user_name
 from personalpool.lifecycle import directory
 from personalpool.lifecycle.snapshot import Snapshot
 from personalpool.runtime import find
@@ -45,6 +45,8 @@ class StartRequest:
         return initialized and snapshot.record.author == self.author
 
     def resolve(self) -> tuple[Options, Runtime]:
+        if uid := os.geteuid():
+            user_name(uid)  # first: such a user seldom has a home that could hold a runtime
         manifest = directory.read_manifest(self.layout)
         remembered = manifest.options if manifest else Options()
         options = self.options.over(remembered.without(self.forget))

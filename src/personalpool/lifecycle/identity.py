@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 
 from personalpool.errors import PoolFailedError
+from personalpool.layout import user_name
 from personalpool.spawning import subprocess
 
 # Root appears as uid 1, and keeps its files. Never map it to 65534: that is how every unmapped
@@ -33,7 +34,7 @@ class Identity:
 def detect() -> Identity:
     uid = os.geteuid()
     if uid != 0:
-        name = _name(uid)
+        name = user_name(uid)
         if re.search(r"\s", name):  # every shadow would die as it starts
             raise PoolFailedError(
                 f"HTCondor cannot run the jobs of a user whose name has a space: {name!r}.",
@@ -52,22 +53,10 @@ def detect() -> Identity:
             refusals.append(f"{wrapper[0]}: {error.strerror}")
             continue
         if done.returncode == 0:
-            return Identity("root", _name(inner), mode, wrapper, outer)
+            return Identity("root", user_name(inner), mode, wrapper, outer)
         refusals += done.stderr.strip().splitlines()[:1]
     raise PoolFailedError(
         "HTCondor cannot run jobs as root, and there is no way to become another user here.",
         refusals,
         "Run as an ordinary user, or install util-linux.",
     )
-
-
-def _name(uid: int) -> str:
-    import pwd
-
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        raise PoolFailedError(
-            f"HTCondor needs a user name, and uid {uid} has none on this machine.",
-            remedy="Add the user to /etc/passwd. With Docker: `-v /etc/passwd:/etc/passwd:ro`.",
-        ) from None

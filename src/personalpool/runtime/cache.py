@@ -14,6 +14,7 @@ from pathlib import Path
 from personalpool import processes, storage
 from personalpool.config.units import version_tuple
 from personalpool.errors import RuntimeUnavailableError
+from personalpool.layout import home
 from personalpool.runtime.installation import Runtime
 from personalpool.runtime.progress import reporter
 from personalpool.waiting import Deadline
@@ -41,7 +42,7 @@ class Entry:
 
 def directory() -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    base = base if base.is_absolute() else Path.home() / ".cache"
+    base = base if base.is_absolute() else home() / ".cache"
     return (base / "personalpool" / "runtimes").resolve()
 
 
