@@ -236,7 +236,31 @@ def test_a_tarball_serves_a_head_and_url_transfers(official, mirror, new_pool):
     assert pool.submit(job).wait(PATIENCE)[0].stdout == "fetched"
 
 
+def cache_23():
+    marker = '{"format": 1, "version": "23.9.6", "source": "apt, stable", "installed_at": 1}'
+    write(cache.directory() / "apt-23.9.6/runtime.json", marker)
+    for file in ("sbin/condor_master", "lib/libcondor_utils_23_9_6.so"):
+        write(cache.directory() / "apt-23.9.6/usr" / file, "")
+
+
+def test_an_install_that_is_left_with_23_says_why(cli, monkeypatch):
+    monkeypatch.setenv("PERSONALPOOL_OFFLINE", "1")
+    cache_23()
+    done = cli("runtime", "install")
+    assert done.stdout == "apt-23.9.6\n"
+    assert "23.9.6 is to be had, which upstream no longer supports" in done.stderr
+    for source in sources.DOWNLOADS:
+        assert f"{source.label}: PERSONALPOOL_OFFLINE forbids downloads." in done.stderr
+
+
+def test_an_install_does_not_stop_at_a_cached_23(mirror, official):
+    cache_23()
+    path = publish(mirror, official.read_bytes())
+    assert install().source == mirror.url + path
+
+
 def test_an_unsupported_package_comes_after_the_tarball_and_with_a_warning(monkeypatch, caplog):
+    write("old/usr/lib/libcondor_utils_23_4_0.so", "")
     old = cache.Entry("apt-23.4.0", "23.4.0", "apt, noble", 0, Path("old"))
 
     def find(package, suites, scratch, acceptable=lambda version: True):
@@ -249,6 +273,7 @@ def test_an_unsupported_package_comes_after_the_tarball_and_with_a_warning(monke
     with caplog.at_level(logging.WARNING):
         assert sources.first(sources.DOWNLOADS) == old.runtime
     assert "no longer supports" in caplog.text
+    assert "a supported version through apt: it has only 23.4.0" in caplog.text
 
 
 @pytest.mark.parametrize("origins", [True, False])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging
+import dataclasses
 import re
 from pathlib import Path
 
@@ -21,8 +21,6 @@ from personalpool.runtime import (
 )
 from personalpool.runtime.installation import Runtime
 from personalpool.runtime.progress import reporter
-
-log = logging.getLogger(__name__)
 
 _PACKAGE = "condor"
 
@@ -45,7 +43,8 @@ def install(
             remedy="`sha256sum FILE` prints them.",
         )
     if not given:
-        runtime = sources.first([sources.CACHED, *sources.DOWNLOADS, sources.CACHED_ANY])
+        old = dataclasses.replace(sources.CACHED_ANY, last_resort=True)
+        runtime = sources.first([sources.CACHED, *sources.DOWNLOADS, old])
         return next(entry for entry in cache.entries() if entry.runtime == runtime)
     release = None if version is None else tarball.Release.parse(version)
     with cache.locked():
@@ -70,14 +69,7 @@ def default_tarball() -> cache.Entry:
 
 
 def any_from_apt() -> cache.Entry:
-    entry = _from_apt(apt.find(_PACKAGE, apt_suites.nearest_first(), cache.scratch()))
-    if not versions.is_supported(entry.version):
-        log.warning(
-            "Only HTCondor %s could be fetched, which upstream no longer supports."
-            " `pool runtime install` tries again for a newer one.",
-            entry.version,
-        )
-    return entry
+    return _from_apt(apt.find(_PACKAGE, apt_suites.nearest_first(), cache.scratch()))
 
 
 def _from_apt(offer: apt.Offer) -> cache.Entry:

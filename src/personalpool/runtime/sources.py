@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import logging
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ from personalpool.config import versions
 from personalpool.errors import RuntimeUnavailableError
 from personalpool.runtime import cache, system
 from personalpool.runtime.installation import Runtime
+
+log = logging.getLogger(__name__)
 
 SYSTEM_DIRS = ("/usr/local/sbin", "/usr/sbin")  # often missing from an ordinary user's PATH
 
@@ -27,6 +30,7 @@ class Source:
     label: str
     get: Callable[[], Runtime]  # raises RuntimeUnavailableError, with the reason
     downloads: bool = False  # so it is called with the cache locked
+    last_resort: bool = False  # so an unsupported version from it comes with a warning
 
 
 def _installed() -> Runtime:
@@ -46,14 +50,14 @@ def _cached(*, supported: bool) -> Runtime:
     raise RuntimeUnavailableError(f"none in {cache.directory()}")
 
 
-def _download(label: str, function: str) -> Source:
+def _download(label: str, function: str, *, last_resort: bool = False) -> Source:
     def get() -> Runtime:
         # On first use: apt, HTTPS and tar would double the time to import the package.
         install = importlib.import_module("personalpool.runtime.install")
         entry: cache.Entry = getattr(install, function)()
         return entry.runtime
 
-    return Source(label, get, downloads=True)
+    return Source(label, get, downloads=True, last_resort=last_resort)
 
 
 INSTALLED = Source("an installed HTCondor", _installed)
@@ -62,26 +66,33 @@ CACHED_ANY = Source("any version in the cache", lambda: _cached(supported=False)
 DOWNLOADS = (
     _download("a supported version through apt", "supported_from_apt"),
     _download("the official tarball", "default_tarball"),
-    _download("any version through apt", "any_from_apt"),
+    _download("any version through apt", "any_from_apt", last_resort=True),
 )
 SOURCES = (INSTALLED, CACHED, CACHED_ANY, *DOWNLOADS)
 
 
 def first(sources: Sequence[Source]) -> Runtime:
     """The runtime of the first source that has one. Otherwise the error has each one's reason."""
-    tried = []
+    tried: list[str] = []
     with contextlib.ExitStack() as stack:
         locked = False
-        for source in sources:
+        for number, source in enumerate(sources):
             try:
                 if source.downloads and not locked:
                     system.require_online()
                     stack.enter_context(cache.locked())
                     locked = True
-                    if runtime := at_hand(sources):  # another process was first
+                    if runtime := at_hand(sources[:number]):  # another process was first
                         return runtime
                     cache.announce()
-                return source.get()
+                runtime = source.get()
+                if source.last_resort and not versions.is_supported(runtime.version):
+                    log.warning(
+                        "Only HTCondor %s is to be had, which upstream no longer supports. Tried:"
+                        "\n  %s\n`pool runtime install` tries again for a newer one.",
+                        runtime.version, "\n  ".join(tried),
+                    )  # fmt: skip
+                return runtime
             except (TamperedError, cache.CacheError):
                 raise
             except RuntimeUnavailableError as error:
