@@ -62,6 +62,15 @@ def test_a_noexec_directory_is_refused_by_name(temp_dir):
 
 
 @pytest.mark.root
+def test_a_noexec_runtime_is_refused_by_name(runtime):
+    script = 'mount --bind "$0" "$0" && mount -o remount,bind,noexec "$0" && exec "$@" run true'
+    command = ["unshare", "-m", "sh", "-c", script, runtime.root, *POOL]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert f"from {runtime.root}: its file system is mounted noexec" in done.stderr
+    assert (done.returncode, "Install it again" in done.stderr) == (125, False)
+
+
+@pytest.mark.root
 def test_a_cache_that_root_has_closed_is_named(monkeypatch):
     marker = write(cache.directory() / "apt-25.0.1/runtime.json", "{}")
     monkeypatch.setattr(os, "access", lambda path, mode: path != marker)  # root may read anything

@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import signal
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from personalpool.runtime import archive as unpacking
 from personalpool.runtime.install import install
 
 from support import PATIENCE, eventually, shell_job, write
+from support.commands import POOL
 from support.mirror import Mirror, archive, member, pack_like_the_official_one
 
 
@@ -167,6 +169,16 @@ def test_an_unsigned_apt_mirror_is_refused(mirror):
     with pytest.raises(RuntimeUnavailableError, match="not signed"):
         install(suite="unstable")
     assert cached() == []
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("choice", [[], ["--version", "25.0.3"], ["--from", "condor.tar"]])
+def test_a_noexec_cache_is_refused_before_any_download(choice, home, mirror):
+    script = 'mount -t tmpfs -o noexec none "$0" && exec "$@"'
+    command = ["unshare", "-m", "sh", "-c", script, home, *POOL, "runtime", "install", *choice]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert f"from {cache.directory()}: its file system is mounted noexec" in done.stderr
+    assert (done.returncode, mirror.served) == (1, [])
 
 
 def test_a_cache_of_format_1_is_read():

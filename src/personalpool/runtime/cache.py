@@ -15,7 +15,7 @@ from personalpool import processes, storage
 from personalpool.config.units import version_tuple
 from personalpool.errors import RuntimeUnavailableError
 from personalpool.layout import home
-from personalpool.runtime.installation import Runtime
+from personalpool.runtime.installation import MOVE, Runtime, is_noexec
 from personalpool.runtime.progress import reporter
 from personalpool.waiting import Deadline
 
@@ -76,6 +76,12 @@ def require_readable() -> None:
                 remedy=f"Open it with `chmod -R a+rX {cache.parent}`, and the directories above"
                 " it, or point XDG_CACHE_HOME elsewhere.",
             )
+
+
+def require_executable() -> None:
+    if is_noexec(directory()):
+        what = f"HTCondor cannot run from {directory()}: its file system is mounted noexec."
+        raise CacheError(what, remedy=MOVE)
 
 
 def announce() -> None:

@@ -48,6 +48,7 @@ def install(
         return next(entry for entry in cache.entries() if entry.runtime == runtime)
     release = None if version is None else tarball.Release.parse(version)
     with cache.locked():
+        cache.require_executable()
         if origin is not None:
             return _from_tarball(origin, sha256)
         if version and not sha256 and (entry := cache.lookup(version)) and entry.version == version:

@@ -11,7 +11,15 @@ from personalpool.errors import RuntimeUnavailableError
 from personalpool.spawning import subprocess
 
 REINSTALL = "Install it again (`pool runtime remove`, `pool runtime install`), or choose another."
+MOVE = "Keep the runtime on another file system. For the cache, point XDG_CACHE_HOME at one."
 _NEEDED = ("condor_master", "condor_config_val", "condor_status", "condor_q", "condor_submit")
+
+
+def is_noexec(path: Path) -> bool:
+    try:
+        return bool(os.statvfs(path).f_flag & os.ST_NOEXEC)
+    except OSError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,11 @@ class Runtime:
                 raise self.broken(name, "It is not executable.")
 
     def broken(self, program: str, why: str) -> RuntimeUnavailableError:
+        if is_noexec(self.root):
+            return RuntimeUnavailableError(
+                f"HTCondor cannot run from {self.root}: its file system is mounted noexec.",
+                remedy=MOVE,
+            )
         remedy = REINSTALL
         if found := re.search(r"shared libraries: (\S+): cannot open", why):
             remedy = f"This machine lacks the library {found[1]}. Install the package that has it."

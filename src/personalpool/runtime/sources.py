@@ -84,6 +84,7 @@ def first(sources: Sequence[Source]) -> Runtime:
                     locked = True
                     if runtime := at_hand(sources[:number]):  # another process was first
                         return runtime
+                    cache.require_executable()
                     cache.announce()
                 runtime = source.get()
                 if source.last_resort and not versions.is_supported(runtime.version):
