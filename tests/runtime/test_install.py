@@ -237,6 +237,22 @@ def test_the_default_download_is_checked(mirror, cli):
     assert cached() == []
 
 
+@pytest.mark.parametrize("sums", [None, f"{'0' * 64}  another.tar.gz\n"], ids=["none", "unlisted"])
+def test_the_official_site_must_publish_a_checksum(sums, mirror, monkeypatch):
+    data = archive(member("README"))
+    path = publish(mirror, data, checksum=False)
+    if sums:
+        mirror.files[f"{path.rpartition('/')[0]}/sha256sum.txt"] = sums.encode()
+    with pytest.raises(RuntimeUnavailableError, match="holds no HTCondor"):  # a mirror need not
+        install(version="25.0")
+    monkeypatch.setattr(tarball, "SITE", mirror.url)
+    with pytest.raises(RuntimeUnavailableError, match="no published checksum"):
+        install(version="25.0")
+    with pytest.raises(RuntimeUnavailableError, match="holds no HTCondor"):
+        install(version="25.0", sha256=hashlib.sha256(data).hexdigest())
+    assert cached() == []
+
+
 def test_a_tarball_serves_a_head_and_url_transfers(official, mirror, new_pool):
     entry = install(origin=str(official))
     assert not os.path.lexists(entry.directory / "etc/blah.config")

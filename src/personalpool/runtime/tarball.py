@@ -58,6 +58,13 @@ def unpack(origin: str, sha256: str | None, scratch: Path) -> tuple[Path, str]:
         file = scratch / "download"
         download.fetch(origin, file, verified=sha256 is not None)
         expected = expected or _published_checksums(origin, scratch)
+        if not expected and origin.startswith(f"{SITE}/"):  # which lists every tarball
+            raise RuntimeUnavailableError(
+                "The official tarball has no published checksum, and was not installed.",
+                [f"No sha256sum.txt lists {download.redacted(origin)}"],
+                "Try again later, or give its checksum: `pool runtime install --from URL"
+                " --sha256 HEX`.",
+            )
     else:
         is_file_url = origin.startswith("file://")
         file = Path(urllib.request.url2pathname(origin[7:]) if is_file_url else origin)
