@@ -4,7 +4,6 @@ import pytest
 
 from personalpool import JobHeldError, JobStuckError
 from personalpool.jobs import queue
-
 from personalpool.jobs.matching import Matcher
 from personalpool.layout import Layout
 from personalpool.lifecycle.snapshot import observe
@@ -104,6 +103,7 @@ def test_a_hold_that_ends_between_two_looks_is_no_verdict(personal_pool, monkeyp
 
     monkeypatch.setattr(queue, "classads", after_a_release)
     assert jobs.wait(PATIENCE)[0].succeeded
+
 
 def test_a_parallel_job_is_explained_before_the_schedd_has_named_its_scheduler(personal_pool):
     jobs = personal_pool.submit(shell_job("true", universe="parallel", machine_count=1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import shlex
 import signal
@@ -84,13 +85,19 @@ def _undone_by(
         offsets = logs.offsets(snapshot.log_dir)
         now = observe(snapshot.layout)
         if now.running and now.record.master == snapshot.record.master:
-            guard.communicate(b"\n")
+            try:
+                guard.communicate(b"\n", _SECONDS / 2)
+            except subprocess.TimeoutExpired:
+                os.killpg(guard.pid, signal.SIGKILL)
+                guard.communicate()
+                what = f"The {name.lower()} could not be brought back: the master does not answer."
+                raise PoolTimeoutError(what, remedy="Restart the pool.") from None
             if not restarted:  # a worker's probe looks for its startd's first update
                 offsets["StartLog"] = now.record.log_offsets.get("StartLog", [0, 0])
             now.record.log_offsets = offsets
             _wait_until_back(now, name)
         else:
-            guard.kill()
+            os.killpg(guard.pid, signal.SIGKILL)
             guard.communicate()
 
 
