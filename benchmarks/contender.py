@@ -1,9 +1,10 @@
 """One timed life of one kind of pool, in a process of its own. `speed.py` runs this.
 
-Usage: contender.py personalpool|personal|bare cycle|work RUNTIME DIRECTORY PHASE
+Usage: contender.py personalpool|clock|personal|bare cycle|work|suite RUNTIME DIRECTORY PHASE
 """
 
 import contextlib
+import itertools
 import json
 import math
 import os
@@ -12,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-os.environ["CONDOR_CONFIG"] = os.devnull
+os.environ.setdefault("CONDOR_CONFIG", os.devnull)
 
 import htcondor2
 import htcondor2.personal
@@ -20,7 +21,22 @@ import htcondor2.personal
 from personalpool import PersonalPool
 from personalpool.runtime import find
 
-STALL_SECONDS = 90
+STALL_SECONDS = 45
+SIZES = itertools.cycle([("1", "1GB"), ("2", "2GB"), ("1", "512MB")])
+SUITE = """
+import contender, pytest
+
+@pytest.fixture(scope="session")
+def stock_pool(tmp_path_factory):
+    pool = contender.Personal(contender.find.named({runtime!r}), tmp_path_factory.mktemp("pool"))
+    pool.start()
+    yield
+    pool.stop()
+
+@pytest.mark.parametrize("number", range(20))
+def test_one_job({fixture}, number):
+    contender.jobs(1)
+"""
 DIAMOND = """\
 JOB A node.sub
 JOB B node.sub
@@ -40,6 +56,11 @@ class Product:
 
     def stop(self):
         self.pool.stop()
+
+
+class FastClock(Product):
+    def __init__(self, runtime, directory):
+        self.make = lambda: PersonalPool(directory, runtime=runtime.root, clock=60)
 
 
 class Personal(Product):
@@ -92,12 +113,26 @@ def run(description, count=1):
     deadline = time.monotonic() + STALL_SECONDS
     while (log.read_text() if log.exists() else "").count("(return value 0)") < count:
         if time.monotonic() > deadline:
+            assert "dag" in str(description), "Only a DAG is known to stall."
             return
         time.sleep(0.002 if count == 1 else 0.02)
 
 
 def jobs(count):
-    run(htcondor2.Submit({"executable": "/bin/true"}), count)
+    """Each call's are of another size than the last's."""
+    cpus, memory = next(SIZES)
+    job = {"executable": "/bin/true", "request_memory": memory}
+    run(htcondor2.Submit(job | {"request_cpus": cpus if count == 1 else "1"}), count)
+
+
+def suite(kind, runtime, directory):
+    """A whole run of pytest: one pool, and 20 tests with one job each."""
+    fixture = "personal_pool" if kind != "personal" else "stock_pool"
+    Path("test_suite.py").write_text(SUITE.format(fixture=fixture, runtime=runtime))
+    flags = ["--personal-pool-clock=60"] if kind == "clock" else []
+    env = {**os.environ, "PERSONALPOOL_RUNTIME": runtime, "PYTHONPATH": str(Path(__file__).parent)}
+    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={directory}/tmp", *flags]
+    subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=True)
 
 
 def diamond():
@@ -108,7 +143,12 @@ def diamond():
 
 def main(kind, scenario, runtime, directory, phase):
     os.chdir(directory)
-    kinds = {"personalpool": Product, "personal": Personal, "bare": Bare}
+    if scenario == "suite":
+        began = time.perf_counter()
+        suite(kind, runtime, directory)
+        print(json.dumps({"suite": time.perf_counter() - began}))
+        return
+    kinds = {"personalpool": Product, "clock": FastClock, "personal": Personal, "bare": Bare}
     pool = kinds[kind](find.named(runtime), Path(directory, "pool"))
     times = {}
 
@@ -123,7 +163,8 @@ def main(kind, scenario, runtime, directory, phase):
     try:
         timed("first", jobs, 1)
         if scenario == "work":
-            timed("next", jobs, 1)
+            timed("next", lambda: [jobs(1) for _ in range(3)])
+            times["next"] /= 3
             timed("hundred", jobs, 100)
             timed("dag", diamond)
     finally:

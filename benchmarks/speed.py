@@ -18,12 +18,18 @@ ROWS = {
     "cycle": "Start, one job, stop",
     "start": "Start until ready",
     "first": "First job, submit to end",
-    "next": "Next job, straight after",
+    "next": "Next job, of another size",
     "hundred": "100 trivial jobs",
     "stop": "Stop",
     "dag": "Diamond DAG",
+    "suite": "pytest: 20 tests, a job each",
 }
-KINDS = {"personal": "`htcondor2.personal`", "personalpool": "personalpool", "bare": "Bare master"}
+KINDS = {
+    "personal": "`htcondor2.personal`",
+    "personalpool": "personalpool",
+    "clock": "With `clock=60`",
+    "bare": "Bare master",
+}
 # htcondor2.personal hangs as root, so root runs every contender as another user.
 AS_USER = ["unshare", "--map-user=1", "--map-group=1"] if os.geteuid() == 0 else []
 
@@ -45,25 +51,24 @@ def measure(kind, scenario, runtime, phase):
 
 
 def table(times, kinds):
-    lines = ["| Seconds: median (worst) | " + " | ".join(KINDS[k] for k in kinds) + " | Ratio |"]
-    lines.append("|---" * (len(kinds) + 2) + "|")
+    lines = ["| Seconds: median (worst) | " + " | ".join(KINDS[k] for k in kinds) + " |"]
+    lines.append("|---" * (len(kinds) + 1) + "|")
     for row, label in ROWS.items():
         medians = {kind: statistics.median(times[kind, row]) for kind in kinds if times[kind, row]}
-        cells = [
-            f"{medians[kind]:.2f} ({max(times[kind, row]):.2f})" if kind in medians else ""
-            for kind in kinds
-        ]
-        both = {"personal", "personalpool"} <= medians.keys()
-        ratio = f"{medians['personal'] / medians['personalpool']:.1f}x" if both else ""
-        lines.append(f"| {label} | {' | '.join(cells)} | {ratio} |")
-    return "\n".join(lines).replace("infx", "").replace("inf", "stalled")
+        cells = dict.fromkeys(kinds, "")
+        for kind, median in medians.items():
+            cells[kind] = f"{median:.2f} ({max(times[kind, row]):.2f})"
+            if kind in ("personalpool", "clock") and medians.get("personal", math.inf) < math.inf:
+                cells[kind] += f" **{medians['personal'] / median:.1f}x**"
+        lines.append(f"| {label} | {' | '.join(cells.values())} |")
+    return "\n".join(lines).replace("inf (inf)", "inf").replace("inf", "stalled")
 
 
 def chart(times):
     """Paired bars on a logarithmic axis, as SVG."""
 
     def x(seconds):
-        return 190 + 120 * (math.log10(seconds) + 2)
+        return 190 + 110 * (math.log10(seconds) + 2)
 
     bottom = 40 + 42 * len(ROWS)
     parts = [f'<rect width="700" height="{bottom + 30}" fill="white"/>']
@@ -81,6 +86,9 @@ def chart(times):
         parts.append(f'<text x="{208 + 170 * offset}" y="21">{KINDS[kind].strip("`")}</text>')
         for number, row in enumerate(ROWS):
             median, y = statistics.median(times[kind, row]), 40 + 42 * number + 16 * offset
+            if median == math.inf:
+                parts.append(f'<text x="195" y="{y + 12}">stalled</text>')
+                continue
             width = x(median) - 190
             parts.append(f'<rect x="190" y="{y}" width="{width:.0f}" height="14" fill="{colour}"/>')
             parts.append(f'<text x="{x(median) + 5:.0f}" y="{y + 12}">{median:.2f}</text>')
@@ -93,13 +101,15 @@ def chart(times):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cycles", type=int, default=15, help="lives with one job")
-    parser.add_argument("--workloads", type=int, default=5, help="lives with 102 jobs and a DAG")
+    parser.add_argument("--workloads", type=int, default=5, help="lives with 104 jobs and a DAG")
+    parser.add_argument("--suites", type=int, default=3, help="runs of pytest")
     parser.add_argument("--only", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     args = parser.parse_args()
     runtime = find.find()
     times = defaultdict(list)
-    for scenario, phase in rounds("cycle", args.cycles) + rounds("work", args.workloads):
+    counts = {"cycle": args.cycles, "work": args.workloads, "suite": args.suites}
+    for scenario, phase in (each for count in counts.items() for each in rounds(*count)):
         for kind in args.only:
             if kind != "bare" or scenario == "cycle":
                 measured = measure(kind, scenario, runtime, phase)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from personalpool.config import profiles, versions
 from personalpool.config.language import assignment, job_variable
 from personalpool.config.options import Options
-from personalpool.config.units import version_tuple
 from personalpool.errors import OptionError
 from personalpool.layout import Layout
 from personalpool.slot import setup
@@ -131,7 +130,6 @@ def _defaults(facts: HostFacts) -> str:
         "speed": True,
         "events": True,
         "containers": True,
-        "claim-reuse": version_tuple(facts.version) < (24,),
         "root": facts.as_root,
         "mapped-user": facts.mapped,
         "no-channel-binding": not binds,

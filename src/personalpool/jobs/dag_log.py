@@ -92,7 +92,7 @@ def _submit_errors(text: str) -> dict[str, str]:
     found = {}
     for node, after in zip(parts[::2], parts[1::2], strict=True):
         attempt = re.split(r"\n[^\n]*(?:submit (?:try|failed)|ULOG_)", after)[0]
-        if words := re.search(r"(?:submit error:|ERROR:).*", attempt, re.DOTALL):
+        if words := re.search(r"(?:submit error:|ERROR:|(?<=SCHEDD:\d:)).*", attempt, re.DOTALL):
             found[node] = " ".join(words[0].split())[:500]
     return found
 

@@ -145,7 +145,7 @@ class Keeper:
             workarounds.StaleJobs(record, _log),
             workarounds.StrandedJobs(record, invites_file(self.root), _log),
             workarounds.HungStarters(record, _log),
-            workarounds.KeptClaims(record, self.spawn),
+            workarounds.NextClaim(record, self.spawn),
         )
         record.exit_code, self.probe_failed = None, False
         clock.wind(record)

@@ -8,16 +8,19 @@ import re
 import signal
 
 from personalpool import processes, realtime
-from personalpool.keeper import daemons
+from personalpool.keeper import daemons, probe
+from personalpool.processes import Process
+from personalpool.state import PersonalPoolState
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from personalpool.keeper.record import RunRecord
-    from personalpool.processes import Process
 
 _NEVER = float("inf")
+_TICK = 0.005
+_TAIL_BYTES = 2**16
 
 
 class StaleJobs:
@@ -96,53 +99,56 @@ class HungStarters:
     def _gave_up(self, starter: Process) -> bool:
         argv = starter.argv
         slot = argv[argv.index("-a") + 1] if "-a" in argv[:-1] else ""
-        text = _Tail(f"{self._record.settings['LOG']}/StarterLog.{slot}", from_start=True).read()
+        text = _tail(f"{self._record.settings['LOG']}/StarterLog.{slot}")
         *earlier, own = re.split(rb"\*\* PID = %d\b" % starter.pid, text)
         return bool(earlier) and self._LAST_WORDS in own
 
 
-class KeptClaims:
-    """Has the schedd look at a claim that a job has kept (see claim-reuse.conf) when it matters.
+class NextClaim:
+    """Halves the wait of a job that comes straight after another.
 
-    That is when the job ends, and when the claim lapses. By itself, a schedd looks every 5 s, and
-    not at all in its first 10. Letting the startd end such a claim instead would race with its
-    next job, which then stalls for 15 s.
+    Each claim uses up the slot's ad. The startd sends a new one in the next whole second, but
+    sleeps through most of that, and the negotiator then does the same. So while the startd is busy,
+    each second begins by waking the one and then the other.
     """
 
+    _AD_ARRIVES = 0.012  # seconds
+
     def __init__(self, record: RunRecord, spawn: Callable[[list[str]], int]) -> None:
-        self._spawn = spawn
-        self._history = _Tail(record.settings.get("HISTORY", os.devnull))
-        self._tool = daemons.tool(record, "condor_reschedule")
-        keeps_claims = "PersonalPoolKeepClaim" in record.settings.get("JOB_TRANSFORM_NAMES", "")
-        self._wanted = keeps_claims and "SCHEDD" in record.settings
-        self._young_until = realtime.monotonic() + 15
-        self._lapses = _NEVER
+        self._record, self._spawn = record, spawn
+        self._wanted = "STARTD" in record.settings and not record.clock_library
+        self._second = self._log_size = 0
+        self._asks_at = _NEVER
+        self._asking: Process | None = None
 
     def do(self) -> float:
         """Returns how soon to be called again."""
         if not self._wanted:
             return _NEVER
-        now = realtime.monotonic()
-        kept = b"KeepClaimIdle = 1\n" in self._history.read()
-        lapsed = now >= self._lapses
-        if kept or lapsed:
-            self._lapses = now + 2.01 - realtime.now() % 1 if kept else _NEVER
-        if lapsed or (kept and now < self._young_until):
-            self._spawn(["/bin/sh", "-c", 'exec "$0" >/dev/null 2>&1', self._tool])
-        return min(self._lapses - now, 0.05 if now < self._young_until else 0.25)
+        now = realtime.now()
+        if now >= self._asks_at:
+            self._asks_at = _NEVER
+            self._ask_for_negotiation()
+        # time(), by which the daemons go, lags by up to a tick of the kernel.
+        second = int(now - _TICK)
+        if second != self._second:
+            size = probe.startd_log_size(self._record)
+            if size != self._log_size and self._record.state is PersonalPoolState.READY:
+                probe.wake(daemons.local_address(self._record, "STARTD"))
+                self._asks_at = now + self._AD_ARRIVES
+            self._second, self._log_size = second, size
+        return min(self._asks_at, second + 1 + _TICK) - now
+
+    def _ask_for_negotiation(self) -> None:
+        if "SCHEDD" in self._record.settings and not (self._asking and self._asking.alive):
+            tool = daemons.tool(self._record, "condor_reschedule")
+            self._asking = Process.of(
+                self._spawn(["/bin/sh", "-c", 'exec "$0" >/dev/null 2>&1', tool])
+            )
 
 
-class _Tail:
-    def __init__(self, path: str, *, from_start: bool = False) -> None:
-        self._path = path
-        self._position = 0 if from_start or not os.path.exists(path) else os.path.getsize(path)
-
-    def read(self) -> bytes:
-        """The end of what was added since the last call."""
-        with contextlib.suppress(OSError):
-            if (size := os.path.getsize(self._path)) != self._position:
-                start = max(self._position if self._position < size else 0, size - 2**16)
-                self._position = size
-                with open(self._path, "rb") as file:
-                    return os.pread(file.fileno(), size - start, start)
-        return b""
+def _tail(path: str) -> bytes:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        file.seek(max(0, os.path.getsize(path) - _TAIL_BYTES))
+        return file.read()
+    return b""

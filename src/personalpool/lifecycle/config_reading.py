@@ -44,7 +44,6 @@ _OTHER_KEYS = (
     "ARCH",
     "JOB_QUEUE_LOG",
     "COLLECTOR_HOST",
-    "JOB_TRANSFORM_NAMES",
 )
 
 
