@@ -13,7 +13,7 @@ from personalpool.control.relation import RULES
 
 PACKAGE = Path(personalpool.__file__).parent
 LAYERS = [
-    {"realtime"},
+    {"realtime", "deferred"},
     {"errors", "state", "storage", "waiting", "processes", "checksums", "spawning"},
     {"layout", "keeper", "slot"},
     {"config"},

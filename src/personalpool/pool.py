@@ -5,40 +5,67 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from personalpool import status
-from personalpool.cluster import head, slots
 from personalpool.config import units
 from personalpool.config.options import Options, PoolOptions, StartOptions, StrPath
-from personalpool.config.ticket import Ticket
 from personalpool.config.units import Duration, Size
-from personalpool.control.controller import PoolController
 from personalpool.control.relation import Relation
 from personalpool.control.request import CONFIG_OPTIONS, START_TIMEOUT, STOP_TIMEOUT, StartRequest
+from personalpool.deferred import Deferred
 from personalpool.errors import ConfigKeyError, OptionError
-from personalpool.faults import clients, daemons
-from personalpool.jobs import dag, description, listing, queue, run, submit
-from personalpool.jobs.handle import Jobs
-from personalpool.jobs.result import JobResult
-from personalpool.jobs.tracker import Origin
 from personalpool.layout import TEMPORARY_PREFIX, Layout
-from personalpool.lifecycle import config_reading, identity, logs
-from personalpool.lifecycle.config_writing import NO_CLOCK_FOR_WORKERS
-from personalpool.lifecycle.master import MasterHandle
-from personalpool.lifecycle.readiness import OnReady
-from personalpool.runtime import activation, bindings, system
-from personalpool.runtime.activation import SetCondorConfig
-from personalpool.scope import Scope
 from personalpool.spawning import subprocess
 from personalpool.state import PersonalPoolState
 from personalpool.waiting import Deadline, offload
 
 if TYPE_CHECKING:
+    import tempfile
+
     from typing_extensions import Self, Unpack
+
+    from personalpool import scope as scopes
+    from personalpool import status
+    from personalpool.cluster import head, slots
+    from personalpool.config import ticket as tickets
+    from personalpool.control import controller
+    from personalpool.faults import clients, daemons
+    from personalpool.jobs import dag, description, handle, listing, queue, run, submit, tracker
+    from personalpool.jobs.handle import Jobs
+    from personalpool.jobs.result import JobResult
+    from personalpool.lifecycle import config_reading, config_writing, identity, logs
+    from personalpool.lifecycle.master import MasterHandle
+    from personalpool.lifecycle.readiness import OnReady
+    from personalpool.runtime import activation, bindings, system
+    from personalpool.runtime.activation import SetCondorConfig
+    from personalpool.scope import Scope
+else:
+    tempfile = Deferred("tempfile")
+    scopes = Deferred("personalpool.scope")
+    status = Deferred("personalpool.status")
+    head = Deferred("personalpool.cluster.head")
+    slots = Deferred("personalpool.cluster.slots")
+    tickets = Deferred("personalpool.config.ticket")
+    controller = Deferred("personalpool.control.controller")
+    clients = Deferred("personalpool.faults.clients")
+    daemons = Deferred("personalpool.faults.daemons")
+    dag = Deferred("personalpool.jobs.dag")
+    description = Deferred("personalpool.jobs.description")
+    handle = Deferred("personalpool.jobs.handle")
+    listing = Deferred("personalpool.jobs.listing")
+    queue = Deferred("personalpool.jobs.queue")
+    run = Deferred("personalpool.jobs.run")
+    submit = Deferred("personalpool.jobs.submit")
+    tracker = Deferred("personalpool.jobs.tracker")
+    config_reading = Deferred("personalpool.lifecycle.config_reading")
+    config_writing = Deferred("personalpool.lifecycle.config_writing")
+    identity = Deferred("personalpool.lifecycle.identity")
+    logs = Deferred("personalpool.lifecycle.logs")
+    activation = Deferred("personalpool.runtime.activation")
+    bindings = Deferred("personalpool.runtime.bindings")
+    system = Deferred("personalpool.runtime.system")
 
 
 class PersonalPool:
@@ -115,7 +142,9 @@ class PersonalPool:
             stop_timeout=units.seconds(stop_timeout, "stop_timeout"),
             forget=() if name else CONFIG_OPTIONS,
         )
-        self._control = PoolController(request, Relation.DETACHED if detach else Relation.BYSTANDER)
+        self._control = controller.PoolController(
+            request, Relation.DETACHED if detach else Relation.BYSTANDER
+        )
         self._activations = activation.Activations(self.use_config)
         self._active_while_running = False
         self._scopes: list[Scope] = []  # those that have been entered
@@ -201,7 +230,7 @@ class PersonalPool:
         """
         pool = cls.open(local_dir, name=name, **options)
         more = Options.parse(idle_timeout=idle_timeout)
-        pool._control.join(Ticket.decode(ticket), more, exist_ok, on_ready)
+        pool._control.join(tickets.Ticket.decode(ticket), more, exist_ok, on_ready)
         return pool
 
     def __repr__(self) -> str:
@@ -384,7 +413,7 @@ class PersonalPool:
 
     def scope(self) -> Scope:
         """Note where the pool stands now, to report on or undo what follows."""
-        return Scope(self._control, self._scopes)
+        return scopes.Scope(self._control, self._scopes)
 
     def wait_for_slots(self, n: int = 1, timeout: Duration | None = 60) -> list[slots.Slot]:
         """Wait until the pool has `n` slots. By default each machine is one."""
@@ -479,12 +508,14 @@ class PersonalPool:
         description names no file is kept in the pool's directory.
         """
         snapshot = self._control.observe()
-        return Jobs(*submit.submit(snapshot, description, count, itemdata, macros or {}, capture))
+        return handle.Jobs(
+            *submit.submit(snapshot, description, count, itemdata, macros or {}, capture)
+        )
 
     def submit_dag(self, path: StrPath) -> Jobs:
         """Submit a DAG. One that failed before resumes from its rescue file."""
         submission, log = dag.start(self._control.observe(), path)
-        return Jobs(*submission, dag_log=log)
+        return handle.Jobs(*submission, dag_log=log)
 
     def jobs(self, *ids: str | int, constraint: str | None = None, ended: bool = True) -> Jobs:
         """Anyone's jobs, in the queue or, with `ended`, in the history. In a test, that test's.
@@ -494,8 +525,8 @@ class PersonalPool:
         if self._scopes:
             return self._scopes[-1].jobs(*ids, constraint=constraint, ended=ended)
         snapshot = self._control.observe().require_config()
-        origin = Origin.beginning(snapshot) if ended else Origin.now(snapshot)
-        return Jobs(listing.find(snapshot, origin, queue.EVERY_JOB, ids, constraint))
+        origin = tracker.Origin.beginning(snapshot) if ended else tracker.Origin.now(snapshot)
+        return handle.Jobs(listing.find(snapshot, origin, queue.EVERY_JOB, ids, constraint))
 
     # Failures on demand
 
@@ -531,7 +562,9 @@ class PersonalPool:
         """Add a second "machine" on this one: a temporary worker, which stops with this pool."""
         snapshot = self._control.observe()
         if snapshot.options.has_fast_clock:
-            raise OptionError(NO_CLOCK_FOR_WORKERS, remedy="Use a pool without clock.")
+            raise OptionError(
+                config_writing.NO_CLOCK_FOR_WORKERS, remedy="Use a pool without clock."
+            )
         inherited = {
             "runtime": snapshot.record.runtime,
             "job_env": snapshot.options.job_env,

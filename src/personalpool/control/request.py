@@ -6,14 +6,21 @@ import dataclasses
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from personalpool.config.options import Options
+from personalpool.deferred import Deferred
 from personalpool.layout import Layout, user_name
-from personalpool.lifecycle import directory
-from personalpool.lifecycle.snapshot import Snapshot
-from personalpool.runtime import find
-from personalpool.runtime.installation import Runtime
 from personalpool.state import PersonalPoolState
+
+if TYPE_CHECKING:
+    from personalpool.lifecycle import directory
+    from personalpool.lifecycle.snapshot import Snapshot
+    from personalpool.runtime import find, installation
+else:
+    directory = Deferred("personalpool.lifecycle.directory")
+    find = Deferred("personalpool.runtime.find")
+    installation = Deferred("personalpool.runtime.installation")
 
 START_TIMEOUT = 60
 STOP_TIMEOUT = 10
@@ -44,7 +51,7 @@ class StartRequest:
         initialized = snapshot.state is PersonalPoolState.INITIALIZED
         return initialized and snapshot.record.author == self.author
 
-    def resolve(self) -> tuple[Options, Runtime]:
+    def resolve(self) -> tuple[Options, installation.Runtime]:
         if uid := os.geteuid():
             user_name(uid)  # first: such a user seldom has a home that could hold a runtime
         manifest = directory.read_manifest(self.layout)
