@@ -61,6 +61,8 @@ def commands():
     yield "import personalpool", f"{own_time('import personalpool') * 1000:.0f} ms"
     full = "from personalpool import PersonalPool"
     yield full, f"{own_time(full) * 1000:.0f} ms"
+    first_use = own_time(f"{full}; PersonalPool(use_config=False)")
+    yield "The same, and making one", f"{first_use * 1000:.0f} ms"
     plugin = own_time("import personalpool.pytest_plugin", "import pytest")
     yield "The plugin, in a run that does not use it", f"{plugin * 1000:.0f} ms"
     with PersonalPool.temporary(use_config=False, profile="default") as pool:
@@ -110,11 +112,9 @@ def idle():
 
 def growth():
     def traced(action):
-        tracemalloc.start()
-        took = seconds(action)
-        peak = tracemalloc.get_traced_memory()[1] / 2**20
-        tracemalloc.stop()
-        return f"{took:.1f} s, {peak:.1f} MB in the client"
+        began = time.perf_counter()
+        peak = peak_mb(action)
+        return f"{time.perf_counter() - began:.1f} s, {peak:.1f} MB in the client"
 
     job = {"executable": "/bin/true"}
     for count in (100, 1000):
@@ -135,8 +135,69 @@ def growth():
     yield "16 pools started at once", f"{ready} ready after {took:.1f} s"
 
 
+def listing():
+    job, sleeper = {"executable": "/bin/true"}, {"executable": "/bin/sleep", "arguments": "600"}
+    for count in (1000, 10000):
+        with PersonalPool.temporary(use_config=False, profile="default", cpus=1) as pool:
+            pool.submit(sleeper).wait_for("running")
+            queued = pool.submit(job, count)
+            command = (POOL, "jobs", "--all", "-d", pool.local_dir)
+            for state in ("queued", "ended"):
+                cost = f"{median(lambda: pool.jobs().info(), runs=3):.2f} s"
+                held = peak_mb(lambda: pool.jobs().info())
+                whole = f"pool jobs {median(output, *command, runs=3):.2f} s"
+                yield f"pool.jobs().info(), {count} {state}", f"{cost}, {held:.1f} MB; {whole}"
+                queued.remove()
+            now = median(lambda: len(pool.jobs(ended=False)), runs=5)
+            yield f"pool.jobs(ended=False) after {count}", f"{now * 1000:.0f} ms"
+
+
+def peak_mb(action):
+    tracemalloc.start()
+    action()
+    peak = tracemalloc.get_traced_memory()[1] / 2**20
+    tracemalloc.stop()
+    return peak
+
+
+def dags():
+    """Nodes that run nothing, so that this is the cost of DAGMan and of following it."""
+    for count in (1000, 10000):
+        with tempfile.TemporaryDirectory() as folder, PersonalPool.temporary() as pool:
+            dag = Path(folder, "wide.dag")
+            dag.write_text("".join(f"JOB n{n} none.sub NOOP\n" for n in range(count)))
+            began = time.perf_counter()
+            held = peak_mb(lambda: pool.submit_dag(dag).wait(on_progress=id))  # noqa: B023
+            yield f"A DAG of {count} nodes", f"{time.perf_counter() - began:.1f} s, {held:.1f} MB"
+
+
+def noticing():
+    with PersonalPool.temporary() as pool:
+        delays = []
+        for _ in range(11):
+            jobs = pool.submit({"executable": "/bin/sleep", "arguments": "0.3"})
+            jobs.wait()
+            delays.append(time.time() - jobs.events()[-1].time.timestamp())
+    yield (
+        "From a job's last event until wait() returns",
+        f"{statistics.median(delays) * 1000:.0f} ms",
+    )
+
+
+def rehearsal():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "a.sub").write_text("executable = /bin/true\nqueue\n")
+        for command in (("run", "--", "true"), ("rehearse", "a.sub")):
+            times = []
+            for number in range(8):
+                time.sleep((number / 8 - time.time()) % 1)  # the daemons' timers tick on seconds
+                times.append(seconds(output, POOL, *command, cwd=folder))
+            yield f"pool {command[0]}, with its own pool", f"{statistics.median(times):.2f} s"
+
+
 def main():
-    parts = {part.__name__: part for part in (commands, fixture, idle, growth)}
+    every = (commands, fixture, idle, growth, listing, dags, noticing, rehearsal)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     for name in parser.parse_args().only:

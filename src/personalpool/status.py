@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from personalpool.lifecycle import readiness
 from personalpool.lifecycle.queue import (
     ENDED,
     HELD,
+    IDLE,
     RUNNING,
     STATUSES,
     stored_counts,
@@ -30,6 +32,7 @@ from personalpool.state import PersonalPoolState
 log = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 4
+_LARGE_QUEUE_BYTES = 200_000
 _SAMPLE_IDS = 5
 
 
@@ -97,9 +100,7 @@ def of(snapshot: Snapshot) -> PoolStatus:
         slot_query = thread.submit(slots.look, snapshot, _ANSWER_SECONDS) if source in up else None
         try:
             if "schedd" in up:
-                jobs = queue.look(snapshot, queue.EVERY_JOB, timeout=_ANSWER_SECONDS)
-                counts.update(job.status for job in jobs)
-                stuck = _stuck(snapshot, jobs)
+                counts, stuck = _jobs(snapshot)
         except PoolError:
             problems.append("The schedd does not answer.")
         try:
@@ -153,6 +154,17 @@ def _head_problems(snapshot: Snapshot) -> list[str]:
     except PoolError:
         accepted = False
     return [] if accepted else ["Its head is unreachable, or refuses its ticket."]
+
+
+def _jobs(snapshot: Snapshot) -> tuple[Counter[str], list[Stuck]]:
+    """A large queue is listed whole only if jobs in its crowd may be stuck."""
+    if os.path.getsize(snapshot.record.settings["JOB_QUEUE_LOG"]) > _LARGE_QUEUE_BYTES:
+        jobs, total = queue.survey(snapshot, _ANSWER_SECONDS)
+        stuck = _stuck(snapshot, jobs)
+        if total == len(jobs) or all(group.status == HELD for group in stuck):
+            return Counter(job.status for job in jobs) + Counter({IDLE: total - len(jobs)}), stuck
+    jobs = queue.look(snapshot, queue.EVERY_JOB, timeout=_ANSWER_SECONDS)
+    return Counter(job.status for job in jobs), _stuck(snapshot, jobs)
 
 
 def _stuck(snapshot: Snapshot, jobs: list[queue.Queued]) -> list[Stuck]:

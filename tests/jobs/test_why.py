@@ -143,3 +143,18 @@ def test_a_script_without_an_execute_bit_is_called_that(personal_pool, universe)
     job = {"executable": "script", "universe": universe, "should_transfer_files": "NO"}
     with pytest.raises(JobHeldError, match="has no execute bit"):
         personal_pool.submit(job).wait(PATIENCE)
+
+
+def test_the_status_of_a_large_queue_counts_every_job_and_finds_the_stuck(new_pool):
+    pool = new_pool(cpus=1).start()
+    pool.submit(shell_job("sleep 600")).wait_for("running", PATIENCE)
+    pool.submit(shell_job("true"), 3000)
+    pool.submit(shell_job("true", hold=True), 2)
+    last = ["condor_q", "2.2999", "-af", "AutoClusterId"]
+    eventually(lambda: pool.run_command(last).stdout != "undefined")  # grouped by the schedd
+    status = pool.status()
+    assert [status.jobs[key] for key in ("total", "idle", "running", "held")] == [3003, 3000, 1, 2]
+    assert [(group.status, group.count) for group in status.stuck] == [("held", 2)]
+    pool.submit(shell_job("true", request_cpus=2), 50)
+    largest = pool.status().stuck[0]
+    assert (largest.status, largest.count) == ("unmatchable", 50)

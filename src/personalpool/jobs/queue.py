@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -17,6 +19,10 @@ SCHEDULER, GRID, PARALLEL, LOCAL = 7, 9, 11, 12  # JobUniverse
 EVERY_JOB = Selection(first=0)
 
 _FORCE_AFTER_SECONDS = 8
+_ONLY_WAITS = (
+    "JobStatus == 1 && JobUniverse == 5 && NumShadowStarts is undefined && isInteger(AutoClusterId)"
+)
+_MOST_GROUPS = 100
 _COLUMNS = (
     "ClusterId",
     "ProcId",
@@ -72,6 +78,17 @@ def look(snapshot: Snapshot, selection: Selection, timeout: float = 30) -> list[
         elif job.dag and (job.dag, 0) in selection:  # its DAGMan has left already
             found.append(job)
     return found
+
+
+def survey(snapshot: Snapshot, timeout: float) -> tuple[list[Queued], int]:
+    """Every job, but of a crowd that only waits, one for each group. Also their number."""
+    ask = functools.partial(snapshot.tools.output, "condor_q", "-allusers", timeout=timeout)
+    lasts = re.findall(r"(\d+)\.(\d+)$", ask("-autocluster", "-af", "JobIds"), re.MULTILINE)
+    samples = "".join(f" || (ClusterId == {c} && ProcId == {p})" for c, p in lasts)
+    constraint = f"!({_ONLY_WAITS}){samples}" if len(lasts) <= _MOST_GROUPS else "true"
+    jobs = sorted(map(_queued, query(snapshot, constraint, _COLUMNS, timeout)))
+    totals = re.search(r"Total for query: (\d+)", ask("-totals", "-constraint", f"!({constraint})"))
+    return jobs, len(jobs) + int(totals[1] if totals else 0)
 
 
 def _queued(ad: Ad) -> Queued:
