@@ -12,7 +12,7 @@ from personalpool.errors import PoolError
 from personalpool.jobs import scripts, why
 from personalpool.sites import causes
 from personalpool.sites.report import Finding, Usage
-from personalpool.sites.runs import Run, Source
+from personalpool.sites.runs import Run, SubmitFile
 
 _RAN_TOO_LONG = (46, 47)  # HoldReasonCode
 _OUTPUT_FAILED, _INPUT_FAILED = 12, 13
@@ -24,7 +24,7 @@ _PREAMBLE = re.compile(r"ERROR:?|Failed to commit job submission into the queue\
 _SEND = "Correct its name, or make the file."
 
 
-def refusal(error: PoolError, source: Source) -> Finding:
+def refusal(error: PoolError, source: SubmitFile) -> Finding:
     said = " ".join(line for line in error.details if not re.match("Submitting|WARNING", line))
     text = " ".join(_PREAMBLE.sub("", said).split()) or error.what
     cause = f"The site would refuse it: {text}"

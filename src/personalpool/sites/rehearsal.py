@@ -21,7 +21,7 @@ from personalpool.layout import Layout
 from personalpool.pool import PersonalPool
 from personalpool.sites import causes, judging, runs
 from personalpool.sites.report import Finding, Rehearsal
-from personalpool.sites.runs import Run, Source
+from personalpool.sites.runs import Run, SubmitFile
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -105,7 +105,7 @@ class Stage:
     """Collects findings and warnings, each with the id of its job."""
 
     def __init__(self, pool: PersonalPool, file: Path) -> None:
-        self._pool, self._source = pool, Source(file)
+        self._pool, self._source = pool, SubmitFile(file)
         self.findings: list[tuple[str, Finding]] = []
         self.warnings: list[tuple[str, Finding]] = []
         self.runs: list[Run] = []

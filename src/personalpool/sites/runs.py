@@ -20,7 +20,7 @@ from personalpool.slot import setup
 
 
 @dataclass(frozen=True)
-class Source:
+class SubmitFile:
     """A submit file, for pointing at its lines. What they mean is read from the job's ad."""
 
     path: Path
@@ -55,7 +55,7 @@ class Source:
 class Run:
     id: str
     ad: Any
-    source: Source
+    source: SubmitFile
     result: JobResult | None  # None while it is in the queue
     hold: JobEvent | None  # its last
     seen: dict[str, Any]  # the guard's report; empty if it never ran in a slot
@@ -96,13 +96,15 @@ def collect(
     for ad in ads:
         id = f"{ad['ClusterId']}.{ad['ProcId']}"
         seen = storage.load(setup.report_file(str(root), id), format=setup.FORMAT) or {}
-        source = source_of_node(file, ad["DAGNodeName"]) if "DAGNodeName" in ad else Source(file)
+        source = (
+            source_of_node(file, ad["DAGNodeName"]) if "DAGNodeName" in ad else SubmitFile(file)
+        )
         runs.append(Run(id, ad, source, ended.get(id), holds.get(id), seen))
     return runs
 
 
-def source_of_node(dag: Path, node: str) -> Source:
+def source_of_node(dag: Path, node: str) -> SubmitFile:
     """The DAG itself, for a node that is described in it or in a DAG that it includes."""
     named = repair.node_file(repair.read(dag, "DAG")[0], node)
     places = [base / named for base in (Path.cwd(), dag.parent)] if named else []
-    return Source(next(filter(os.path.isfile, places), dag))
+    return SubmitFile(next(filter(os.path.isfile, places), dag))

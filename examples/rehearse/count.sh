@@ -1,0 +1,2 @@
+#!/bin/sh
+grep -cvxFf common.txt words.txt
