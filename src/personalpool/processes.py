@@ -92,6 +92,14 @@ class Process(namedtuple("Process", "pid started boot")):
                 os.close(pidfd)
 
 
+def python_command(module: str, *args: object) -> list[str]:
+    """The command line that runs a module's `main`, with no site-packages to read."""
+    packages = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    code = "import sys; sys.path.append(sys.argv[1]);"
+    code += f" from {module} import main; main(*sys.argv[2:])"
+    return [sys.executable, "-I", "-S", "-c", code, packages, *map(str, args)]
+
+
 def _read(path: str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import json
 import os
@@ -60,6 +61,14 @@ def load(path: StrPath, *, format: int) -> dict[str, Any] | None:
     if data["format"] > format:
         raise NewerFormatError(f"format {data['format']}; this release reads up to format {format}")
     return data
+
+
+def tail(path: StrPath, size: int) -> bytes:
+    """The last bytes of a file, and none of one that cannot be read."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+        return file.read(size)
+    return b""
 
 
 def is_full(directory: StrPath) -> bool:

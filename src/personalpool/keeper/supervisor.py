@@ -15,7 +15,6 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
 
 from personalpool import processes, storage
@@ -43,13 +42,7 @@ _CLEAN_EXITS = (0, 99)  # 99 is HTCondor's "do not restart me"
 
 
 def command(*args: object) -> list[str]:
-    """The command line that runs `main`, with no site-packages to read."""
-    packages = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    code = (
-        "import sys; sys.path.append(sys.argv[1]);"
-        " from personalpool.keeper.supervisor import main; main(*sys.argv[2:])"
-    )
-    return [sys.executable, "-I", "-S", "-c", code, packages, *map(str, args)]
+    return processes.python_command(__name__, *args)
 
 
 def _now() -> float:

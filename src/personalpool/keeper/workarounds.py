@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import signal
 
-from personalpool import processes, realtime
+from personalpool import processes, realtime, storage
 from personalpool.keeper import daemons, probe
 from personalpool.processes import Process
 from personalpool.state import PersonalPoolState
@@ -99,7 +98,7 @@ class HungStarters:
     def _gave_up(self, starter: Process) -> bool:
         argv = starter.argv
         slot = argv[argv.index("-a") + 1] if "-a" in argv[:-1] else ""
-        text = _tail(f"{self._record.settings['LOG']}/StarterLog.{slot}")
+        text = storage.tail(f"{self._record.settings['LOG']}/StarterLog.{slot}", _TAIL_BYTES)
         *earlier, own = re.split(rb"\*\* PID = %d\b" % starter.pid, text)
         return bool(earlier) and self._LAST_WORDS in own
 
@@ -145,10 +144,3 @@ class NextClaim:
             self._asking = Process.of(
                 self._spawn(["/bin/sh", "-c", 'exec "$0" >/dev/null 2>&1', tool])
             )
-
-
-def _tail(path: str) -> bytes:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        file.seek(max(0, os.path.getsize(path) - _TAIL_BYTES))
-        return file.read()
-    return b""

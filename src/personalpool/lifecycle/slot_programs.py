@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from personalpool import storage
+from personalpool import processes, storage
 from personalpool.layout import Layout
 from personalpool.runtime import environ, path_shims
 from personalpool.runtime.installation import Runtime
@@ -57,17 +57,8 @@ def write(layout: Layout, runtime: Runtime, stand_ins: dict[str, str]) -> None:
         "guard": "",
         "gpus": "",
     }.items():
-        path_shims.write_script(folder / name, f'{first}exec {_command(name, root)} "$@"\n')
-
-
-def _command(module: str, root: str) -> str:
-    code = (
-        "import sys; sys.path.append(sys.argv[1]);"
-        f" from personalpool.slot.{module} import main; main(*sys.argv[2:])"
-    )
-    return shlex.join(
-        [sys.executable, "-I", "-S", "-c", code, str(Path(__file__).parents[2]), root]
-    )
+        command = shlex.join(processes.python_command(f"personalpool.slot.{name}", root))
+        path_shims.write_script(folder / name, f'{first}exec {command} "$@"\n')
 
 
 def _callers_own(layout: Layout) -> list[str]:
