@@ -35,6 +35,8 @@ MISTAKES = {
     "results folder": ("site", "mkdir results; echo 1 >results/a", "", "output", "results/", ""),
     "results in /tmp": ("site", "echo 1 >/tmp/result", "", "output", "/tmp/result", ""),
     "output never made": ("site", "echo 1 >a.txt", "transfer_output_files = b.txt", "output", "b.txt", "transfer_output"),
+    "both lists of sites": ("ospool", "true", '+DESIRED_Sites = "A"\n+UNDESIRED_Sites = "B"', "refused", "never run", "+UNDESIRED"),
+    "other pools, not opted into": ("chtc", "true", 'requirements = PoolName =!= "CHTC"', "requirements", "PoolName", "requirements"),
     "plain failure": ("site", "exit 3", "", "failed", "status 3", "executable"),
     "killed by a signal": ("site", "kill -TERM $$", "", "failed", "signal 15", "executable"),
     "shared file system": ("site", "true", "should_transfer_files = NO", "requirements", "shared file system", "should_transfer"),
