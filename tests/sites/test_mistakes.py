@@ -37,6 +37,7 @@ MISTAKES = {
     "output never made": ("site", "echo 1 >a.txt", "transfer_output_files = b.txt", "output", "b.txt", "transfer_output"),
     "both lists of sites": ("ospool", "true", '+DESIRED_Sites = "A"\n+UNDESIRED_Sites = "B"', "refused", "never run", "+UNDESIRED"),
     "other pools, not opted into": ("chtc", "true", 'requirements = PoolName =!= "CHTC"', "requirements", "PoolName", "requirements"),
+    "memory of its last try": ("site", fill(400), f"{SMALL}\nretry_request_memory = 256MB", "memory", "256 MiB", "request_memory"),
     "plain failure": ("site", "exit 3", "", "failed", "status 3", "executable"),
     "killed by a signal": ("site", "kill -TERM $$", "", "failed", "signal 15", "executable"),
     "shared file system": ("site", "true", "should_transfer_files = NO", "requirements", "shared file system", "should_transfer"),

@@ -36,6 +36,8 @@ RIGHT = {
     "older names of a GPU's": ("chtc", "echo 1", "1", "requirements = CUDADriverVersion >= 10.1 && CUDACapability < 8 && HasJava"),
     "other pools": ("chtc", "echo 1", "1", 'requirements = PoolName =!= "CHTC"\nwant_ospool = true'),
     "repository of images": ("ospool", "echo 1", "1", 'requirements = HAS_CVMFS_singularity_opensciencegrid_org && Microarch == "x86_64-v3"'),
+    "more memory on a retry": ("site", fill(200, "print 1"), "1", "request_memory = 128MB\nretry_request_memory = 1GB"),
+    "a multiple on a retry": ("site", fill(200, "print 1"), "1", "request_memory = 128MB\nretry_request_memory = RequestMemory*4"),
     "sif": ("site", *INSIDE, "container_image = image.sif"),
     "directory image": ("site", *INSIDE, "universe = container\ncontainer_image = tree"),
     "starts in /srv": ("ospool", "echo ${PWD%/scratch}", "/srv", "container_image = osdf:///me/image.sif"),

@@ -41,9 +41,7 @@ class Guard:
         self.hidden = hiding.to_hide([*pool.hidden, job.text("OrigIwd") or "/"])
         self.memory = usage.MemoryMeter(self.in_container)
         self.disk_kib = 0
-        # With retry_request_memory, the site would run it again in larger slots.
-        retries = re.findall(r"\d+", job.text("RetryRequestMemory") or job.text("MaxRequestMemory"))
-        self.memory_limit = max([job.number("Memory", "MACHINE"), *map(int, retries)]) * 1024
+        self.memory_limit = _most_memory(job) * 1024
         self.disk_limit = max(job.number("RequestDisk") or job.number("Disk", "MACHINE"), 1024)
         self.report: dict[str, Any] = {"breach": "", "reason": "", "not_hidden": ""}
 
@@ -184,6 +182,15 @@ class Guard:
         ):
             env = {"_CONDOR_CHIRP_CONFIG": config, "CONDOR_CONFIG": "ONLY_ENV"}
             subprocess.run([*chirp, name, value], env=env, capture_output=True)
+
+
+def _most_memory(job: StartingJob) -> int:
+    """In MiB. With retry_request_memory, the site would run the job again in larger slots."""
+    step = job.text("TransformBody_RequestMemory").partition("SET RequestMemory ")[2].strip()
+    sizes = job.text("RetryRequestMemory") or job.text("MaxRequestMemory") or step
+    if "requestmemory" in sizes.lower():  # it grows with each try, until no machine has as much
+        return job.number("TotalMemory", "MACHINE")
+    return max([job.number("Memory", "MACHINE"), *map(int, re.findall(r"\d+", sizes))])
 
 
 def _sample(names: list[str]) -> list[str]:
