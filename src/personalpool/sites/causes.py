@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import fnmatch
+import importlib.machinery
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from personalpool.jobs import result
+from personalpool.runtime import environ
 from personalpool.sites.report import Finding
 from personalpool.sites.runs import Run
-from personalpool.slot import guard, hiding
+from personalpool.slot import guard, hiding, setup
 
-_MISSING = re.compile(
-    r"No such file|not found|not exist|cannot open|can't open|can't cd|could not open"
-    r"|Read-only file system|nonexistent",
-    re.IGNORECASE,
-)
+_MISSING = re.compile(guard.MISSING, re.IGNORECASE)
 _QUOTES = "\"'`\u2018\u2019"
 _WORD = re.compile(rf"[{_QUOTES}]([^{_QUOTES}]+)[{_QUOTES}]|([^\s{_QUOTES}:,;()<>=\[\]]+)")
 _NO_PATH = re.compile(r"\bPATH\b|cannot execute .cc1|cannot find .ld.")
@@ -29,7 +28,7 @@ _LAST_LINES = 5
 
 def missing_files(run: Run) -> Iterator[Finding]:
     """Files that the job could not find, and that are here. A script may exit 0 after that."""
-    for line in filter(_MISSING.search, run.stderr):
+    for line in filter(_MISSING.search, run.complaints):
         for word in _words(line):
             if os.path.isabs(word):
                 yield from _host_file(run, word, (line,))
@@ -58,7 +57,8 @@ def _host_file(run: Run, path: str, details: tuple[str, ...]) -> Iterator[Findin
 def _was_left_behind(run: Run, name: str) -> bool:
     sent = {os.path.basename(it.strip()) for it in run.text("TransferInput").split(",")}
     written = {os.path.basename(run.text(it)) for it in ("Cmd", "Out", "Err", "UserLog")}
-    was_there = os.path.normpath(name) in sent | written or name in run.seen.get("made", ())
+    is_made = any(setup.is_within(it, os.path.normpath(name)) for it in run.seen.get("made", ()))
+    was_there = is_made or os.path.normpath(name) in sent | written
     return bool(name.strip("./")) and not was_there and os.path.exists(run.folder / name)
 
 
@@ -67,17 +67,13 @@ def failure(run: Run) -> Iterator[Finding]:
     said, finding = tuple(run.stderr[-_LAST_LINES:]), run.source.finding
     text = "\n".join(run.stderr)
     if found := _NO_MODULE.search(text):
-        name = found[1] or found[2]
-        cause = f"The job wanted the module {name}, which was not sent with it."
-        beside = [it for it in (name + ".py", name) if os.path.exists(run.folder / it)]
-        remedy = f"Add {beside[0]} to transfer_input_files." if beside else _software(run)
-        yield finding("input", cause, remedy, "transfer_input_files", details=said)
+        yield _module(run, found[1] or found[2], said)
     elif _NO_PATH.search(text) and "PATH=" not in run.text("Environment"):
         remedy = 'Set one: environment = "PATH=/usr/local/bin:/usr/bin:/bin"'
         yield finding(
             "path", "The job gets no PATH at the site.", remedy, "environment", details=said
         )
-    elif programs := list(missing_programs(run)):
+    elif programs := [it for it, _ in missing_software(run) if it.kind == "path"]:
         yield from programs
     elif named := [it for path in _paths_in(run) for it in _host_file(run, path, said)]:
         yield from named
@@ -86,11 +82,32 @@ def failure(run: Run) -> Iterator[Finding]:
         yield finding("failed", cause, "Run it by hand to see why.", "executable", details=said)
 
 
-def missing_programs(run: Run) -> Iterator[Finding]:
-    for line in run.stderr:
+def missing_software(run: Run) -> Iterator[tuple[Finding, bool]]:
+    """With whether the caller has it, so that the job works at home and not at the site."""
+    for line in run.complaints:
         if found := _NO_PROGRAM.search(line):
-            cause = f"The job wanted the program {found[1] or found[2]}. It gets no PATH of yours."
-            yield run.source.finding("path", cause, _software(run), "environment", details=(line,))
+            name = found[1] or found[2]
+            cause = f"The job wanted the program {name}. It gets no PATH of yours."
+            path = shutil.which(name, path=environ.current().get("PATH"))
+            yield (
+                run.source.finding("path", cause, _software(run), "environment", details=(line,)),
+                bool(path and (run.is_hidden(path) or not run.seen.get("in_container"))),
+            )
+        elif line.startswith(("ModuleNotFound", "Error")) and (found := _NO_MODULE.search(line)):
+            name = found[1] or found[2]
+            is_here = _beside(run, name) or importlib.machinery.PathFinder.find_spec(name)
+            yield _module(run, name, (line,)), bool(is_here)
+
+
+def _module(run: Run, name: str, said: tuple[str, ...]) -> Finding:
+    cause = f"The job wanted the module {name}, which was not sent with it."
+    beside = _beside(run, name)
+    remedy = f"Add {beside} to transfer_input_files." if beside else _software(run)
+    return run.source.finding("input", cause, remedy, "transfer_input_files", details=said)
+
+
+def _beside(run: Run, module: str) -> str:
+    return next((it for it in (module + ".py", module) if os.path.exists(run.folder / it)), "")
 
 
 def _software(run: Run) -> str:

@@ -161,7 +161,8 @@ class Stage:
             self.findings.append(("", self._unexplained(error)))
 
     def _look_closer(self, run: Run) -> None:
-        self.warnings += [(run.id, finding) for finding in causes.missing_programs(run)]
+        for finding, is_here in causes.missing_software(run):
+            (self.findings if is_here else self.warnings).append((run.id, finding))
         if lost := causes.lost_output(run, Layout(self._pool.local_dir).jobs_dir):
             finding, is_all = lost
             (self.findings if is_all else self.warnings).append((run.id, finding))

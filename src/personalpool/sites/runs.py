@@ -83,6 +83,11 @@ class Run:
         said = self.seen.get("stderr", "").splitlines()
         return said or (artifacts(self.result).stderr_tail() if self.result else [])
 
+    @property
+    def complaints(self) -> list[str]:
+        """The end of its stderr, and what it said elsewhere of things that it could not find."""
+        return list(dict.fromkeys([*self.seen.get("complaints", ()), *self.stderr]))
+
     def is_hidden(self, path: str) -> bool:
         return any(setup.is_within(path, hidden) for hidden in self.seen.get("hidden", ()))
 

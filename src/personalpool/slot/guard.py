@@ -22,13 +22,20 @@ if TYPE_CHECKING:
     from typing import Any
 
 OWN = ".personalpool"  # in the scratch directory
+MISSING = (
+    "No such file|not found|not exist|cannot open|can't open|can't cd|could not open"
+    "|Read-only file system|nonexistent"
+)
+_MISSING_SOFTWARE = "No module named|no package called"
+# In stdout, where `2>&1` sends them, only the system's own words count.
+_SURELY_MISSING = "No such file or directory|: (command )?not found$|^ModuleNotFoundError"
 _PASSED_ON = {
     *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGCONT),
 }
 _SAMPLE_EVERY = 0.02
 _REST = 10  # times as long as a measurement took
-_TAIL_BYTES, _MOST_NAMES = 8192, 200
+_HEAD_BYTES, _TAIL_BYTES, _MOST_NAMES = 2**20, 8192, 200
 _PARALLEL = 11
 
 
@@ -64,8 +71,12 @@ class Guard:
             "in_container": self.in_container,
             "hidden": self.hidden,
             "made": _sample(made),
-            "printed": bool(_tail(1)),
-            "stderr": _tail(2),
+            "printed": bool(_read(1)),
+            "stderr": _read(2),
+            "complaints": [
+                *_lines(2, f"{MISSING}|{_MISSING_SOFTWARE}"),
+                *_lines(1, _SURELY_MISSING),
+            ],
         }
         with contextlib.suppress(OSError):
             storage.save(
@@ -199,12 +210,20 @@ def _sample(names: list[str]) -> list[str]:
     return sorted(one_each.values(), key=lambda name: (name.count("/"), name))[:_MOST_NAMES]
 
 
-def _tail(fd: int) -> str:
+def _lines(fd: int, pattern: str) -> list[str]:
+    """Those that match, near the start or the end."""
+    text = _read(fd, _HEAD_BYTES, start=0) + "\n" + _read(fd)
+    found = filter(re.compile(pattern, re.IGNORECASE).search, text.splitlines())
+    return list(dict.fromkeys(line[:1000] for line in found))[:_MOST_NAMES]
+
+
+def _read(fd: int, size: int = _TAIL_BYTES, start: int | None = None) -> str:
+    """Part of a stream of the job's, by default its end."""
     with contextlib.suppress(OSError):
         if stat.S_ISREG((status := os.fstat(fd)).st_mode):
             with open(f"/proc/self/fd/{fd}", "rb") as file:
-                file.seek(max(0, status.st_size - _TAIL_BYTES))
-                return file.read().decode(errors="replace")
+                file.seek(max(0, status.st_size - size) if start is None else start)
+                return file.read(size).decode(errors="replace")
     return ""
 
 
