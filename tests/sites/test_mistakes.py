@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from personalpool import rehearse
+from personalpool.slot import hiding
 
 from support.work import PERL, fill, write
 
@@ -42,6 +43,8 @@ MISTAKES = {
     "says so on stdout": ("site", "cat {here}/data.csv 2>&1; true", "", "host-file", "/data.csv", ""),
     "misses a program and exits 0": ("site", "apptainer --version; echo ok", "", "path", "apptainer", ""),
     "misses a module and exits 0": ("site", "echo \"ModuleNotFoundError: No module named 'pytest'\" >&2", "", "input", "pytest", ""),
+    "input by a file URL": ("site", "cat data.csv", "transfer_input_files = file://{here}/data.csv", "host-file", "/data.csv", "transfer_input"),
+    "output by a file URL": ("site", "echo 1 >a", 'transfer_output_remaps = "a = file://{here}/home/new"', "host-file", "/home/new", "transfer_output"),
     "plain failure": ("site", "exit 3", "", "failed", "status 3", "executable"),
     "killed by a signal": ("site", "kill -TERM $$", "", "failed", "signal 15", "executable"),
     "shared file system": ("site", "true", "should_transfer_files = NO", "requirements", "shared file system", "should_transfer"),
@@ -105,6 +108,11 @@ def test_a_profile_of_ones_own_is_a_site_whether_it_says_so_or_not():
         ):
             report = rehearse(write(script, lines), profile="mine.conf", timeout=90)
             assert [it.kind for it in report.findings] == [kind]
+
+
+def test_other_disks_are_hidden_too():
+    assert {"/mnt", "/home"} <= set(hiding.to_hide([]))
+    assert not {"/usr", "/etc", "/opt", "/var", "/proc"} & set(hiding.to_hide([]))
 
 
 def test_work_that_does_not_end_in_time_does_not_pass():

@@ -60,6 +60,9 @@ def of_job(run: Run) -> Iterator[Finding]:
 
 def _breach(run: Run) -> Finding:
     what, reason, finding = run.seen["breach"], run.seen["reason"], run.source.finding
+    if url := run.seen.get("url"):
+        remedy = "Leave out file://, or give a stand-in if the site has that path."
+        return finding("host-file", reason, remedy, url, "file://")
     if what == "start" and run.seen["in_container"]:
         return finding("url" if "stand-in" in reason else "container", reason, "", *_IMAGE)
     if what == "start":

@@ -91,6 +91,7 @@ class Guard:
         return [(name, (it.st_mtime_ns, it.st_size)) for name, it in found]
 
     def start(self) -> int:
+        self.refuse_host_urls()
         if self.in_container:
             from personalpool.slot import container
 
@@ -104,6 +105,15 @@ class Guard:
         except PermissionError as error:
             self.report["not_hidden"] = str(error)
             return self.fork(hide=False)
+
+    def refuse_host_urls(self) -> None:
+        """A file:// URL is a path of the machine that runs the job, which the starter sees here."""
+        for name in ("TransferInput", "TransferOutputRemaps", "OutputDestination"):
+            for path in map(str.strip, re.findall(r"\bfile://(/[^,;]*)", self.job.text(name))):
+                is_hidden = any(setup.is_within(path, it) for it in self.hidden)
+                if is_hidden and not self.pool.stand_in_for(f"file://{path}"):
+                    self.report["url"] = f"file://{path}"
+                    raise CannotStartError(f"file://{path} is on this machine, not on the site's.")
 
     def uses_chirp(self) -> bool:
         """A site has HTCondor installed where such a job finds it."""
@@ -122,7 +132,7 @@ class Guard:
             try:
                 if hide:
                     slot = self.job.scratch.removesuffix("/scratch")  # 25 keeps more beside it
-                    kept = [*self.pool.kept, slot]
+                    kept = [*self.pool.kept, slot, "/etc/resolv.conf"]  # WSL links it into /mnt
                     hiding.hide(self.hidden, [*kept, *map(os.path.realpath, kept)], self.own)
                 step = "execute"
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())

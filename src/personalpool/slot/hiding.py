@@ -10,8 +10,8 @@ from personalpool.slot.setup import is_within
 PRIVATE = ("/tmp", "/var/tmp")  # the job gets empty ones, as with MOUNT_UNDER_SCRATCH
 
 # What any machine has, and the file systems that sites share with their workers.
-_SYSTEM = {"usr", "etc", "bin", "sbin", "lib", "lib64", "proc", "sys", "dev", "nix", "gnu"}
-_SHARED = {"cvmfs", "afs", "eos"}
+_SYSTEM = {"usr", "etc", "bin", "sbin", "lib", "lib32", "lib64", "proc", "sys", "dev", "nix", "gnu"}
+_SHARED = {"cvmfs", "afs", "eos", "staging", "software"}
 _MIXED = {"var", "opt", "run"}
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
 
@@ -19,7 +19,8 @@ _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
 def to_hide(paths: list[str]) -> list[str]:
     """The directories to cover. Covering the topmost leaves no empty `/home/me` to `cd` into."""
     found = {*PRIVATE, "/dev/shm"}
-    for path in {*paths, *map(os.path.realpath, paths)}:
+    disks = [it.path for it in os.scandir("/") if it.is_dir(follow_symlinks=False)]
+    for path in {*paths, *map(os.path.realpath, paths), *disks}:
         parts = path.strip("/").split("/")
         is_own = parts[:3] in (["usr", "src", parts[-1]], ["usr", "local", "src"])
         if is_own or (parts[0] in _MIXED and len(parts) > 1 and parts[1:] != ["lib"]):
