@@ -36,12 +36,24 @@ class MemoryMeter:
         if total > self.peak and len(sizes) > 1:  # forked workers share pages, which count once
             shares = (_fields(pid, "smaps_rollup") for pid in sizes)
             total = sum(_kib(it, "Pss_Anon", "Pss_Shmem") for it in shares)
+        if in_shm := _own_shm_kib(max(sizes, default=os.getpid())):  # mapped or not, once
+            shares = (_fields(pid, "smaps_rollup") for pid in sizes)
+            total = max(total, in_shm + sum(_kib(it, "Pss_Anon") for it in shares))
         self.peak = max(self.peak, total)
 
     def note_exit(self, largest_ever: int) -> None:
         """The kernel knows one process's highest mark, and so a spike between two samples."""
         if largest_ever > 1.5 * self._apptainers_peak:
             self.peak = max(self.peak, largest_ever - self._most_in_files)
+
+
+def _own_shm_kib(pid: int) -> int:
+    """What the process has in /dev/shm, unless that is the whole machine's."""
+    with contextlib.suppress(OSError):
+        if os.stat(path := f"/proc/{pid}/root/dev/shm").st_dev != os.stat("/dev/shm").st_dev:
+            disk = os.statvfs(path)
+            return (disk.f_blocks - disk.f_bfree) * disk.f_frsize // 1024
+    return 0
 
 
 def _fields(pid: int, name: str) -> dict[str, str]:
