@@ -46,6 +46,7 @@ MISTAKES = {
     "input by a file URL": ("site", "cat data.csv", "transfer_input_files = file://{here}/data.csv", "host-file", "/data.csv", "transfer_input"),
     "output by a file URL": ("site", "echo 1 >a", 'transfer_output_remaps = "a = file://{here}/home/new"', "host-file", "/home/new", "transfer_output"),
     "memory in /dev/shm": ("site", "head -c 200M /dev/zero >/dev/shm/a; sleep 2", SMALL, "memory", "128 MiB", "request_memory"),
+    "results made before a checkpoint": ("site", "test -d results && exit; mkdir results; echo 1 >results/a; exit 85", "checkpoint_exit_code = 85", "output", "results/", ""),
     "plain failure": ("site", "exit 3", "", "failed", "status 3", "executable"),
     "killed by a signal": ("site", "kill -TERM $$", "", "failed", "signal 15", "executable"),
     "shared file system": ("site", "true", "should_transfer_files = NO", "requirements", "shared file system", "should_transfer"),

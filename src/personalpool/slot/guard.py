@@ -62,11 +62,17 @@ class Guard:
         except CannotStartError as error:
             self.report |= {"breach": "start", "reason": str(error)}
             status = 127 << 8
-        made = [name for name, stamp in self.files() if before.get(name) != stamp]
+        earlier = self.before_a_checkpoint()
+        made = [
+            name
+            for name, stamp in self.files()
+            if before.get(name) != stamp or name in earlier.get("made", ())
+        ]
         self.report |= {
-            "memory_kib": self.memory.peak,
+            "scratch": self.job.scratch,
+            "memory_kib": max(self.memory.peak, earlier.get("memory_kib", 0)),
             "memory_limit_kib": self.memory_limit,
-            "disk_kib": self.disk_kib,
+            "disk_kib": max(self.disk_kib, earlier.get("disk_kib", 0)),
             "disk_limit_kib": self.disk_limit,
             "in_container": self.in_container,
             "hidden": self.hidden,
@@ -85,6 +91,14 @@ class Guard:
         if self.report["breach"]:
             self.ask_for_a_hold()
         return status
+
+    def before_a_checkpoint(self) -> dict[str, Any]:
+        """After a checkpoint, the starter runs the job anew in the same directory."""
+        with contextlib.suppress(OSError, ValueError):
+            last = storage.load(setup.report_file(self.pool.root, self.job.id), format=setup.FORMAT)
+            if last and last.get("scratch") == self.job.scratch:
+                return last
+        return {}
 
     def files(self) -> list[tuple[str, tuple[int, int]]]:
         found = usage.files(self.job.scratch, self.images)
