@@ -128,10 +128,10 @@ def jobs(count):
 def suite(kind, runtime, directory):
     """A whole run of pytest: one pool, and 20 tests with one job each."""
     fixture = "personal_pool" if kind != "personal" else "stock_pool"
-    Path("test_suite.py").write_text(SUITE.format(fixture=fixture, runtime=runtime))
-    flags = ["--personal-pool-clock=60"] if kind == "clock" else []
+    mark = "pytestmark = pytest.mark.personal_pool(clock=60)" if kind == "clock" else ""
+    Path("test_suite.py").write_text(SUITE.format(fixture=fixture, runtime=runtime) + mark)
     env = {**os.environ, "PERSONALPOOL_RUNTIME": runtime, "PYTHONPATH": str(Path(__file__).parent)}
-    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={directory}/tmp", *flags]
+    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={directory}/tmp"]
     subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=True)
 
 
