@@ -18,6 +18,7 @@ os.environ.setdefault("CONDOR_CONFIG", os.devnull)
 import htcondor2
 import htcondor2.personal
 
+import personalpool.control.controller  # noqa: F401  (no contender's imports are timed)
 from personalpool import PersonalPool
 from personalpool.runtime import find
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from personalpool import (
     PersonalPool,
 )
 
-from support import PATIENCE, gated_job, running_job, shell_job
+from support import PATIENCE, eventually, gated_job, running_job, shell_job
 
 
 def test_a_held_job_raises_with_its_reason(personal_pool):
@@ -142,3 +143,17 @@ def test_cancelling_a_start_leaves_nothing(left, temp_dir):
 
     asyncio.run(main())
     assert (left(), list(temp_dir.iterdir())) == ({}, [])
+
+
+def test_the_startd_is_left_in_peace_once_the_jobs_have_ended(new_pool):
+    pool = new_pool().start()
+    for memory in ("1G", "2G"):
+        assert "KeepClaimIdle" not in pool.run_job(["true"], memory=memory).ad
+    log = pool.log_dir / "StartLog"
+
+    def is_quiet():
+        size = log.stat().st_size
+        time.sleep(2.5)
+        return log.stat().st_size == size
+
+    eventually(is_quiet)

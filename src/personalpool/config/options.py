@@ -6,14 +6,25 @@ import dataclasses
 import ipaddress
 import os
 import re
-import textwrap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from personalpool.config import language, profiles, textfile, units
+from personalpool.config import units
+from personalpool.deferred import Deferred
 from personalpool.errors import OptionError
-from personalpool.slot import gpus
+
+if TYPE_CHECKING:
+    import textwrap
+
+    from personalpool.config import language, profiles, textfile
+    from personalpool.slot import gpus
+else:
+    textwrap = Deferred("textwrap")
+    language = Deferred("personalpool.config.language")
+    profiles = Deferred("personalpool.config.profiles")
+    textfile = Deferred("personalpool.config.textfile")
+    gpus = Deferred("personalpool.slot.gpus")
 
 FASTEST_CLOCK = 120  # the highest rate at which the soak test is clean
 

@@ -132,11 +132,19 @@ class NextClaim:
         second = int(now - _TICK)
         if second != self._second:
             size = probe.startd_log_size(self._record)
-            if size != self._log_size and self._record.state is PersonalPoolState.READY:
+            if self._has_changed_a_slot(size) and self._record.state is PersonalPoolState.READY:
                 probe.wake(daemons.local_address(self._record, "STARTD"))
                 self._asks_at = now + self._AD_ARRIVES
             self._second, self._log_size = second, size
         return min(self._asks_at, second + 1 + _TICK) - now
+
+    def _has_changed_a_slot(self, log_size: int) -> bool:
+        """Not every new line counts: the startd also logs being woken."""
+        if log_size == self._log_size:
+            return False
+        added = log_size - self._log_size if log_size > self._log_size else log_size
+        log = f"{self._record.settings['LOG']}/StartLog"
+        return b"Changing state" in storage.tail(log, min(added, _TAIL_BYTES))
 
     def _ask_for_negotiation(self) -> None:
         if "SCHEDD" in self._record.settings and not (self._asking and self._asking.alive):
