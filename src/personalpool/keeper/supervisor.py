@@ -124,8 +124,11 @@ class Keeper:
             if record.restarts and _now() > self.last_crash + QUIET_SECONDS:
                 record.restarts = 0
                 self.save()
+            for number, workaround in enumerate(self.workarounds):
+                if _now() >= self.due[number]:
+                    self.due[number] = workaround.do() + _now()
+            soonest = min(self.due) - _now()
             # A fork of the owner can hold the pipe open, so an owned pool also polls its parent.
-            soonest = min(workaround.do() for workaround in self.workarounds)
             self.pause(min(soonest, 5 if self.detached else 0.25, self.expires - _now()))
 
     def launch(self) -> None:
@@ -140,6 +143,7 @@ class Keeper:
             workarounds.HungStarters(record, _log),
             workarounds.NextClaim(record, self.spawn),
         )
+        self.due = [0.0] * len(self.workarounds)
         record.exit_code, self.probe_failed = None, False
         clock.wind(record)
         record.master = Process.of(self.spawn(clock.command(record)))
