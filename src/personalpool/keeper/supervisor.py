@@ -124,10 +124,10 @@ class Keeper:
             if record.restarts and _now() > self.last_crash + QUIET_SECONDS:
                 record.restarts = 0
                 self.save()
-            for number, workaround in enumerate(self.workarounds):
-                if _now() >= self.due[number]:
-                    self.due[number] = workaround.do() + _now()
-            soonest = min(self.due) - _now()
+            for work, due in self.due.items():
+                if _now() >= due:
+                    self.due[work] = work() + _now()
+            soonest = min(self.due.values()) - _now()
             # A fork of the owner can hold the pipe open, so an owned pool also polls its parent.
             self.pause(min(soonest, 5 if self.detached else 0.25, self.expires - _now()))
 
@@ -137,13 +137,13 @@ class Keeper:
             if key.endswith("_ADDRESS_FILE"):
                 with contextlib.suppress(OSError):
                     os.unlink(path)
-        self.workarounds = (
-            workarounds.StaleJobs(record, _log),
-            workarounds.StrandedJobs(record, invites_file(self.root), _log),
-            workarounds.HungStarters(record, _log),
-            workarounds.NextClaim(record, self.spawn),
+        chores = (
+            workarounds.StaleJobs(record, _log).do,
+            workarounds.StrandedJobs(record, invites_file(self.root), _log).do,
+            workarounds.HungStarters(record, _log).do,
+            workarounds.NextClaim(record, self.spawn).do,
         )
-        self.due = [0.0] * len(self.workarounds)
+        self.due = dict.fromkeys(chores, 0.0)
         record.exit_code, self.probe_failed = None, False
         clock.wind(record)
         record.master = Process.of(self.spawn(clock.command(record)))
