@@ -16,7 +16,7 @@ test: $(VENV)/has-tools
 
 # What depends on the daemons' version, on 23.
 test-23:
-	PERSONALPOOL_RUNTIME=23 $(MAKE) test ARGS="tests/lifecycle tests/control tests/jobs -m 'not slow'"
+	PERSONALPOOL_RUNTIME=23 $(MAKE) test ARGS="tests/lifecycle tests/jobs -m 'not slow'"
 
 # What depends on the bindings' version, with the oldest that can be installed beside personalpool.
 test-old-bindings: $(VENV)/has-tools

@@ -143,9 +143,9 @@ def listing():
             queued = pool.submit(job, count)
             command = (POOL, "jobs", "--all", "-d", pool.local_dir)
             for state in ("queued", "ended"):
-                cost = f"{median(lambda: pool.jobs().info(), runs=3):.2f} s"
+                cost = f"{seconds(lambda: pool.jobs().info()):.2f} s"
                 held = peak_mb(lambda: pool.jobs().info())
-                whole = f"pool jobs {median(output, *command, runs=3):.2f} s"
+                whole = f"pool jobs {seconds(output, *command):.2f} s"
                 yield f"pool.jobs().info(), {count} {state}", f"{cost}, {held:.1f} MB; {whole}"
                 queued.remove()
             now = median(lambda: len(pool.jobs(ended=False)), runs=5)

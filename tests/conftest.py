@@ -5,8 +5,9 @@ import tempfile
 import pytest
 from hypothesis import settings
 
+import personalpool
 from personalpool import PersonalPool
-from personalpool.runtime import cache, environ, faketime, find
+from personalpool.runtime import bindings, cache, environ, faketime, find
 
 from support import leaks
 from support.commands import Cli, Programs
@@ -45,6 +46,10 @@ def _scratch_run(runtime, cached_runtimes, tmp_path_factory):
         patch.setenv("HOME", str(scratch))
         patch.setenv("TMPDIR", str(scratch))
         patch.setattr(tempfile, "tempdir", None)
+        # pytester forgets the modules that a test has loaded, and classad2 cannot be loaded twice.
+        bindings.classad(), bindings.htcondor()
+        for name in personalpool.__all__:
+            getattr(personalpool, name)
         with leaks.labelled(label := leaks.new_label()):
             yield
         leaks.check(label)

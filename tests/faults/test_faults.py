@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from personalpool import JobError, JobHeldError, OptionError, PersonalPool
+from personalpool.jobs import queue
 from personalpool.runtime import bindings
 
 from support import PATIENCE, daemon_pid, eventually, gated_job, lines, shell_job, write
@@ -169,3 +170,16 @@ def test_a_remote_user_spools_her_own_jobs_and_can_do_no_more(personal_pool, rou
     assert run("alice", "condor_transfer_data", cluster).returncode == 0
     assert (Path("out").read_text(), owners.ads()[0]["JobStatus"]) == ("hers\n", 5)
     assert personal_pool.run_job(["true"], timeout=PATIENCE).succeeded
+
+
+def test_a_job_that_starts_just_before_its_hold_is_held(personal_pool, monkeypatch, round):
+    jobs, act = personal_pool.submit(shell_job("sleep 600", request_cpus=1000)), queue.act
+
+    def after_its_start(*args, **options):
+        personal_pool.run_command(["condor_qedit", *jobs.ids, "RequestCpus", 1], check=True)
+        eventually(lambda: jobs.ads()[0].get("NumShadowStarts"))
+        act(*args, **options)
+
+    monkeypatch.setattr(queue, "act", after_its_start)
+    jobs.hold(code=13)
+    assert jobs.ads()[0]["HoldReasonCode"] == 13

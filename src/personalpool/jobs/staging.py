@@ -85,9 +85,9 @@ def _act(
     queue.act(snapshot, _selection(jobs), tool, *flags, timeout=_SECONDS)
 
     def shows(job: Queued) -> bool:
-        """In the queue. A job may be on its next try already."""
+        """In the queue. A job may be on its next try already, or have started just before."""
         if job.tries > tries[job.id]:
-            return kind != "hold"
+            return True
         return (
             job.status == HELD if kind == "hold" else job.status not in (HELD, RUNNING, SUSPENDED)
         )
