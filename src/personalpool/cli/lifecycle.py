@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -71,14 +72,17 @@ def announce(pool: PersonalPool, began: float, foreground: bool, json: bool) -> 
     if not foreground:
         pool.detach()
     layout, status = Layout(pool.local_dir), pool.status()
-    console.say(
-        f"{layout.subject} is ready in {took:.1f} s, on HTCondor {status.condor_version}.", "bold"
-    )
-    if json:
-        console.print_json(status.as_dict())
+
+    def say_it_is_ready() -> None:
+        version = status.condor_version
+        console.say(f"{layout.subject} is ready in {took:.1f} s, on HTCondor {version}.", "bold")
+        if json:
+            console.print_json(status.as_dict())
+
     if foreground:
-        _stay(pool, layout)
+        _stay(pool, layout, say_it_is_ready)
     else:
+        say_it_is_ready()
         _say_what_next(layout, status.role)
 
 
@@ -97,8 +101,9 @@ def _say_what_next(layout: Layout, role: str) -> None:
     )
 
 
-def _stay(pool: PersonalPool, layout: Layout) -> None:
+def _stay(pool: PersonalPool, layout: Layout, say_it_is_ready: Callable[[], None]) -> None:
     try:
+        say_it_is_ready()  # in here, since a signal may answer it at once
         while pool.state in RUNNING:
             os.wait()  # for the keeper. As PID 1, other orphans arrive too
     except ChildProcessError:

@@ -105,8 +105,12 @@ def _own_queue(submit: Any) -> str:
     if not arguments.endswith("("):
         return f"queue {arguments}\n"
     rows = (item.values() if isinstance(item, Mapping) else [item] for item in submit.itemdata())
-    lines = ["\x1f".join(row) for row in rows]  # HTCondor's own separator for values with commas
-    return "\n".join([f"queue {arguments}", *lines, ")\n"])
+    return "\n".join([f"queue {arguments}", *(_row(list(row)) for row in rows), ")\n"])
+
+
+def _row(values: list[str]) -> str:
+    """Only the last may hold a comma or a space, except with a separator that 23 does not read."""
+    return ("\x1f" if re.search(r"[,\s]", "".join(values[:-1])) else ",").join(values)
 
 
 def _write_items(items: Items, path: Path) -> str:
