@@ -114,7 +114,7 @@ class Probe:
 
     def _has_advertised(self) -> bool:
         rotated = startd_log_size(self.record) < self._startd_log_start
-        with contextlib.suppress(OSError), open(_startd_log(self.record), "rb") as log:
+        with contextlib.suppress(OSError), open(startd_log(self.record), "rb") as log:
             log.seek(0 if rotated else self._startd_log_start)
             return b"Initial update sent" in log.read()
         return False
@@ -145,12 +145,12 @@ def head_accepts(head: str, ask: Ask) -> bool:
     return ask(ping, {"_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS"}) is not None
 
 
-def _startd_log(record: RunRecord) -> str:
+def startd_log(record: RunRecord) -> str:
     return os.path.join(record.settings["LOG"], "StartLog")
 
 
 def startd_log_size(record: RunRecord) -> int:
     try:
-        return os.path.getsize(_startd_log(record))
+        return os.path.getsize(startd_log(record))
     except OSError:
         return 0

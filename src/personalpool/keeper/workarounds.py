@@ -143,7 +143,7 @@ class NextClaim:
         if log_size == self._log_size:
             return False
         added = log_size - self._log_size if log_size > self._log_size else log_size
-        log = f"{self._record.settings['LOG']}/StartLog"
+        log = probe.startd_log(self._record)
         return b"Changing state" in storage.tail(log, min(added, _TAIL_BYTES))
 
     def _ask_for_negotiation(self) -> None:

@@ -41,14 +41,13 @@ def refusal(error: PoolError, source: SubmitFile) -> Finding:
 
 def of_job(run: Run) -> Iterator[Finding]:
     """Nothing for a job that is only waiting, or that succeeded in good order."""
-    is_held = run.number("JobStatus") == 5
     if run.succeeded:
         yield from causes.missing_files(run)
-    elif not (is_held or run.result):
+    elif not (run.is_held or run.result):
         return
     elif run.seen.get("breach"):
         yield _breach(run)
-    elif run.hold and (is_held or (run.result and run.result.removed)):
+    elif run.hold and (run.is_held or (run.result and run.result.removed)):
         # A job that failed for a missing file has not made its output either.
         yield from list(causes.missing_files(run)) or [_hold(run)]
     elif run.result and run.result.removed:

@@ -200,7 +200,7 @@ def _unchecked(ran: list[Run], options: PoolOptions) -> Iterator[str]:
             yield "Files and limits of jobs in the local and scheduler universes."
         elif run.succeeded and not run.seen:
             yield "Host files, memory, disk and lost output: USER_JOB_WRAPPER was replaced."
-        if not run.result and run.number("JobStatus") != 5:
+        if not (run.result or run.is_held):
             yield "The jobs that had not ended when the rehearsal did."
     if options.get("stand_ins"):
         yield "Whether the URLs exist at the site, and that you may use them."

@@ -15,6 +15,7 @@ from personalpool.errors import PoolError
 from personalpool.jobs import repair
 from personalpool.jobs.events import JobEvent
 from personalpool.jobs.result import JobResult, artifacts
+from personalpool.lifecycle.queue import HELD, STATUS_NAMES
 from personalpool.sites.report import Finding
 from personalpool.slot import setup
 
@@ -63,6 +64,10 @@ class Run:
     @property
     def succeeded(self) -> bool:
         return bool(self.result and self.result.succeeded)
+
+    @property
+    def is_held(self) -> bool:
+        return STATUS_NAMES.get(self.number("JobStatus")) == HELD
 
     @property
     def folder(self) -> Path:
