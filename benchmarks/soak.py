@@ -53,14 +53,21 @@ VICTIMS = (
 )
 
 
+def choose_victim(rng, label):
+    """One of the kinds of process that run now, with the ids of all of that kind."""
+    running = leaks.find(label)
+    kinds = [(kind, [pid for pid, line in running.items() if kind in line]) for kind in VICTIMS]
+    return rng.choice([(kind, pids) for kind, pids in kinds if pids] or kinds)
+
+
 def live(root, rng, label, tally, clock):
     """One life. Returns the jobs that the pool accepted, with our verdict on each that has one."""
     with leaks.labelled(label), tempfile.TemporaryFile("w+") as errors:
         command = [sys.executable, "-c", OWNER, root, str(clock), str(rng.random())]
         owner = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
-        time.sleep(rng.uniform(0.1, 3))
-        victim, number = rng.choice(VICTIMS), rng.choice([signal.SIGKILL, signal.SIGSTOP])
-        pids = [pid for pid, line in leaks.find(label).items() if victim in line]
+        time.sleep(rng.uniform(0.1, 5))
+        victim, pids = choose_victim(rng, label)
+        number = rng.choice([signal.SIGKILL, signal.SIGSTOP])
         if victim == VICTIMS[0] and rng.random() < 0.5:
             number = signal.SIGINT
         leaks.signal_all(pids, number)
@@ -102,8 +109,10 @@ def soak_one_pool(seed, lives, clock):
     rng, tally, accepted = random.Random(seed), Counter(lives=lives), {}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "pool")
-        for _ in range(lives):
+        for life in range(1, lives + 1):
             accepted |= live(root, rng, leaks.new_label(), tally, clock)
+            if life % 25 == 0:
+                print(f"Pool {seed}: {life} of {lives} lives", file=sys.stderr)
         with PersonalPool(root) as pool:
             try:
                 pool.jobs(ended=False).wait(HANG_SECONDS + lives)
