@@ -26,7 +26,7 @@ HANG_SECONDS = 90
 OWNER = """
 import sys, time
 import contextlib, json, random
-from personalpool import JobError, PersonalPool, PoolError
+from personalpool import JobError, PersonalPool, PoolError, PoolFailedError
 root, clock, seed = sys.argv[1:]
 rng = random.Random(seed)
 try:
@@ -41,6 +41,8 @@ try:
                 time.sleep(rng.random())
         for jobs in submitted:
             print(json.dumps({r.id: r.returncode for r in jobs.wait(timeout=3)}), flush=True)
+except PoolFailedError:
+    pass
 except JobError as error:
     print(json.dumps({"verdict": str(error)}), flush=True)
 except PoolError:

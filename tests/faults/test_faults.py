@@ -8,7 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from personalpool import JobError, JobHeldError, OptionError, PersonalPool
+from personalpool import (
+    JobError,
+    JobHeldError,
+    OptionError,
+    PersonalPool,
+    PoolFailedError,
+    SubmitError,
+)
 from personalpool.jobs import queue
 from personalpool.runtime import bindings
 
@@ -183,3 +190,18 @@ def test_a_job_that_starts_just_before_its_hold_is_held(personal_pool, monkeypat
     monkeypatch.setattr(queue, "act", after_its_start)
     jobs.hold(code=13)
     assert jobs.ads()[0]["HoldReasonCode"] == 13
+
+
+def test_a_submission_in_an_outage_blames_the_schedd(personal_pool, round):
+    with personal_pool.outage("schedd"), pytest.raises(PoolFailedError) as raised:
+        personal_pool.submit({"executable": "/bin/true"})
+    assert isinstance(raised.value, SubmitError)
+    assert "the schedd is not running" in raised.value.what
+    assert "Correct the description" not in str(raised.value)
+
+
+def test_so_does_one_that_the_schedd_dies_in(personal_pool, round):
+    killer = write("kill", f"#!/bin/sh\nkill -9 {daemon_pid(personal_pool, 'schedd')}\necho b\n")
+    write("job.sub", f"executable = /bin/true\nqueue name from {Path(killer).absolute()} |\n")
+    with pytest.raises(PoolFailedError, match="the schedd is not running"):
+        personal_pool.submit("job.sub")

@@ -17,15 +17,23 @@ from personalpool.jobs.ids import Selection
 from personalpool.jobs.output import STREAMS
 from personalpool.jobs.tracker import Origin, Tracker
 from personalpool.lifecycle import directory
+from personalpool.lifecycle.queue import query
 from personalpool.lifecycle.snapshot import Snapshot
+from personalpool.processes import Process
+from personalpool.runtime.tools import NoAnswerError
 from personalpool.waiting import Deadline
 
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 15
 _TIME_LIMIT = 3600  # a million jobs take minutes
+_UNREACHED = re.compile(r"^CEDAR:\d+:Failed to connect|Can't find address of local schedd", re.M)
 # Our own lines, which a description need not use.
 _OURS = re.compile(r"the line '(std(out|err) = .*/jobs\.d/|PersonalPool)", re.IGNORECASE)
+
+
+class ScheddAwayError(NoAnswerError, SubmitError):
+    """A submission failed for want of a schedd, and not for its description."""
 
 
 class Submission(NamedTuple):
@@ -78,8 +86,9 @@ def send(
     origin = Origin.now(snapshot)
     limit = deadline or Deadline(_TIME_LIMIT)
 
+    schedd = snapshot.daemon_processes()["SCHEDD"]
+
     def schedd_is_working() -> bool:
-        schedd = snapshot.daemon_processes()["SCHEDD"]
         return schedd is not None and schedd.working and not limit.passed
 
     done = snapshot.tools.run(
@@ -88,7 +97,15 @@ def send(
     )  # fmt: skip
     if done.returncode:
         directory.require_space(snapshot.layout)
-        raise refusal(done.stderr + done.stdout)
+        complaint = done.stderr + done.stdout
+        if _UNREACHED.search(complaint) or not _still_answers(snapshot, schedd):
+            raise ScheddAwayError(
+                "The submission failed, because the schedd is not running or does not answer.",
+                refusal(complaint).details,
+                f"See `{snapshot.layout.command('status')}`. Once it is back,"
+                " check that the jobs are not in the queue, and submit them again.",
+            )
+        raise refusal(complaint)
     ranges = re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)$", done.stdout, re.MULTILINE)
     ids = [(int(c), proc) for c, first, last in ranges for proc in range(int(first), int(last) + 1)]
     tracker = Tracker(origin, Selection(frozenset(cluster for cluster, _ in ids)), ids)
@@ -97,6 +114,14 @@ def send(
     for warning in warnings:
         log.warning("%s", warning)
     return Submission(tracker, warnings)
+
+
+def _still_answers(snapshot: Snapshot, schedd: Process | None) -> bool:
+    """One that dies in the middle of a submission leaves condor_submit no telling words."""
+    with contextlib.suppress(NoAnswerError):
+        query(snapshot, "false", ["ClusterId"], _CHECK_SECONDS)
+        return bool(schedd and schedd.alive)
+    return False
 
 
 def _warnings(complaint: str) -> list[str]:

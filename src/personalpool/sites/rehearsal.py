@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from personalpool.config import profiles, textfile, units
 from personalpool.config.options import PoolOptions, StrPath
-from personalpool.errors import JobError, PoolError, PoolTimeoutError, SubmitError
+from personalpool.errors import JobError, PoolError, PoolFailedError, PoolTimeoutError, SubmitError
 from personalpool.jobs import dag, queue, repair
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.result import JobResult
@@ -113,6 +113,8 @@ class Stage:
     def perform(self, is_dag: bool, limit: float | None) -> None:
         try:
             jobs = self._submit(is_dag)
+        except PoolFailedError:  # no verdict on the work
+            raise
         except SubmitError as error:
             self.findings.append(("", judging.refusal(error, self._source)))
             return
