@@ -5,10 +5,12 @@ import os
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from personalpool.jobs import events, matching
+from personalpool.jobs import events, matching, output
+from personalpool.runtime import bindings
 
 
 def event(number, **more):
@@ -79,3 +81,24 @@ def test_what_binds_less_tightly_than_and_is_not_split():
         "A && B || C",
         "D ? E : F && G",
     ]
+
+
+def test_an_unmet_requirement_has_its_numbers_as_they_were_written():
+    classad = bindings.classad()
+    job = classad.ClassAd('[Requirements = TARGET.Driver >= 10.1 || TARGET.Name == "1.0E+01"]')
+    said = matching.explain(job, [classad.ClassAd("[Driver = 9.0]")])
+    assert said == 'requires TARGET.Driver >= 10.1 || TARGET.Name == "1.0E+01"; no slot has that'
+
+
+@pytest.mark.parametrize(
+    ("remaps", "path"),
+    [
+        ("", "/d/_out"),
+        ("_out=logs/a", "/d/logs/a"),
+        ("x_out = no; _out = /e/a\\;b\\=c ;_err=no", "/e/a;b=c"),
+        ("other=a\\;_out=no", "/d/_out"),
+    ],
+)
+def test_a_remap_says_where_output_goes(remaps, path):
+    ad = {"Iwd": "/d", "Out": "_out", "TransferOutputRemaps": remaps}
+    assert output.path_of(ad.get, "stdout") == Path(path)

@@ -27,6 +27,8 @@ _CHANGING = re.compile(
 _CHANGING_CALL = re.compile(r"\b(time|random)\(", re.IGNORECASE)
 # The library has no way to take an expression apart, so this finds the && in what it prints.
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|&&|\|\||=\?=|[(){}\[\]?]')
+# It prints 10.1 as 1.010000000000000E+01. The first part passes over text.
+_REAL = re.compile(r'("(?:\\.|[^"\\])*")|\b\d\.\d+E[+-]\d+\b')
 
 
 class Matcher:
@@ -87,7 +89,8 @@ class Matcher:
         for clause in clauses(str(job.get("Requirements", "true"))):
             if not _could_hold(clause, job, schedd):
                 has = f"{schedd['Cpus']} cpus and {units.format_size(schedd['Memory'])} of memory"
-                return f"requires {clause}, which the schedd's machine, with {has}, does not meet"
+                unmet = f"which the schedd's machine, with {has}, does not meet"
+                return f"requires {_readable(clause)}, {unmet}"
         start = (
             "StartLocalUniverse" if job["JobUniverse"] == queue.LOCAL else "StartSchedulerUniverse"
         )
@@ -119,13 +122,17 @@ def explain(job: Any, slots: list[Any]) -> str | None:
                 return "needs a container. Install Apptainer, and restart the pool"
             if "FileSystemDomain" in clause:
                 return "needs a shared file system; no slot has one (should_transfer_files = YES)"
-            return f"requires {clause}; no slot " + (
+            return f"requires {_readable(clause)}; no slot " + (
                 "has that and the rest" if alone else "has that"
             )
         candidates = fitting
     if not any(_could_hold("START", slot, job) for slot in candidates):
         return f"is refused by every slot that fits: START = {candidates[0].get('Start')}"
     return None
+
+
+def _readable(clause: str) -> str:
+    return _REAL.sub(lambda found: found[1] or str(float(found[0])), clause)
 
 
 def clauses(expression: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
@@ -18,6 +18,7 @@ from personalpool.errors import JobError
 from personalpool.jobs import queue
 
 STREAMS = ("stdout", "stderr")
+_REMAP = re.compile(r"((?:\\.|[^;=])+)=((?:\\.|[^;])*)")
 _SMALL = 4096  # kept in memory
 _SPOOL_LIMIT = 2**28  # after which another is begun, so that the room of unused output comes back
 _TAIL_BYTES, _LINE_LIMIT = 4096, 300
@@ -36,9 +37,13 @@ def path_of(attribute: Callable[[str], Any], stream: str) -> Path | None:
     name = expanded("Out" if stream == "stdout" else "Err") or os.devnull
     # With file transfer, the ad names a file in the sandbox, and where that is put.
     remaps = expanded("TransferOutputRemaps") or ""
-    if moved := re.search(rf"(?:^|;)\s*{re.escape(name)}\s*=((?:\\.|[^;])*)", remaps):
-        name = re.sub(r"\\(.)", r"\1", moved[1].strip())
+    name = next((target for source, target in _remaps(remaps) if source == name), name)
     return None if name == os.devnull else directory / name
+
+
+def _remaps(text: str) -> Iterator[list[str]]:
+    for pair in _REMAP.findall(text):
+        yield [re.sub(r"\\(.)", r"\1", side.strip()) for side in pair]
 
 
 def is_written_in_place(attribute: Callable[[str], Any], stream: str) -> bool:
