@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from personalpool import JobError
+from personalpool import JobError, PersonalPool
 
 from support import PATIENCE, eventually, lines, shell_job, write
 
@@ -88,6 +88,22 @@ def test_submit_waits_and_sums_up(on_pool):
     assert "1 of 2 jobs failed" in on_pool("submit", bad, "--wait", code=1).stderr
     held = write("held.sub", "executable = exit\nhold = true\nqueue\n")
     assert "is held" in on_pool("submit", held, "--wait", code=1).stderr
+
+
+def test_a_bare_wait_leaves_a_nodes_failed_try_to_its_dag(cli):
+    write("flaky", "#!/bin/sh\ntest $1 = 1\n")
+    write("a.sub", "executable = flaky\narguments = $(RETRY)\nqueue\n")
+    write("retried.dag", "JOB A a.sub\nRETRY A 1\n")
+    with PersonalPool.temporary(use_config=False) as pool:
+        pool.submit_dag("retried.dag").wait(PATIENCE)
+        said = cli("wait", "-d", pool.local_dir).stderr
+        assert "2 jobs succeeded" in said
+        assert "1 more failed, in a DAG that succeeded anyway" in said
+        assert "1 of 1 job failed" in cli("wait", "2.0", "-d", pool.local_dir, code=1).stderr
+        pool.submit({"executable": "/bin/false"})
+        said = cli("wait", "-d", pool.local_dir, code=1).stderr
+        assert "1 of 4 jobs failed" in said
+        assert "2.0" not in said
 
 
 def test_submit_takes_a_dag_saved_on_windows_and_shows_progress(cli, personal_pool):

@@ -151,6 +151,21 @@ def artifacts(result: JobResult) -> JobArtifacts:
     return result._artifacts
 
 
+def failures(in_job_order: list[JobResult]) -> list[JobResult]:
+    """Without the nodes of a DAG among them that succeeded, as by RETRY or a POST script."""
+    failed, good = [], set()
+    for each in in_job_order:
+        if each.succeeded or _dagman_of(each) in good:
+            good.add(each.id)
+        else:
+            failed.append(each)
+    return failed
+
+
+def _dagman_of(node: JobResult) -> str:
+    return format_id((int(node._artifacts.ad.literals().number("DAGManJobId") or 0), 0))
+
+
 def outcome(result: JobResult) -> str:
     if result.removed:
         return "was removed"
