@@ -408,7 +408,8 @@ class PersonalPool:
 
     def logs(self, daemon: str | None = None, *, follow: bool = False) -> Iterator[logs.LogRecord]:
         """The daemons' logs, merged in time order. With `follow`, it waits for more for ever."""
-        reader = logs.select(self._control.observe().require_config().log_dir, daemon)
+        snapshot = self._control.observe().require_config()
+        reader = logs.select(snapshot.log_dir, daemon, snapshot.record.settings)
         return reader.follow() if follow else iter(reader.read())
 
     def scope(self) -> Scope:

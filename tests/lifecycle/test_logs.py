@@ -1,5 +1,8 @@
 from pathlib import Path
 
+import pytest
+
+from personalpool import ConfigError
 from personalpool.lifecycle import logs
 
 from support import PATIENCE, shell_job
@@ -40,3 +43,10 @@ def test_a_healthy_life_logs_no_problems(new_pool):
     found = logs.LogReader(pool.log_dir, {}).read()
     assert found
     assert [str(line) for line in found if line.is_problem] == []
+
+
+def test_a_log_that_the_config_moves_is_pointed_to(new_pool, tmp_path):
+    pool = new_pool(config={"SCHEDD_LOG": tmp_path / "mine.txt"}).start()
+    with pytest.raises(ConfigError, match=r"log of the schedd to .*/mine\.txt"):
+        pool.logs("schedd")
+    assert list(pool.logs("startd"))

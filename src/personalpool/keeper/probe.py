@@ -146,7 +146,7 @@ def head_accepts(head: str, ask: Ask) -> bool:
 
 
 def startd_log(record: RunRecord) -> str:
-    return os.path.join(record.settings["LOG"], "StartLog")
+    return record.settings.get("STARTD_LOG") or os.path.join(record.settings["LOG"], "StartLog")
 
 
 def startd_log_size(record: RunRecord) -> int:

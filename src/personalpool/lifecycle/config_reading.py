@@ -64,9 +64,9 @@ def needed(tools: Tools) -> dict[str, str]:
     """Check the config, and return the expanded settings that personalpool itself uses."""
     values = {key: value for key, (_, value, _) in _dump(tools).items()}
     names = daemons.names(values)
-    address_files = [f"{name}_ADDRESS_FILE" for name in names]
+    files = [f"{name}_{kind}" for name in (*names, "SHADOW") for kind in ("ADDRESS_FILE", "LOG")]
     policies = [key for key in values if key.startswith("SYSTEM_PERIODIC_RE")]  # release, remove
-    keys = (*_CLIENT_KEYS, *_DIRECTORY_KEYS, *_OTHER_KEYS, *names, *address_files, *policies)
+    keys = (*_CLIENT_KEYS, *_DIRECTORY_KEYS, *_OTHER_KEYS, *names, *files, *policies)
     return {key: values[key] for key in keys if values.get(key)}
 
 

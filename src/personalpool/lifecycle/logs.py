@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.errors import OptionError
+from personalpool.errors import ConfigError, OptionError
 from personalpool.layout import DAEMON_NAMES
 from personalpool.waiting import Deadline
 
@@ -49,7 +49,7 @@ class LogRecord:
         return f"log/{self.file}: {self.text}"
 
 
-def select(log_dir: Path, daemon: str | None) -> LogReader:
+def select(log_dir: Path, daemon: str | None, settings: Mapping[str, str]) -> LogReader:
     """A reader of one daemon's log, or of all, from the beginning."""
     if daemon is None:
         return LogReader(log_dir, {})
@@ -58,6 +58,10 @@ def select(log_dir: Path, daemon: str | None) -> LogReader:
     if name not in known:
         remedy = f"Choose from {', '.join(known)}."
         raise OptionError(f"There is no log of {daemon!r}.", remedy=remedy)
+    own = settings.get(f"{name.upper()}_LOG")
+    if own and name not in files(log_dir).values() and os.path.exists(own):
+        what = f"The config sends the log of the {name} to {own}."
+        raise ConfigError(what, remedy=f"Read that file, or leave {name.upper()}_LOG out.")
     return LogReader(log_dir, {}, [name])
 
 
