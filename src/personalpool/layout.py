@@ -122,6 +122,11 @@ class Layout:
         return f"pool {verb} {self.flag}"
 
     @property
+    def after_failure(self) -> str:
+        """What to do about a pool that has failed."""
+        return f"Run `{self.command('up')}` again. More: {self.command('logs --problems')}"
+
+    @property
     def flag(self) -> str:
         return f"-n {self.name}" if self.name else f"-d {shlex.quote(str(self.root))}"
 

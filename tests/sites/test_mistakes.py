@@ -1,6 +1,7 @@
 """Work that runs at home and would fail at a site. Each gets its cause, and the line to change."""
 # ruff: noqa: E501
 
+import os
 from pathlib import Path
 
 import pytest
@@ -115,6 +116,13 @@ def test_a_profile_of_ones_own_is_a_site_whether_it_says_so_or_not():
 def test_other_disks_are_hidden_too():
     assert {"/mnt", "/home"} <= set(hiding.to_hide([]))
     assert not {"/usr", "/etc", "/opt", "/var", "/proc"} & set(hiding.to_hide([]))
+
+
+def test_a_project_under_usr_src_is_hidden_at_any_depth(monkeypatch):
+    monkeypatch.setattr(os.path, "isdir", lambda path: True)
+    own = {"/usr/src/app", "/usr/src/team/app", "/usr/local/src/app", "/opt/venv"}
+    hidden = set(hiding.to_hide([*own, "/usr/src", "/usr/lib/python3", "/var/lib"]))
+    assert {it for it in hidden if it.startswith(("/usr", "/opt", "/var/lib"))} == own
 
 
 def test_work_that_does_not_end_in_time_does_not_pass():

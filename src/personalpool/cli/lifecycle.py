@@ -113,8 +113,8 @@ def _stay(pool: PersonalPool, layout: Layout, say_it_is_ready: Callable[[], None
         pool.stop()
     status = pool.status()
     if status.state is PersonalPoolState.FAILED:
-        remedy = f"Run `{layout.command('up')}` again. More: {layout.command('logs --problems')}"
-        raise PoolFailedError(f"{layout.subject} has failed.", [status.reason], remedy)
+        what = f"{layout.subject} has failed."
+        raise PoolFailedError(what, [status.reason], layout.after_failure)
     console.say(f"{layout.subject} has stopped. {status.reason}".strip())
 
 

@@ -191,13 +191,13 @@ def _hardware(options: Options, facts: HostFacts, is_site: bool) -> str:
 
 
 def _gpus(options: Options, facts: HostFacts, is_site: bool) -> str:
-    gpus = options.gpus
+    gpus, pretend = options.gpus, profiles.base("pretend-gpus")
     if is_site or isinstance(gpus, str):
         models = f"{gpus}xV100" if isinstance(gpus, int) else gpus
         chosen = _settings({"PERSONALPOOL_GPU_MODELS": models}) if models else ""
-        return chosen + profiles.base("gpu-models")
+        return chosen + profiles.base("gpu-models") + pretend
     if gpus is not None and gpus > facts.real_gpus:
-        return _settings({"PERSONALPOOL_GPUS": gpus}) + profiles.base("pretend-gpus")
+        return _settings({"PERSONALPOOL_GPUS": gpus}) + profiles.base("gpu-count") + pretend
     if gpus is not None and facts.real_gpus:
         return _settings({"SLOT_TYPE_1": f"100%, GPUs={gpus}"})
     return ""

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from personalpool import storage
 from personalpool.errors import DagFailedError
 from personalpool.jobs.ids import JobId, abbreviate
-from personalpool.jobs.output import Output
 
 StderrOf = Callable[[list[JobId]], dict[JobId, list[str]]]  # the last lines of ended jobs
 
-_TAIL_BYTES = 2**22
+_TAIL_BYTES, _PROGRESS_BYTES = 2**22, 4096
 _MOST_DETAILS = 10
 _MOST_QUOTED = 3  # nodes whose stderr is shown
 _STAMP = re.compile(r"^[\d/]+ [\d:.]+ ", re.MULTILINE)
@@ -40,12 +40,8 @@ def path_of(attribute: Callable[[str], Any]) -> Path | None:
 
 def _runs(log: Path) -> list[str]:
     """What each of DAGMan's latest runs has written."""
-    try:
-        with log.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            return _STAMP.sub("", file.read().decode(errors="replace")).split("STARTING UP")
-    except OSError:
-        return [""]
+    text = storage.tail(log, _TAIL_BYTES).decode(errors="replace")
+    return _STAMP.sub("", text).split("STARTING UP")
 
 
 def failure(outcome: str, log: Path, stderr_of: StderrOf) -> DagFailedError:
@@ -130,6 +126,6 @@ def repeated_exit(log: Path) -> list[str]:
 
 def progress(log: Path) -> tuple[int, int]:
     """How many nodes are done, and how many there are."""
-    text = "\n".join(Output(str(log)).last_lines(100))
+    text = storage.tail(log, _PROGRESS_BYTES).decode(errors="replace")
     counts = re.findall(r"Of (\d+) nodes total:\n.*\n.*\n\S+ \S+ +(\d+)", text)
     return (int(counts[-1][1]), int(counts[-1][0])) if counts else (0, 0)

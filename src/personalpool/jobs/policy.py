@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from personalpool.lifecycle.queue import HELD, STATUS_NAMES
 from personalpool.runtime import bindings
 
-_HELD = 5  # JobStatus
 _BY_USER, _SPOOLING = 1, 16  # HoldReasonCode
 # How far ahead an expression is tried. A removal in a week is no reason to wait for it.
 _RELEASE_HORIZONS = (0, 10, 60, 600, 3600, 86400, 365 * 86400)
@@ -19,7 +19,7 @@ _NOW = re.compile(r'("(?:\\.|[^"\\])*")|\btime\(\)|\b(?:MY\.)?CurrentTime\b', re
 
 def end_of_hold(job: Any, settings: Mapping[str, str]) -> str | None:
     """What will take this job off hold, in words, or None if it takes a person."""
-    if job.get("JobStatus", _HELD) != _HELD:  # its ad is newer than the look that found it held
+    if STATUS_NAMES.get(job.get("JobStatus"), HELD) != HELD:  # its ad is newer than our last look
         return "its hold has just ended"
     code = job.get("HoldReasonCode")
     if code == _SPOOLING:

@@ -13,6 +13,7 @@ from typing import Any
 
 from personalpool import storage
 from personalpool.config import units
+from personalpool.config.options import StrPath
 from personalpool.errors import (
     CommandNotFoundError,
     JobFailedError,
@@ -31,7 +32,6 @@ from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.runtime.tools import NoAnswerError
 from personalpool.waiting import Deadline
 
-StrPath = str | os.PathLike[str]
 _REMOVE_SECONDS = 30
 _MOST_REACHABLE = 100  # input files that are listed one by one, rather than by directory
 

@@ -139,8 +139,7 @@ class Keeper:
                     os.unlink(path)
         chores = (
             workarounds.StaleJobs(record, _log).do,
-            workarounds.StrandedJobs(record, invites_file(self.root), _log).do,
-            workarounds.HungStarters(record, _log).do,
+            workarounds.StuckJobs(record, invites_file(self.root), _log).do,
             workarounds.NextClaim(record, self.spawn).do,
         )
         self.due = dict.fromkeys(chores, 0.0)

@@ -49,11 +49,10 @@ class StaleJobs:
         return 0.25 if self._wanted and "SCHEDD" in self._record.settings else _NEVER
 
 
-class StrandedJobs:
-    """Frees the jobs of a startd that has died, whose shadows would also wait out their lease.
+class StuckJobs:
+    """Frees what the daemons would hold on to after a startd has died, or a job failed to start."""
 
-    A pool with workers is left alone: its lease is short, and its shadows may be for workers.
-    """
+    _LAST_WORDS = b"Failed to start main job, exiting"
 
     def __init__(self, record: RunRecord, invites_file: str, log: Callable[[str], None]) -> None:
         self._record, self._invites_file, self._log = record, invites_file, log
@@ -63,37 +62,27 @@ class StrandedJobs:
         """Returns how soon to be called again."""
         if not (self._startd and self._startd.alive):
             died, self._startd = self._startd, daemons.running(self._record).get("STARTD")
-            schedd = died and daemons.running(self._record).get("SCHEDD")
-            if schedd and not os.path.exists(self._invites_file):
-                for child in processes.children(schedd.pid):
-                    older = not self._startd or child.started < self._startd.started
-                    if child.program == "condor_shadow" and older:
-                        self._log("Requeueing a job whose startd died")
-                        child.signal(signal.SIGKILL)
+            if died:
+                self._requeue_its_jobs()
+        self._end_hung_starters()
         return 1
 
+    def _requeue_its_jobs(self) -> None:
+        """Their shadows would wait out the lease. A pool with workers has a short one."""
+        schedd = daemons.running(self._record).get("SCHEDD")
+        if schedd and not os.path.exists(self._invites_file):
+            for child in processes.children(schedd.pid):
+                older = not self._startd or child.started < self._startd.started
+                if child.program == "condor_shadow" and older:
+                    self._log("Requeueing a job whose startd died")
+                    child.signal(signal.SIGKILL)
 
-class HungStarters:
-    """Frees the slot of a job that failed to start.
-
-    On 25 its starter never exits, and the startd waits 10 s for it before it even tries force.
-    """
-
-    _LAST_WORDS = b"Failed to start main job, exiting"
-
-    def __init__(self, record: RunRecord, log: Callable[[str], None]) -> None:
-        self._record, self._log = record, log
-        self._startd: Process | None = None
-
-    def do(self) -> float:
-        """Returns how soon to be called again."""
-        if not (self._startd and self._startd.alive):
-            self._startd = daemons.running(self._record).get("STARTD")
+    def _end_hung_starters(self) -> None:
+        """On 25 a starter whose job failed to start never exits, and gets 10 s before force."""
         for child in processes.children(self._startd.pid) if self._startd else ():
             if child.age > 1 and not processes.children(child.pid) and self._gave_up(child):
                 self._log("Ending the starter of a job that failed to start")
                 child.signal(signal.SIGKILL)
-        return 1
 
     def _gave_up(self, starter: Process) -> bool:
         argv = starter.argv

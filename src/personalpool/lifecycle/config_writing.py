@@ -43,6 +43,7 @@ class Plan:
     text: str
     settings: dict[str, str]
     clock_library: str
+    apptainer: str
 
 
 def plan(
@@ -66,6 +67,7 @@ def plan(
         raise OptionError(NO_CLOCK_FOR_WORKERS, remedy="Leave out clock, or give clock=1.")
     clock_library = str(faketime.find()) if options.has_fast_clock else ""
     who = identity.detect()
+    apptainer = slot_programs.find_apptainer(runtime)
     port = ports.choose(options, manifest.head_port, avoid, own_port)
     draft = Tools(runtime, layout.run_dir / f"draft-{os.urandom(4).hex()}.conf")
     path = environ.without_tools(environ.current().get("PATH", os.defpath))
@@ -84,7 +86,7 @@ def plan(
         port=port,
         revoked=invites.revoked_ids(layout),
         real_gpus=draft.count_gpus() if isinstance(options.gpus, int) else 0,
-        has_apptainer=bool(slot_programs.find_apptainer(runtime)),
+        has_apptainer=bool(apptainer),
         free_disk_mb=shutil.disk_usage(layout.root).free // 2**20,
         hostname=socket.gethostname(),
         token_id=tokens.claims(layout.token_file.read_text()).id if options.head else "",
@@ -93,12 +95,14 @@ def plan(
     )
     text = layers.render(layout, options, facts)
     if checked and layout.config_file.read_bytes() == os.fsencode(text):
-        return Plan(options, runtime, who, port, text, checked.settings, clock_library)
-    try:
-        storage.replace(draft.config_file, text)
-        return Plan(options, runtime, who, port, text, config_reading.needed(draft), clock_library)
-    finally:
-        draft.config_file.unlink(missing_ok=True)
+        settings = checked.settings
+    else:
+        try:
+            storage.replace(draft.config_file, text)
+            settings = config_reading.needed(draft)
+        finally:
+            draft.config_file.unlink(missing_ok=True)
+    return Plan(options, runtime, who, port, text, settings, clock_library, apptainer)
 
 
 def check(layout: Layout, options: Options, settings: dict[str, str]) -> None:
@@ -129,7 +133,7 @@ def write(
             path_shims.put_dagman_on_the_clock(
                 layout.tools_dir, plan.runtime, clock.variables_file(layout.root)
             )
-    slot_programs.write(layout, plan.runtime, plan.options.stand_ins or {})
+    slot_programs.write(layout, plan.runtime, plan.apptainer, plan.options.stand_ins or {})
     if not layout.signing_key_file.exists():
         storage.replace(layout.signing_key_file, os.urandom(32).hex(), sync=True)
     if plan.who.caller != plan.who.user:

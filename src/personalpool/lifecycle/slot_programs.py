@@ -35,7 +35,7 @@ def find_apptainer(runtime: Runtime) -> str:
     return os.path.abspath(found) if found else ""
 
 
-def write(layout: Layout, runtime: Runtime, stand_ins: dict[str, str]) -> None:
+def write(layout: Layout, runtime: Runtime, apptainer: str, stand_ins: dict[str, str]) -> None:
     root = str(layout.root)
     folder = Path(setup.directory(root))
     shutil.rmtree(folder / "reports", ignore_errors=True)
@@ -44,7 +44,7 @@ def write(layout: Layout, runtime: Runtime, stand_ins: dict[str, str]) -> None:
         root=root,
         libexec=str(runtime.libexec),
         tools=str(runtime.root / "bin"),
-        apptainer=find_apptainer(runtime),
+        apptainer=apptainer,
         hidden=_callers_own(layout),
         kept=[str(runtime.root), str(layout.config_file)],
         stand_ins=stand_ins,

@@ -118,9 +118,7 @@ class Snapshot:
     def not_running(self) -> PoolError:
         layout = self.layout
         if self.state is PersonalPoolState.FAILED:
-            remedy = (
-                f"Run `{layout.command('up')}` again. More: {layout.command('logs --problems')}"
-            )
+            remedy = layout.after_failure
             if storage.is_full(layout.root):
                 remedy = f"Free some space on the disk that holds {layout.root}. {remedy}"
             return PoolFailedError(f"{layout.subject} has failed.", [self.reason], remedy)

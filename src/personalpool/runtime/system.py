@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import platform
 import sys
 
 from personalpool.errors import RuntimeUnavailableError
@@ -20,6 +19,8 @@ def require_linux() -> None:
 
 
 def os_release() -> dict[str, str]:
+    import platform  # here, since only an install needs it
+
     try:
         return platform.freedesktop_os_release()
     except OSError:

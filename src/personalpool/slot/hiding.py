@@ -12,7 +12,9 @@ PRIVATE = ("/tmp", "/var/tmp")  # the job gets empty ones, as with MOUNT_UNDER_S
 # What any machine has, and the file systems that sites share with their workers.
 _SYSTEM = {"usr", "etc", "bin", "sbin", "lib", "lib32", "lib64", "proc", "sys", "dev", "nix", "gnu"}
 _SHARED = {"cvmfs", "afs", "eos", "staging", "software"}
+# These hold both the machine's and the caller's, so only what the caller uses is covered.
 _MIXED = {"var", "opt", "run"}
+_SOURCES = ("/usr/src", "/usr/local/src")
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
 
 
@@ -21,12 +23,12 @@ def to_hide(paths: list[str]) -> list[str]:
     found = {*PRIVATE, "/dev/shm"}
     disks = [it.path for it in os.scandir("/") if it.is_dir(follow_symlinks=False)]
     for path in {*paths, *map(os.path.realpath, paths), *disks}:
-        parts = path.strip("/").split("/")
-        is_own = parts[:3] in (["usr", "src", parts[-1]], ["usr", "local", "src"])
-        if is_own or (parts[0] in _MIXED and len(parts) > 1 and parts[1:] != ["lib"]):
+        top, *rest = path.strip("/").split("/")
+        is_source = any(is_within(os.path.dirname(path), it) for it in _SOURCES)
+        if is_source or (top in _MIXED and rest not in ([], ["lib"])):
             found.add(path)
-        elif parts[0] and parts[0] not in _SYSTEM | _SHARED | _MIXED:
-            found.add("/" + parts[0])
+        elif top and top not in _SYSTEM | _SHARED | _MIXED:
+            found.add("/" + top)
     real = {it for it in found if os.path.isdir(it)}
     return sorted(it for it in real if not any(is_within(it, other) for other in real - {it}))
 
