@@ -13,7 +13,7 @@ from personalpool.config import layers, tokens
 from personalpool.config.ticket import Ticket
 from personalpool.errors import OptionError, PoolError, PoolTimeoutError
 from personalpool.layout import check_name
-from personalpool.lifecycle import directory, invites, queue
+from personalpool.lifecycle import directory, invites, queue, reconfig
 from personalpool.lifecycle.invites import Invite
 from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.runtime.tools import NoAnswerError
@@ -108,7 +108,7 @@ def revoke(snapshot: Snapshot, name: str) -> None:
 
 def _update_config(snapshot: Snapshot) -> None:
     layout = snapshot.layout
-    old = layout.config_file.read_text()
+    old = layout.config_file.read_text(errors="surrogateescape")
     if snapshot.foreign:
         raise PoolError("This pool was started by another program.", remedy="Restart it first.")
     new = layers.replace_layer(old, layers.WORKERS, layers.workers(invites.revoked_ids(layout)))
@@ -116,24 +116,7 @@ def _update_config(snapshot: Snapshot) -> None:
         return
     storage.replace(layout.config_file, new)
     daemons = [name for name in ("COLLECTOR", "SCHEDD") if name in snapshot.daemons]
-    revoked = snapshot.tools.output("condor_config_val", "PERSONALPOOL_REVOKED")
-    processes = snapshot.daemon_processes()
-    for name in daemons:
-        if process := processes[name]:
-            process.signal(signal.SIGHUP)
-
-    def has_read_it(name: str) -> bool:
-        query = (
-            "-address",
-            snapshot.local_address(name),
-            f"-{name.lower()}",
-            "PERSONALPOOL_REVOKED",
-        )
-        return snapshot.tools.run("condor_config_val", *query, timeout=5).stdout == revoked
-
-    if not Deadline(20).until(lambda: all(map(has_read_it, daemons)), 0.02):
-        remedy = f"Run `{layout.command('restart')}`."
-        raise PoolTimeoutError("The daemons did not take up the new config.", remedy=remedy)
+    reconfig.take_up(snapshot, daemons, "PERSONALPOOL_REVOKED")
 
 
 def _restart_collector(snapshot: Snapshot) -> None:

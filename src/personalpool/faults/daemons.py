@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from personalpool import storage
 from personalpool.errors import OptionError, PoolFailedError, PoolTimeoutError
-from personalpool.lifecycle import directory, logs, readiness
+from personalpool.lifecycle import directory, logs, readiness, reconfig
 from personalpool.lifecycle.snapshot import Snapshot, observe
 from personalpool.processes import Process
 from personalpool.runtime.tools import NoAnswerError
@@ -143,13 +143,7 @@ def _pin_port(snapshot: Snapshot, name: str, address: str) -> None:
         if setting in config:
             return
         storage.replace(snapshot.layout.config_file, config + setting)
-    if snapshot.record.master:
-        snapshot.record.master.signal(signal.SIGHUP)
-    query = ["condor_config_val", "-address", snapshot.local_address("MASTER"), f"{name}_ARGS"]
-    if not Deadline(_SECONDS).until(
-        lambda: "-p " in (snapshot.tools.ask(query, {}, _QUERY_SECONDS) or "")
-    ):
-        raise PoolTimeoutError("The master did not take up the new config.")
+    reconfig.take_up(snapshot, ["MASTER"], f"{name}_ARGS")
 
 
 def _reserve_port(address: str, held: contextlib.ExitStack) -> None:

@@ -8,6 +8,7 @@ import shutil
 import socket
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from personalpool import storage
 from personalpool.config import layers, tokens
@@ -26,7 +27,7 @@ from personalpool.lifecycle import (
 )
 from personalpool.lifecycle.directory import Manifest
 from personalpool.runtime import environ, faketime, path_shims
-from personalpool.runtime.installation import Runtime
+from personalpool.runtime.installation import Runtime, is_noexec
 from personalpool.runtime.tools import Tools
 
 NO_CLOCK_FOR_WORKERS = "Workers cannot share a fast clock, and their leases would lapse at once."
@@ -108,7 +109,7 @@ def plan(
 def check(layout: Layout, options: Options, settings: dict[str, str]) -> None:
     """Refuse settings that HTCondor reads, but on which no pool can start."""
     config_reading.check_paths(settings, layout, is_worker=bool(options.head))
-    if os.statvfs(settings["EXECUTE"]).f_flag & os.ST_NOEXEC:
+    if is_noexec(Path(settings["EXECUTE"])):
         raise DirectoryError(
             f"No job could run in {settings['EXECUTE']}: its file system is mounted noexec.",
             remedy="Choose another directory. For a temporary pool, set TMPDIR to one.",
