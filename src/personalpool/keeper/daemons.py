@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 
 from personalpool import processes
 
@@ -38,6 +39,15 @@ def running(record: RunRecord) -> dict[str, Process | None]:
 def _runs(process: Process, programs: set[str]) -> bool:
     # A daemon that is a script has its interpreter in front.
     return any(os.path.basename(word) in programs for word in process.argv[:2])
+
+
+def wake(record: RunRecord, daemon: str) -> None:
+    """Timers count whole wall-clock seconds, and a daemon looks at them only when it wakes.
+
+    On SIGCHLD it finds that no child has ended, and logs nothing.
+    """
+    if process := running(record).get(daemon):
+        process.signal(signal.SIGCHLD)
 
 
 def address(record: RunRecord, daemon: str) -> tuple[str, str] | None:

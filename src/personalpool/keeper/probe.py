@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import socket
 
 from personalpool import realtime
 from personalpool.keeper import daemons
@@ -89,8 +88,8 @@ class Probe:
         if self._awaits_a_new_second and fraction > _EAGER and second == self._asked_in_second:
             return
         self._asked_in_second = second
-        if SLOTS in self.pending and not wake(self._address("STARTD")):
-            self._ask_startd()
+        if SLOTS in self.pending:
+            daemons.wake(self.record, "STARTD")
         if "COLLECTOR" in self._daemons and not self._head:
             self._look_at_collector()
             return
@@ -124,19 +123,6 @@ class Probe:
 
     def _ask_startd(self) -> str | None:
         return self._ask(["condor_status", "-direct", self._address("STARTD"), "-af", "Name"], {})
-
-
-def wake(address: str) -> bool:
-    """Wake a daemon with an empty datagram, if it takes any.
-
-    Timers count whole wall-clock seconds, and a daemon looks at them only when it wakes.
-    """
-    found = re.match(r"<([\d.]+):(\d+)", address)
-    if "noUDP" in address or not found:
-        return False
-    with socket.socket(type=socket.SOCK_DGRAM) as nudge, contextlib.suppress(OSError):
-        nudge.sendto(b"", (found[1].encode(), int(found[2])))  # bytes need no IDNA codec loaded
-    return True
 
 
 def head_accepts(head: str, ask: Ask) -> bool:

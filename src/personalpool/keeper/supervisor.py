@@ -140,7 +140,7 @@ class Keeper:
         chores = (
             workarounds.StaleJobs(record, _log).do,
             workarounds.StuckJobs(record, invites_file(self.root), _log).do,
-            workarounds.NextClaim(record, self.spawn).do,
+            workarounds.NextClaim(record).do,
         )
         self.due = dict.fromkeys(chores, 0.0)
         record.exit_code, self.probe_failed = None, False

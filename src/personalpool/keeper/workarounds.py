@@ -102,42 +102,33 @@ class NextClaim:
 
     _AD_ARRIVES = 0.012  # seconds
 
-    def __init__(self, record: RunRecord, spawn: Callable[[list[str]], int]) -> None:
-        self._record, self._spawn = record, spawn
+    def __init__(self, record: RunRecord) -> None:
+        self._record = record
         self._wanted = "STARTD" in record.settings and not record.clock_library
         self._second = self._log_size = 0
-        self._asks_at = _NEVER
-        self._asking: Process | None = None
+        self._negotiators_turn = _NEVER
 
     def do(self) -> float:
         """Returns how soon to be called again."""
         if not self._wanted:
             return _NEVER
         now = realtime.now()
-        if now >= self._asks_at:
-            self._asks_at = _NEVER
-            self._ask_for_negotiation()
+        if now >= self._negotiators_turn:
+            self._negotiators_turn = _NEVER
+            daemons.wake(self._record, "NEGOTIATOR")
         # time(), by which the daemons go, lags by up to a tick of the kernel.
         second = int(now - _TICK)
         if second != self._second:
             size = probe.startd_log_size(self._record)
             if self._has_changed_a_slot(size) and self._record.state is PersonalPoolState.READY:
-                probe.wake(daemons.local_address(self._record, "STARTD"))
-                self._asks_at = now + self._AD_ARRIVES
+                daemons.wake(self._record, "STARTD")
+                self._negotiators_turn = now + self._AD_ARRIVES
             self._second, self._log_size = second, size
-        return min(self._asks_at, second + 1 + _TICK) - now
+        return min(self._negotiators_turn, second + 1 + _TICK) - now
 
     def _has_changed_a_slot(self, log_size: int) -> bool:
-        """Not every new line counts: the startd also logs being woken."""
         if log_size == self._log_size:
             return False
         added = log_size - self._log_size if log_size > self._log_size else log_size
         log = probe.startd_log(self._record)
         return b"Changing state" in storage.tail(log, min(added, _TAIL_BYTES))
-
-    def _ask_for_negotiation(self) -> None:
-        if "SCHEDD" in self._record.settings and not (self._asking and self._asking.alive):
-            tool = daemons.tool(self._record, "condor_reschedule")
-            self._asking = Process.of(
-                self._spawn(["/bin/sh", "-c", 'exec "$0" >/dev/null 2>&1', tool])
-            )
