@@ -158,3 +158,7 @@ def test_the_status_of_a_large_queue_counts_every_job_and_finds_the_stuck(new_po
     pool.submit(shell_job("true", request_cpus=2), 50)
     largest = pool.status().stuck[0]
     assert (largest.status, largest.count) == ("unmatchable", 50)
+    pool.jobs("4.0", "4.49").hold()  # so that neither end of their group speaks for it
+    status = pool.status()
+    assert (status.stuck[0].status, status.stuck[0].count) == ("unmatchable", 48)
+    assert [status.jobs[key] for key in ("total", "idle", "held")] == [3053, 3048, 4]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from personalpool.errors import PoolTimeoutError
@@ -22,7 +22,7 @@ _FORCE_AFTER_SECONDS = 8
 _ONLY_WAITS = (
     "JobStatus == 1 && JobUniverse == 5 && NumShadowStarts is undefined && isInteger(AutoClusterId)"
 )
-_MOST_GROUPS = 100
+_SAMPLE_SIZE, _MOST_SAMPLES = 20, 4
 _COLUMNS = (
     "ClusterId",
     "ProcId",
@@ -81,14 +81,24 @@ def look(snapshot: Snapshot, selection: Selection, timeout: float = 30) -> list[
 
 
 def survey(snapshot: Snapshot, timeout: float) -> tuple[list[Queued], int]:
-    """Every job, but of a crowd that only waits, one for each group. Also their number."""
-    ask = functools.partial(snapshot.tools.output, "condor_q", "-allusers", timeout=timeout)
-    lasts = re.findall(r"(\d+)\.(\d+)$", ask("-autocluster", "-af", "JobIds"), re.MULTILINE)
-    samples = "".join(f" || (ClusterId == {c} && ProcId == {p})" for c, p in lasts)
-    constraint = f"!({_ONLY_WAITS}){samples}" if len(lasts) <= _MOST_GROUPS else "true"
-    jobs = sorted(map(_queued, query(snapshot, constraint, _COLUMNS, timeout)))
-    totals = re.search(r"Total for query: (\d+)", ask("-totals", "-constraint", f"!({constraint})"))
-    return jobs, len(jobs) + int(totals[1] if totals else 0)
+    """Every job, but of a crowd that only waits, a few of each group. Also their number."""
+
+    def ask(constraint: str, limit: int | None = None) -> list[Queued]:
+        return [_queued(ad) for ad in query(snapshot, constraint, _COLUMNS, timeout, limit=limit)]
+
+    count = ("condor_q", "-allusers", "-totals", "-constraint", _ONLY_WAITS)
+    with ThreadPoolExecutor(2) as threads:
+        totals = threads.submit(snapshot.tools.output, *count, timeout=timeout)
+        others = threads.submit(ask, f"!({_ONLY_WAITS})")
+        crowd: list[Queued] = []
+        for limit in [*[_SAMPLE_SIZE] * _MOST_SAMPLES, None]:
+            groups = ", ".join(map(str, {job.group for job in crowd}))
+            crowd += (more := ask(f"{_ONLY_WAITS} && !member(AutoClusterId, {{{groups}}})", limit))
+            if not more:
+                break
+    jobs = sorted({job.id: job for job in crowd + others.result()}.values())
+    waiting = re.search(r"Total for query: (\d+)", totals.result())
+    return jobs, len(jobs) + max(0, int(waiting[1] if waiting else 0) - len(crowd))
 
 
 def _queued(ad: Ad) -> Queued:

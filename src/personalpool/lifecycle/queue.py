@@ -29,9 +29,11 @@ def query(
     timeout: float = 30,
     *,
     factories: bool = False,
+    limit: int | None = None,
 ) -> list[Ad]:
     """Everyone's jobs that satisfy `constraint`, or else the clusters that are factories."""
-    selection = ("-allusers", "-constraint", constraint)
+    selection = ["-allusers", "-constraint", constraint]
+    selection += ["-limit", str(limit)] if limit else []
     kind = ["-factory"] if factories else []
     return snapshot.tools.ads("condor_q", *kind, *selection, attributes=attributes, timeout=timeout)
 
