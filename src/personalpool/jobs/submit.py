@@ -43,7 +43,7 @@ class Submission(NamedTuple):
 
 @contextlib.contextmanager
 def new_folder(snapshot: Snapshot) -> Iterator[Path]:
-    """A place for one submission's files, which is deleted if the submission fails."""
+    """A place for one submission's files, which is deleted if the submission is refused."""
     snapshot.require_running("SCHEDD")
     directory.require_space(snapshot.layout)
     with directory.explaining_errors(snapshot.layout):
@@ -51,6 +51,8 @@ def new_folder(snapshot: Snapshot) -> Iterator[Path]:
         folder = Path(tempfile.mkdtemp(prefix="", dir=snapshot.layout.jobs_dir))
         try:
             yield folder
+        except NoAnswerError:  # the schedd may have queued the jobs all the same
+            raise
         except Exception:
             shutil.rmtree(folder, ignore_errors=True)
             raise
