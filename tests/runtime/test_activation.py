@@ -1,5 +1,6 @@
 """The process's own config, and the stock bindings."""
 
+import importlib.metadata
 import os
 
 import pytest
@@ -80,3 +81,7 @@ def test_the_first_bindings_follow_a_block_too(programs):
     """
     child = programs.python(code, env=os.environ | {"CONDOR_CONFIG": str(machine)})
     assert child.communicate(timeout=PATIENCE)[0] == "1 None\nred kept\n"
+
+
+def test_the_version_of_the_bindings_is_that_of_their_package():
+    assert bindings.installed_version() == importlib.metadata.version("htcondor")

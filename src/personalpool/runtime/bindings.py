@@ -34,12 +34,9 @@ trusted = {os.devnull, "ONLY_ENV"}
 
 @functools.cache
 def installed_version() -> str:
-    import importlib.metadata
-
-    try:
-        return importlib.metadata.version("htcondor")
-    except importlib.metadata.PackageNotFoundError:
-        return "0"
+    """From the name of its metadata. Importing importlib.metadata would add 30 ms to a start."""
+    names = (found.stem for entry in sys.path for found in Path(entry).glob("htcondor-[0-9]*-info"))
+    return next(names, "htcondor-0").split("-")[1]
 
 
 def classad() -> Any:
