@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support import PATIENCE, write
+from support import PATIENCE, taken_port, write
 from support.commands import POOL
 
 
@@ -18,6 +18,13 @@ def test_exec_runs_here_and_passes_on_the_status(temp, cli, personal_pool, left)
     assert (done.stdout, done.returncode % 128) == ("in", 15 if temp else -15 % 128)
     cli("exec", *where, "--", "no-such-command", code=127)
     assert not left()
+
+
+def test_exec_temp_takes_a_port(cli):
+    with taken_port() as holder:
+        port = holder.getsockname()[1]
+    query = ("condor_status", "-pool", f"127.0.0.1:{port}", "-af", "Cpus")
+    assert cli("exec", "--temp", "--port", port, "--cpus", 3, "--", *query).stdout == "3\n"
 
 
 def test_exec_without_a_pool_exits_125(cli):

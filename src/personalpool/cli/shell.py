@@ -24,7 +24,7 @@ _SHELLS = ("bash", "zsh", "fish", "sh")
 def exec_(
     command: Annotated[list[str], typer.Argument(metavar="-- CMD...", show_default=False)],
     choice: flags.Pool,
-    options: flags.Machine,
+    options: flags.Network,
     temp: Annotated[
         bool, typer.Option("--temp", help="Use a throw-away pool, which the flags above describe.")
     ] = False,
