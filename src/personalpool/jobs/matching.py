@@ -18,6 +18,8 @@ from personalpool.jobs import queue
 from personalpool.lifecycle.snapshot import Snapshot
 from personalpool.runtime import bindings
 
+NEEDS_A_CONTAINER = "needs a container, and the pool found no Apptainer"
+
 # A clause that depends on one of these attributes or functions may turn true by itself.
 _CHANGING = re.compile(
     r"CurrentTime|ServerTime|Clock(Min|Day)|\w*LoadAvg|\w+Idle|State|Activity|Entered\w+"
@@ -119,7 +121,7 @@ def explain(job: Any, slots: list[Any]) -> str | None:
         if not fitting:
             alone = any(_could_hold(clause, job, slot) for slot in slots)
             if re.search(r"\bHas(Container|Singularity)\b", clause) and not alone:
-                return "needs a container. Install Apptainer, and restart the pool"
+                return NEEDS_A_CONTAINER
             if "FileSystemDomain" in clause:
                 return "needs a shared file system; no slot has one (should_transfer_files = YES)"
             return f"requires {_readable(clause)}; no slot " + (

@@ -18,6 +18,7 @@ from personalpool.jobs.tracker import Course
 from personalpool.lifecycle import invites, logs
 from personalpool.lifecycle.queue import HELD, IDLE, RUNNING
 from personalpool.lifecycle.snapshot import Snapshot
+from personalpool.slot import container
 
 UNMATCHABLE, STUCK, FAILED = "unmatchable", "stuck", "failed"
 
@@ -237,7 +238,8 @@ class _Judge:
             return again or Cause(IDLE, "Waiting for the schedd to start it.")
         if verdict := self._matcher.on_slots(ad):
             grace = invites.seconds_to_await(self._snapshot)
-            return Cause(UNMATCHABLE, verdict, remedy=_PRETEND, grace=grace)
+            remedy = container.INSTALL if verdict == matching.NEEDS_A_CONTAINER else _PRETEND
+            return Cause(UNMATCHABLE, verdict, remedy=remedy, grace=grace)
         if job.universe == queue.PARALLEL and (obstacle := self._matcher.in_parallel(ad)):
             reason, remedy = obstacle
             return Cause(STUCK, reason, remedy=remedy, grace=0)
