@@ -8,6 +8,8 @@ import itertools
 import json
 import math
 import os
+import random
+import statistics
 import subprocess
 import sys
 import time
@@ -166,6 +168,12 @@ def main(kind, scenario, runtime, directory, phase):
         if scenario == "work":
             timed("next", lambda: [jobs(1) for _ in range(3)])
             times["next"] /= 3
+            rested = []
+            for _ in range(3):
+                time.sleep(1 + random.random())
+                timed("rested", jobs, 1)
+                rested.append(times["rested"])
+            times["rested"] = statistics.mean(rested)
             timed("hundred", jobs, 100)
             timed("dag", diamond)
     finally:
@@ -173,7 +181,7 @@ def main(kind, scenario, runtime, directory, phase):
     if scenario == "cycle":
         times["cycle"] = sum(times.values())
     else:
-        times = {name: times[name] for name in ("next", "hundred", "dag")}
+        times = {name: times[name] for name in ("next", "rested", "hundred", "dag")}
     print(json.dumps(times))
 
 

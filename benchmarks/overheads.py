@@ -1,6 +1,7 @@
 """What the product itself costs: commands, the fixture, an idle pool, and growth with the count."""
 
 import argparse
+import functools
 import os
 import re
 import statistics
@@ -15,6 +16,7 @@ from pathlib import Path
 from personalpool import PersonalPool, processes
 
 POOL = str(Path(sys.executable).with_name("pool"))
+TRIVIAL, SLEEPER = {"executable": "/bin/true"}, {"executable": "/bin/sleep", "arguments": "600"}
 TESTS = """
 import time, pytest
 
@@ -32,6 +34,10 @@ def pytest_runtest_logreport(report):
     if report.when != "call":
         print("\\ncost", report.nodeid, report.duration)
 """
+
+
+def new_pool(**options):
+    return PersonalPool.temporary(use_config=False, profile="default", **options)
 
 
 def seconds(action, *args, **options):
@@ -65,7 +71,7 @@ def commands():
     yield "The same, and making one", f"{first_use * 1000:.0f} ms"
     plugin = own_time("import personalpool.pytest_plugin", "import pytest")
     yield "The plugin, in a run that does not use it", f"{plugin * 1000:.0f} ms"
-    with PersonalPool.temporary(use_config=False, profile="default") as pool:
+    with new_pool() as pool:
         attach = own_time(f"PersonalPool.attach({str(pool.local_dir)!r})", full)
         yield "attach()", f"{attach * 1000:.0f} ms"
         for verb in ("status", "env"):
@@ -94,40 +100,30 @@ def pss_mb(pool):
 
 
 def idle():
-    def ticks():
-        stats = (Path(f"/proc/{pid}/stat").read_text().split() for pid in family(pool))
-        return sum(int(field) for stat in stats for field in stat[13:17])  # with ended children
+    def cpu_seconds(pool):
+        stats = (Path(f"/proc/{pid}/schedstat").read_text().split() for pid in family(pool))
+        return sum(int(stat[0]) for stat in stats) / 1e9
 
-    def log_size():
+    def log_size(pool):
         return sum(file.stat().st_size for file in pool.log_dir.iterdir())
 
-    with PersonalPool.temporary(use_config=False, profile="default") as pool:
+    with new_pool() as plain, new_pool(clock=60) as fast:
+        pools = {"An idle pool": plain, "With clock=60": fast}
         time.sleep(20)
-        before = ticks(), log_size()
+        before = [(cpu_seconds(pool), log_size(pool)) for pool in pools.values()]
         time.sleep(60)
-        share = (ticks() - before[0]) / os.sysconf("SC_CLK_TCK") / 60
-        yield "An idle pool", f"{share:.2%} of a core, {pss_mb(pool):.0f} MB PSS"
-        yield "Its logs", f"{(log_size() - before[1]) / 1024:.0f} KB a minute"
+        for (label, pool), (used, size) in zip(pools.items(), before, strict=True):
+            share, logged = (cpu_seconds(pool) - used) / 60, (log_size(pool) - size) / 1024
+            held = f"{pss_mb(pool):.0f} MB PSS"
+            yield label, f"{share:.2%} of a core, {held}, {logged:.0f} KB of logs a minute"
 
 
-def growth():
-    def traced(action):
-        began = time.perf_counter()
-        peak = peak_mb(action)
-        return f"{time.perf_counter() - began:.1f} s, {peak:.1f} MB in the client"
-
-    job = {"executable": "/bin/true"}
+def running():
     for count in (100, 1000):
-        with PersonalPool.temporary(use_config=False, profile="default") as pool:
-            yield f"{count} jobs run", traced(lambda: pool.submit(job, count).wait())  # noqa: B023
-    for count in (1000, 10000):
-        with PersonalPool.temporary(use_config=False, profile="default", cpus=1) as pool:
-            pool.submit({"executable": "/bin/sleep", "arguments": "600"}).wait_for("running")
-            cost = traced(lambda: pool.submit(job, count))  # noqa: B023
-            status = median(output, POOL, "status", "-d", pool.local_dir, runs=5)
-            figures = f"{cost}, {pss_mb(pool):.0f} MB in the pool; pool status {status:.2f} s"
-            yield f"{count} jobs queued", figures
-    pools = [PersonalPool.temporary(use_config=False, profile="default") for _ in range(16)]
+        with new_pool() as pool:
+            took = seconds(lambda: pool.submit(TRIVIAL, count).wait())  # noqa: B023
+            yield f"{count} jobs run", f"{took:.1f} s"
+    pools = [new_pool() for _ in range(16)]
     with ThreadPoolExecutor(len(pools)) as threads:
         took = seconds(lambda: list(threads.map(PersonalPool.start, pools)))
         ready = sum(pool.status().healthy for pool in pools)
@@ -135,12 +131,23 @@ def growth():
     yield "16 pools started at once", f"{ready} ready after {took:.1f} s"
 
 
-def listing():
-    job, sleeper = {"executable": "/bin/true"}, {"executable": "/bin/sleep", "arguments": "600"}
+def queueing():
     for count in (1000, 10000):
-        with PersonalPool.temporary(use_config=False, profile="default", cpus=1) as pool:
-            pool.submit(sleeper).wait_for("running")
-            queued = pool.submit(job, count)
+        with new_pool(cpus=1) as pool:
+            pool.submit(SLEEPER).wait_for("running")
+            took = seconds(pool.submit, TRIVIAL, count)
+            yield f"Queueing {count} jobs", f"{took:.1f} s, {pss_mb(pool):.0f} MB in the pool"
+            status = (output, POOL, "status", "-d", pool.local_dir)
+            yield "pool status with them", f"{median(*status, runs=11):.2f} s"
+            pool.submit(TRIVIAL | {"request_cpus": 2})
+            yield "And with one that cannot match", f"{median(*status, runs=11):.2f} s"
+
+
+def listing():
+    for count in (1000, 10000):
+        with new_pool(cpus=1) as pool:
+            pool.submit(SLEEPER).wait_for("running")
+            queued = pool.submit(TRIVIAL, count)
             command = (POOL, "jobs", "--all", "-d", pool.local_dir)
             for state in ("queued", "ended"):
                 cost = f"{seconds(lambda: pool.jobs().info()):.2f} s"
@@ -153,6 +160,7 @@ def listing():
 
 
 def peak_mb(action):
+    """In a run of its own, since tracing is slow."""
     tracemalloc.start()
     action()
     peak = tracemalloc.get_traced_memory()[1] / 2**20
@@ -167,8 +175,10 @@ def dags():
             dag = Path(folder, "wide.dag")
             dag.write_text("".join(f"JOB n{n} none.sub NOOP\n" for n in range(count)))
             began = time.perf_counter()
-            held = peak_mb(lambda: pool.submit_dag(dag).wait(on_progress=id))  # noqa: B023
-            yield f"A DAG of {count} nodes", f"{time.perf_counter() - began:.1f} s, {held:.1f} MB"
+            pool.submit_dag(dag).wait(on_progress=id)
+            took = time.perf_counter() - began
+            following = functools.partial(pool.submit_dag(dag).wait, on_progress=id)
+            yield f"A DAG of {count} nodes", f"{took:.1f} s, {peak_mb(following):.1f} MB to wait"
 
 
 def noticing():
@@ -195,8 +205,27 @@ def rehearsal():
             yield f"pool {command[0]}, with its own pool", f"{statistics.median(times):.2f} s"
 
 
+def install():
+    with tempfile.TemporaryDirectory() as cache:
+        env = {**os.environ, "XDG_CACHE_HOME": cache}
+        took = seconds(output, POOL, "runtime", "install", env=env)
+        size = output("du", "-sm", cache).split()[0]
+    yield "pool runtime install", f"{took:.1f} s, {size} MB"
+
+
 def main():
-    every = (commands, fixture, idle, growth, listing, dags, noticing, rehearsal)
+    every = (
+        install,
+        commands,
+        fixture,
+        idle,
+        running,
+        queueing,
+        listing,
+        dags,
+        noticing,
+        rehearsal,
+    )
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -133,8 +133,8 @@ def soak_one_pool(seed, lives, clock):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lives", type=int, default=300)
-    parser.add_argument("--pools", type=int, default=4)
+    parser.add_argument("--lives", type=int, default=1000)
+    parser.add_argument("--pools", type=int, default=8)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--clock", type=int, default=1)
     args = parser.parse_args()

@@ -19,6 +19,7 @@ ROWS = {
     "start": "Start until ready",
     "first": "First job, submit to end",
     "next": "Next job, of another size",
+    "rested": "A job after a pause of 1 to 2 s",
     "hundred": "100 trivial jobs",
     "stop": "Stop",
     "dag": "Diamond DAG",
@@ -59,7 +60,7 @@ def table(times, kinds):
         for kind, median in medians.items():
             cells[kind] = f"{median:.2f} ({max(times[kind, row]):.2f})"
             if kind in ("personalpool", "clock") and medians.get("personal", math.inf) < math.inf:
-                cells[kind] += f" **{medians['personal'] / median:.1f}x**"
+                cells[kind] += f" **{medians['personal'] / median:.1f}×**"  # noqa: RUF001
         lines.append(f"| {label} | {' | '.join(cells.values())} |")
     return "\n".join(lines).replace("inf (inf)", "inf").replace("inf", "stalled")
 
@@ -101,7 +102,7 @@ def chart(times):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cycles", type=int, default=15, help="lives with one job")
-    parser.add_argument("--workloads", type=int, default=5, help="lives with 104 jobs and a DAG")
+    parser.add_argument("--workloads", type=int, default=5, help="lives with 107 jobs and a DAG")
     parser.add_argument("--suites", type=int, default=3, help="runs of pytest")
     parser.add_argument("--only", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
