@@ -39,6 +39,7 @@ MISTAKES = {
     "output never made": ("site", "echo 1 >a.txt", "transfer_output_files = b.txt", "output", "b.txt", "transfer_output"),
     "both lists of sites": ("ospool", "true", '+DESIRED_Sites = "A"\n+UNDESIRED_Sites = "B"', "refused", "never run", "+UNDESIRED"),
     "other pools, not opted into": ("chtc", "true", 'requirements = PoolName =!= "CHTC"', "requirements", "PoolName", "requirements"),
+    "disk of its last try": ("site", "head -c 30M /dev/zero > big", "request_disk = 10MB\nretry_request_disk = 20MB", "disk", "20 MiB", "request_disk"),
     "memory of its last try": ("site", fill(400), f"{SMALL}\nretry_request_memory = 256MB", "memory", "256 MiB", "request_memory"),
     "says so, and much more": ("site", "cat {here}/data.csv; seq 9999 >&2", "", "host-file", "/data.csv", ""),
     "says so on stdout": ("site", "cat {here}/data.csv 2>&1; true", "", "host-file", "/data.csv", ""),

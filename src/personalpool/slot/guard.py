@@ -48,8 +48,9 @@ class Guard:
         self.hidden = hiding.to_hide([*pool.hidden, job.text("OrigIwd") or "/"])
         self.memory = usage.MemoryMeter(self.in_container)
         self.disk_kib = 0
-        self.memory_limit = _most_memory(job) * 1024
-        self.disk_limit = max(job.number("RequestDisk") or job.number("Disk", "MACHINE"), 1024)
+        self.memory_limit = _most(job, "Memory", job.number("Memory", "MACHINE")) * 1024
+        disk = job.number("RequestDisk") or job.number("Disk", "MACHINE")
+        self.disk_limit = max(_most(job, "Disk", disk), 1024)
         self.report: dict[str, Any] = {"breach": "", "reason": "", "not_hidden": ""}
 
     def run(self) -> int:
@@ -219,13 +220,14 @@ class Guard:
             subprocess.run([*chirp, name, value], env=env, capture_output=True)
 
 
-def _most_memory(job: StartingJob) -> int:
-    """In MiB. With retry_request_memory, the site would run the job again in larger slots."""
-    step = job.text("TransformBody_RequestMemory").partition("SET RequestMemory ")[2].strip()
-    sizes = job.text("RetryRequestMemory") or job.text("MaxRequestMemory") or step
-    if "requestmemory" in sizes.lower():  # it grows with each try, until no machine has as much
-        return job.number("TotalMemory", "MACHINE")
-    return max([job.number("Memory", "MACHINE"), *map(int, re.findall(r"\d+", sizes))])
+def _most(job: StartingJob, resource: str, first: int) -> int:
+    """With retry_request_memory or _disk, the site would run the job again in larger slots."""
+    request = f"Request{resource}"
+    step = job.text(f"TransformBody_{request}").partition(f"SET {request} ")[2].strip()
+    sizes = job.text(f"Retry{request}") or job.text(f"Max{request}") or step
+    if request.lower() in sizes.lower():  # it grows with each try, until no machine has as much
+        return job.number(f"Total{resource}", "MACHINE")
+    return max([first, *map(int, re.findall(r"\d+", sizes))])
 
 
 def _sample(names: list[str]) -> list[str]:
