@@ -100,6 +100,16 @@ def python_command(module: str, *args: object) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", code, packages, *map(str, args)]
 
 
+def running_main(module: str, first_argument: str) -> list[Process]:
+    """Those that were started with such a `python_command`, by any installation."""
+
+    def matches(pid: int) -> bool:
+        argv = _read(f"/proc/{pid}/cmdline").split("\0")
+        return argv[6:7] == [first_argument] and f" from {module} import main" in argv[4]
+
+    return _living(filter(matches, _pids()))
+
+
 def _read(path: str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:

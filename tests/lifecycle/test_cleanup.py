@@ -9,7 +9,8 @@ import time
 import pytest
 
 from personalpool import PersonalPoolState as State
-from personalpool import PoolFailedError
+from personalpool import PoolFailedError, PoolTimeoutError
+from personalpool.keeper import supervisor
 
 from support import PATIENCE, eventually, leaks, running_job, write
 
@@ -123,6 +124,20 @@ def test_stop_kills_a_master_that_obeys_nothing_else(new_pool, left):
     with pytest.raises(TimeoutError):
         pool.start()
     assert (left(), record(pool)["stopped_by"]) == ({}, "SIGKILL")
+
+
+def test_a_keeper_that_froze_before_it_named_itself_is_not_left(new_pool, left, monkeypatch):
+    usual = supervisor.command
+
+    def freezing(*args):
+        command = usual(*args)
+        command[4] = f"import os; os.kill(os.getpid(), {signal.SIGSTOP:d}); {command[4]}"
+        return command
+
+    monkeypatch.setattr(supervisor, "command", freezing)
+    with pytest.raises(PoolTimeoutError):
+        new_pool(start_timeout=3).start()
+    eventually(lambda: not left())
 
 
 def test_stop_overrules_a_frozen_keeper(new_pool, left):

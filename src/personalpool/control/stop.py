@@ -8,7 +8,7 @@ import signal
 
 from personalpool import processes
 from personalpool.errors import PoolFailedError
-from personalpool.keeper import clock, shutdown
+from personalpool.keeper import clock, shutdown, supervisor
 from personalpool.keeper.record import request_stop
 from personalpool.layout import Layout
 from personalpool.lifecycle import directory, queue
@@ -36,6 +36,8 @@ def stop(
         return
     # A keeper that has only just been started has not yet said who it is.
     while snapshot.running and not _keeper(snapshot) and not deadline.passed:
+        for starting in processes.running_main(supervisor.__name__, str(layout.root)):
+            starting.signal(signal.SIGCONT)  # it may have been frozen before it could
         deadline.pause(0.002)
         snapshot = observe(layout)
     if mark and snapshot.record.mark != mark:
