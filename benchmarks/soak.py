@@ -82,7 +82,8 @@ def live(root, rng, label, tally, clock):
         try:
             owner.wait(HANG_SECONDS)
         except subprocess.TimeoutExpired:
-            print(f"Hang after {number.name} to {victim!r}: {leaks.find(label)}")
+            lines = [line[:120] for line in leaks.find(label).values()]
+            print(f"Hang after {number.name} to {victim!r}: {lines}")
             tally["hangs"] += 1
             owner.kill()
         errors.seek(0)

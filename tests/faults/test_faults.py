@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -193,15 +194,42 @@ def test_a_job_that_starts_just_before_its_hold_is_held(personal_pool, monkeypat
 
 
 def test_a_submission_in_an_outage_blames_the_schedd(personal_pool, round):
-    with personal_pool.outage("schedd"), pytest.raises(PoolFailedError) as raised:
-        personal_pool.submit({"executable": "/bin/true"})
-    assert isinstance(raised.value, SubmitError)
-    assert "the schedd is not running" in raised.value.what
-    assert "Correct the description" not in str(raised.value)
+    files = write("a.sub", "executable = /bin/true\nqueue\n"), write("a.dag", "JOB A a.sub\n")
+    with personal_pool.outage("schedd"):
+        for submit, file in zip(
+            (personal_pool.submit, personal_pool.submit_dag), files, strict=True
+        ):
+            with pytest.raises(PoolFailedError, match="the schedd is not running") as raised:
+                submit(file)
+            assert isinstance(raised.value, SubmitError)
+            assert "Correct the description" not in str(raised.value)
 
 
-def test_so_does_one_that_the_schedd_dies_in(personal_pool, round):
-    killer = write("kill", f"#!/bin/sh\nkill -9 {daemon_pid(personal_pool, 'schedd')}\necho b\n")
-    write("job.sub", f"executable = /bin/true\nqueue name from {Path(killer).absolute()} |\n")
-    with pytest.raises(PoolFailedError, match="the schedd is not running"):
-        personal_pool.submit("job.sub")
+def test_so_does_one_in_which_the_schedd_dies(personal_pool, round):
+    schedd = daemon_pid(personal_pool, "schedd")
+
+    def pages():
+        return int(Path(f"/proc/{schedd}/statm").read_text().split()[1])
+
+    before = pages()
+    with ThreadPoolExecutor() as threads:
+        submission = threads.submit(personal_pool.submit, shell_job("true", hold=True), 20000)
+        eventually(lambda: pages() > before + 500)  # with jobs that are not yet committed
+        os.kill(schedd, signal.SIGKILL)
+    with pytest.raises(PoolFailedError, match="the schedd is not running") as raised:
+        submission.result()
+    assert "Failed to connect" not in str(raised.value)
+
+
+def test_a_syntax_error_is_one_while_the_schedd_is_frozen_too(personal_pool, round):
+    write("a.sub", "executable = /bin/true\nno sense\nqueue\n")
+    with personal_pool.frozen("schedd"), pytest.raises(SubmitError, match="Correct the"):
+        personal_pool.submit("a.sub")
+
+
+def test_an_outage_names_a_frozen_master(new_pool, round):
+    pool = new_pool().start()
+    os.kill(pool.condor_master.pid, signal.SIGSTOP)
+    eventually(lambda: not pool.status().healthy)
+    with pytest.raises(PoolFailedError, match="master is frozen"), pool.outage("schedd"):
+        pass

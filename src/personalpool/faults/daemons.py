@@ -20,7 +20,8 @@ from personalpool.spawning import subprocess
 from personalpool.waiting import Deadline
 
 _DAEMONS = ("schedd", "collector", "negotiator", "startd")
-_SECONDS = 60  # for a daemon to leave, and to be back
+_SECONDS = 30  # for the master to act on a daemon
+_READY_SECONDS = 60
 _QUERY_SECONDS = 5
 _SESSION_SECONDS = 1.01  # until clients have let the old daemon's sessions go: see security.conf
 
@@ -31,11 +32,14 @@ def outage(snapshot: Snapshot, daemon: str) -> Iterator[None]:
     master = ("-addr", snapshot.local_address("MASTER"), "-daemon", name.lower())
     switch_on = [str(snapshot.tools.runtime.program("condor_on")), *master]
     address = snapshot.local_address(name)
+    if not (snapshot.record.master and snapshot.record.master.working):
+        what = "The master is frozen, and only it can take a daemon away."
+        raise PoolFailedError(what, remedy="Restart the pool.")
+    _pin_port(snapshot, name, address)
     with (
         _undone_by(snapshot, name, switch_on, restarted=name == "STARTD"),
         contextlib.ExitStack() as held,
     ):
-        _pin_port(snapshot, name, address)
         snapshot.tools.output("condor_off", "-fast", *master)
         if not Deadline(_SECONDS).until(lambda: not process.alive):
             raise PoolTimeoutError(f"The {name.lower()} had not left after {_SECONDS} s.")
@@ -86,7 +90,7 @@ def _undone_by(
         now = observe(snapshot.layout)
         if now.running and now.record.master == snapshot.record.master:
             try:
-                guard.communicate(b"\n", _SECONDS / 2)
+                guard.communicate(b"\n", _SECONDS)
             except subprocess.TimeoutExpired:
                 os.killpg(guard.pid, signal.SIGKILL)
                 guard.communicate()
@@ -102,7 +106,7 @@ def _undone_by(
 
 
 def _wait_until_back(snapshot: Snapshot, name: str) -> None:
-    deadline = Deadline(_SECONDS)
+    deadline = Deadline(_READY_SECONDS)
     others = (it for other, it in snapshot.daemon_processes().items() if other != name)
     if all(it and it.working for it in others) and _has_its_head(snapshot):
         readiness.wait(snapshot, deadline, None)
@@ -117,7 +121,7 @@ def _wait_until_back(snapshot: Snapshot, name: str) -> None:
         return False
 
     if not deadline.until(answers):
-        raise PoolTimeoutError(f"The {name.lower()} was not back after {_SECONDS} s.")
+        raise PoolTimeoutError(f"The {name.lower()} was not back after {_READY_SECONDS} s.")
 
 
 def _has_its_head(snapshot: Snapshot) -> bool:

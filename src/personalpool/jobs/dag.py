@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from personalpool.errors import SubmitError
@@ -11,6 +13,7 @@ from personalpool.jobs import dag_log, repair, submit
 from personalpool.jobs.submit import Submission
 from personalpool.lifecycle import directory, queue
 from personalpool.lifecycle.snapshot import Snapshot
+from personalpool.runtime.tools import NoAnswerError
 
 # By default the schedd starts DAGMan again after any status above 2, so a DAG that ABORT-DAG-ON
 # ends with one would run for ever. 3 is DAGMan's own request for a restart, unless it has put
@@ -38,8 +41,7 @@ def start(snapshot: Snapshot, path: str | os.PathLike[str]) -> tuple[Submission,
     file = Path(path).absolute()
     text, is_readable = repair.read(file, "DAG")
     cwd = _working_directory(file, repair.node_files(text))
-    with submit.new_folder(snapshot) as folder, directory.editing(snapshot.layout):
-        _require_not_queued(snapshot, file)
+    with _alone_with(snapshot, file), submit.new_folder(snapshot) as folder:
         try:
             runnable = repair.dag_file(file, text, is_readable, cwd, folder)
         except PermissionError as error:
@@ -65,8 +67,18 @@ def _working_directory(dag: Path, node_files: list[Path]) -> Path:
     return Path.cwd()
 
 
-def _require_not_queued(snapshot: Snapshot, dag: Path) -> None:
+@contextlib.contextmanager
+def _alone_with(snapshot: Snapshot, dag: Path) -> Iterator[None]:
     """A second DAGMan on the same files would take the first one's jobs for its own."""
+    with directory.editing(snapshot.require_running("SCHEDD").layout):
+        try:
+            _require_not_queued(snapshot, dag)
+        except NoAnswerError as error:
+            raise submit.schedd_away(snapshot, error.details or [error.what]) from None
+        yield
+
+
+def _require_not_queued(snapshot: Snapshot, dag: Path) -> None:
     logs = {os.path.realpath(f"{name}.dagman.out") for name in (dag, repair.copy_of_dag(dag))}
     for ad in queue.query(snapshot, "JobUniverse == 7", ("ClusterId", "Cmd", "Iwd", "Err")):
         if (its_log := dag_log.path_of(ad.get)) and os.path.realpath(its_log) in logs:

@@ -7,7 +7,7 @@ import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,6 @@ from personalpool.jobs.ids import Selection
 from personalpool.jobs.output import STREAMS
 from personalpool.jobs.tracker import Origin, Tracker
 from personalpool.lifecycle import directory
-from personalpool.lifecycle.queue import query
 from personalpool.lifecycle.snapshot import Snapshot
 from personalpool.processes import Process
 from personalpool.runtime.tools import NoAnswerError
@@ -25,7 +24,7 @@ from personalpool.waiting import Deadline
 
 log = logging.getLogger(__name__)
 
-_CHECK_SECONDS = 15
+_CHECK_SECONDS, _SIGN_OF_LIFE_SECONDS = 15, 2
 _TIME_LIMIT = 3600  # a million jobs take minutes
 _UNREACHED = re.compile(r"^CEDAR:\d+:Failed to connect|Can't find address of local schedd", re.M)
 # Our own lines, which a description need not use.
@@ -100,13 +99,8 @@ def send(
     if done.returncode:
         directory.require_space(snapshot.layout)
         complaint = done.stderr + done.stdout
-        if _UNREACHED.search(complaint) or not _still_answers(snapshot, schedd):
-            raise ScheddAwayError(
-                "The submission failed, because the schedd is not running or does not answer.",
-                refusal(complaint).details,
-                f"See `{snapshot.layout.command('status')}`. Once it is back,"
-                " check that the jobs are not in the queue, and submit them again.",
-            )
+        if _UNREACHED.search(complaint) or ("on Line" not in complaint and _died(snapshot, schedd)):
+            raise schedd_away(snapshot, refusal(complaint).details)
         raise refusal(complaint)
     ranges = re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)$", done.stdout, re.MULTILINE)
     ids = [(int(c), proc) for c, first, last in ranges for proc in range(int(first), int(last) + 1)]
@@ -118,12 +112,24 @@ def send(
     return Submission(tracker, warnings)
 
 
-def _still_answers(snapshot: Snapshot, schedd: Process | None) -> bool:
+def _died(snapshot: Snapshot, schedd: Process | None) -> bool:
     """One that dies in the middle of a submission leaves condor_submit no telling words."""
-    with contextlib.suppress(NoAnswerError):
-        query(snapshot, "false", ["ClusterId"], _CHECK_SECONDS)
-        return bool(schedd and schedd.alive)
-    return False
+    try:
+        asked = snapshot.tools.run(
+            "condor_q", "-constraint", "false", timeout=_SIGN_OF_LIFE_SECONDS
+        )
+    except NoAnswerError:
+        return False  # it is busy or frozen, and so still there
+    return bool(asked.returncode) or not (schedd and schedd.alive)
+
+
+def schedd_away(snapshot: Snapshot, details: Iterable[str]) -> ScheddAwayError:
+    return ScheddAwayError(
+        "The submission failed, because the schedd is not running or does not answer.",
+        details,
+        f"See `{snapshot.layout.command('status')}`. Once it is back,"
+        " check that the jobs are not in the queue, and submit them again.",
+    )
 
 
 def _warnings(complaint: str) -> list[str]:

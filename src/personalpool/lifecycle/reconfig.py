@@ -11,7 +11,7 @@ from personalpool.lifecycle.snapshot import Snapshot
 from personalpool.runtime.tools import NoAnswerError
 from personalpool.waiting import Deadline
 
-_SECONDS, _QUERY_SECONDS = 60, 5
+_SECONDS, _QUERY_SECONDS = 30, 5
 
 
 def take_up(snapshot: Snapshot, daemons: Sequence[str], key: str) -> None:
