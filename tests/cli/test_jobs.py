@@ -91,8 +91,8 @@ def test_submit_waits_and_sums_up(on_pool):
 
 
 def test_a_bare_wait_leaves_a_nodes_failed_try_to_its_dag(cli):
-    write("flaky", "#!/bin/sh\ntest $1 = 1\n")
-    write("a.sub", "executable = flaky\narguments = $(RETRY)\nqueue\n")
+    write("flaky", "#!/bin/sh\necho of the node >&2; test $1 = 1\n")
+    write("a.sub", "executable = flaky\narguments = $(RETRY)\nerror = err.$(RETRY)\nqueue\n")
     write("retried.dag", "JOB A a.sub\nRETRY A 1\n")
     with PersonalPool.temporary(use_config=False) as pool:
         pool.submit_dag("retried.dag").wait(PATIENCE)
@@ -100,9 +100,10 @@ def test_a_bare_wait_leaves_a_nodes_failed_try_to_its_dag(cli):
         assert "2 jobs succeeded" in said
         assert "1 more failed, in a DAG that succeeded anyway" in said
         assert "1 of 1 job failed" in cli("wait", "2.0", "-d", pool.local_dir, code=1).stderr
-        pool.submit({"executable": "/bin/false"})
+        pool.submit(shell_job("echo its own >&2; exit 1"))
         said = cli("wait", "-d", pool.local_dir, code=1).stderr
         assert "1 of 4 jobs failed" in said
+        assert "4.0 failed: It exited with status 1.\n    stderr: its own" in said
         assert "2.0" not in said
 
 

@@ -1,10 +1,9 @@
 """Waiting for jobs in view, and saying how they did."""
 
 import contextlib
-import dataclasses
 import time
 
-from personalpool import Explanation, JobError, Jobs, Progress
+from personalpool import Explanation, JobError, Jobs, PersonalPool, Progress
 from personalpool.cli import console
 from personalpool.config import units
 from personalpool.jobs import result
@@ -31,15 +30,12 @@ def wait(jobs: Jobs, layout: Layout, limit: float | None, *, is_dag: bool = Fals
         raise
     took = units.format_duration(time.monotonic() - began)
     everything = units.counted(len(results), "job")
-    if failed := {each.id for each in result.failures(results)}:
-        reasons = [
-            dataclasses.replace(each, ids=ids)
-            for each in jobs.explain()
-            if (ids := tuple(id for id in each.ids if id in failed))
-        ]
-        details = [line for each in reasons[:_MOST_REASONS] for line in lines(each)]
-        raise JobError(f"{len(failed)} of {everything} failed, in {took}.", details)
     successes = sum(each.succeeded for each in results)
+    if failed := [each.id for each in result.failures(results)]:
+        if successes + len(failed) < len(results):
+            jobs = PersonalPool.open(layout.root).jobs(*failed)
+        details = [line for each in jobs.explain()[:_MOST_REASONS] for line in lines(each)]
+        raise JobError(f"{len(failed)} of {everything} failed, in {took}.", details)
     subject = "The DAG" if is_dag else units.counted(successes, "job")
     console.say(f"{subject} succeeded, in {took}.", "green")
     if successes < len(results):
