@@ -38,6 +38,7 @@ RIGHT = {
     "repository of images": ("ospool", "echo 1", "1", 'requirements = HAS_CVMFS_singularity_opensciencegrid_org && Microarch == "x86_64-v3"'),
     "more memory on a retry": ("site", fill(200, "print 1"), "1", "request_memory = 128MB\nretry_request_memory = 1GB"),
     "more disk on a retry": ("site", "head -c 30M /dev/zero > big; sleep 0.5; rm big; echo 1", "1", "request_disk = 10MB\nretry_request_disk = 20MB, 1GB"),
+    "a multiple of its use": ("site", "head -c 30M /dev/zero > big; sleep 0.5; rm big; echo 1", "1", "request_disk = 10MB\nretry_request_disk = DiskUsage*4"),
     "a multiple on a retry": ("site", fill(200, "print 1"), "1", "request_memory = 128MB\nretry_request_memory = RequestMemory*4"),
     "makes a folder that is here too": ("site", "echo 'tree does not exist' >&2; mkdir tree; echo 1 | tee tree/a", "1", "transfer_output_files = tree"),
     "sif": ("site", *INSIDE, "container_image = image.sif"),

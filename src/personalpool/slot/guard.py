@@ -225,7 +225,7 @@ def _most(job: StartingJob, resource: str, first: int) -> int:
     request = f"Request{resource}"
     step = job.text(f"TransformBody_{request}").partition(f"SET {request} ")[2].strip()
     sizes = job.text(f"Retry{request}") or job.text(f"Max{request}") or step
-    if request.lower() in sizes.lower():  # it grows with each try, until no machine has as much
+    if not re.fullmatch(r"[\d\s,{}]*", sizes):  # an expression, which may grow with each try
         return job.number(f"Total{resource}", "MACHINE")
     return max([first, *map(int, re.findall(r"\d+", sizes))])
 
