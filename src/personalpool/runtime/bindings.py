@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -35,8 +36,10 @@ trusted = {os.devnull, "ONLY_ENV"}
 @functools.cache
 def installed_version() -> str:
     """From the name of its metadata. Importing importlib.metadata would add 30 ms to a start."""
-    names = (found.stem for entry in sys.path for found in Path(entry).glob("htcondor-[0-9]*-info"))
-    return next(names, "htcondor-0").split("-")[1]
+    names = (
+        name for entry in sys.path for name in glob.glob("htcondor-[0-9]*-info", root_dir=entry)
+    )
+    return Path(next(names, "htcondor-0")).stem.split("-")[1]
 
 
 def classad() -> Any:
