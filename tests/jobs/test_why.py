@@ -162,3 +162,11 @@ def test_the_status_of_a_large_queue_counts_every_job_and_finds_the_stuck(new_po
     status = pool.status()
     assert (status.stuck[0].status, status.stuck[0].count) == ("unmatchable", 48)
     assert [status.jobs[key] for key in ("total", "idle", "held")] == [3053, 3048, 4]
+
+
+def test_a_factory_that_is_full_of_ended_jobs_is_stuck_until_they_go(personal_pool):
+    jobs = personal_pool.submit(shell_job("true", max_materialize=1, leave_in_queue=True), 2)
+    with pytest.raises(JobStuckError, match=r"\.1 is stuck: after 1 job, .* leave_in_queue"):
+        jobs.wait(PATIENCE)
+    personal_pool.jobs(jobs.ids[0]).remove()
+    assert [each.succeeded for each in jobs.wait(PATIENCE)] == [True, True]

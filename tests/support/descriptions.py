@@ -128,6 +128,9 @@ def disagreements(pool, seed, folder, timeout=120):
             proc = re.match(r"Job \d+\.(\d+)", said.what)[1]
             status = _tool(pool, "condor_q", f"{jobs.cluster}.{proc}", "-af", "JobStatus")
             found += [] if status == "5" else [f"{said.what}, but its status became {status!r}"]
+        elif isinstance(said, JobStuckError) and "leave_in_queue" in said.what:
+            if _tool(pool, "condor_q", jobs.cluster, "-af", "JobStatus") != "4":
+                found.append(f"{said.what}, but its factory went on")
         elif isinstance(said, JobStuckError):
             past_its_limit = ("-constraint", "NumJobStarts > JobMaxRetries + 1", "-af", "ClusterId")
             if str(jobs.cluster) not in _tool(pool, "condor_q", *past_its_limit).split():

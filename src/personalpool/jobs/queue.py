@@ -64,6 +64,8 @@ class Factory(NamedTuple):
 
     unmade: range  # of ProcId
     pause_reason: str
+    limit: int | None  # max_materialize
+    is_full: bool = False  # of ended jobs that stay in the queue for good
 
 
 def look(snapshot: Snapshot, selection: Selection, timeout: float = 30) -> list[Queued]:
@@ -126,13 +128,14 @@ def factories(snapshot: Snapshot, selection: Selection, timeout: float) -> dict[
         "TotalSubmitProcs",
         "JobMaterializePauseReason",
     )
-    attributes = ("ClusterId", made, total, reason, "JobMaterializePaused")
+    attributes = ("ClusterId", made, total, reason, "JobMaterializePaused", "JobMaterializeLimit")
     found = {}
     for ad in query(snapshot, selection.constraint, attributes, timeout, factories=True):
         # 1 is a hold of the factory, and below 0 an error. 2 and 3 are ways to be finished.
         paused = ad.get("JobMaterializePaused", 0) == 1 or ad.get("JobMaterializePaused", 0) < 0
         unmade = range(ad.get(made, 0), ad.get(total, 0))
-        found[ad["ClusterId"]] = Factory(unmade, ad.get(reason, "paused") if paused else "")
+        why = ad.get(reason, "paused") if paused else ""
+        found[ad["ClusterId"]] = Factory(unmade, why, ad.get("JobMaterializeLimit"))
     return found
 
 

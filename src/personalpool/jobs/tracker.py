@@ -208,7 +208,9 @@ class Tracker:
         factories = queue.factories(snapshot, self.selection, timeout) if may_have_factories else {}
         queued = queue.look(snapshot, self.selection, timeout)
         if any(job.status in ENDED for job in queued):
-            self._finish_those_that_stay(snapshot, timeout)
+            for cluster, count in self._finish_those_that_stay(snapshot, timeout).items():
+                if (factory := factories.get(cluster)) and isinstance(factory.limit, int):
+                    factories[cluster] = factory._replace(is_full=count >= factory.limit)
         with self._lock:
             self.knows_all = True
             self.follow()
@@ -245,8 +247,12 @@ class Tracker:
             course.status = job.status
         course.seen = True
 
-    def _finish_those_that_stay(self, snapshot: Snapshot, timeout: float) -> None:
-        """A job that is left in the queue, as a spooled one is, has no history yet."""
+    def _finish_those_that_stay(self, snapshot: Snapshot, timeout: float) -> Counter[int]:
+        """A job that is left in the queue, as a spooled one is, has no history yet.
+
+        Returns how many of each cluster stay until someone removes them.
+        """
+        for_good: Counter[int] = Counter()
         ended = f"({self.selection.constraint}) && member(JobStatus, {{3, 4}}) && LeaveJobInQueue"
         arguments = ("-allusers", "-constraint", ended, "-long")
         listing = snapshot.tools.output("condor_q", *arguments, timeout=timeout)
@@ -254,9 +260,11 @@ class Tracker:
             for text in filter(str.strip, listing.split("\n\n")):
                 values = history.Literals(text)
                 job = (int(values.number("ClusterId") or 0), int(values.number("ProcId") or 0))
+                for_good[job[0]] += values.get("LeaveJobInQueue") is True
                 if job in self.selection:
                     self._sample = self._sample or text.encode()
                     self._finish(job, FinalAd(text.encode(), self._sample))
+        return for_good
 
     def _account_for(self, job: JobId) -> None:
         """For a job that is in neither the queue nor the history."""

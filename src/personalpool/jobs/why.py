@@ -27,6 +27,7 @@ _HOPELESS_TRIES = 4  # three have failed, and the fourth is going the same way
 _HOPELESS_CRASHES = 5
 _DAEMON_GRACE = 30  # seconds for the master to restart a daemon
 _SCHEDD_GRACE = 2  # for the schedd to start a job of its own, which we judge by a copy of its ad
+_COLLECTING_GRACE = 5  # for the user's program to remove ended jobs that stay in the queue
 _PRETEND = "Change the job, or the pool: its cpus, memory and gpus may exceed the hardware."
 _AGAIN = "Fix why it fails, or limit the runs that on_exit_remove or periodic_release gives it."
 _WANTED_HOLDS = (1, 15, 16)  # HoldReasonCode: by a user, submitted on hold, spooling
@@ -129,6 +130,13 @@ def _unmade(factories: Mapping[int, Factory]) -> Iterator[JobGroup]:
         if factory.pause_reason:
             reason = f"the schedd makes no more jobs of its cluster: {factory.pause_reason}"
             cause = Cause(STUCK, reason, remedy="Release the cluster, or remove it.", grace=0)
+        elif factory.is_full:
+            reason = (
+                f"after {units.counted(factory.unmade.start, 'job')}, its cluster's max_materialize"
+                " is used up by those that have ended and stay for leave_in_queue."
+            )
+            remedy = "Remove the ended jobs by their ids (`pool cancel`), or use max_idle instead."
+            cause = Cause(STUCK, reason, remedy=remedy, grace=_COLLECTING_GRACE)
         unmade = [
             Queued((cluster, n), IDLE, 0, None, None, "", "", 0, 0, 0) for n in factory.unmade
         ]
