@@ -75,10 +75,7 @@ class Process(namedtuple("Process", "pid started boot")):
         """Signal this process if it still exists, and never one that has taken over its pid."""
         if self.pid <= 1:
             return
-        try:
-            pidfd = os.pidfd_open(self.pid)  # pins the pid between the check and the signal
-        except (AttributeError, OSError):
-            pidfd = None
+        pidfd = open_pidfd(self.pid)  # pins the pid between the check and the signal
         try:
             for number in numbers if self.alive else ():
                 if pidfd is None:
@@ -90,6 +87,14 @@ class Process(namedtuple("Process", "pid started boot")):
         finally:
             if pidfd is not None:
                 os.close(pidfd)
+
+
+def open_pidfd(pid: int) -> int | None:
+    """A descriptor that is readable once the process has ended. None before Linux 5.3."""
+    try:
+        return os.pidfd_open(pid)
+    except (AttributeError, OSError):
+        return None
 
 
 def python_command(module: str, *args: object) -> list[str]:

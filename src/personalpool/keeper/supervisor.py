@@ -68,6 +68,8 @@ class Keeper:
         self.record = RunRecord.load(root)
         self.owner_pipe: int | None = owner_pipe  # None once the pool is detached or orphaned
         self.owner_pid = owner_pid
+        # A fork of the owner can hold the pipe open, so its own end is watched for too.
+        self.owner_pidfd = processes.open_pidfd(owner_pid)
         self.detached = self.orphaned = self.stop_requested = self.hurried = False
         self.expires = _now() + (self.record.options.get("ttl") or float("inf"))
         self.last_crash = 0.0
@@ -128,8 +130,8 @@ class Keeper:
                 if _now() >= due:
                     self.due[work] = work() + _now()
             soonest = min(self.due.values()) - _now()
-            # A fork of the owner can hold the pipe open, so an owned pool also polls its parent.
-            self.pause(min(soonest, 5 if self.detached else 0.25, self.expires - _now()))
+            polls_its_parent = not self.detached and self.owner_pidfd is None
+            self.pause(min(soonest, 0.25 if polls_its_parent else 5, self.expires - _now()))
 
     def launch(self) -> None:
         record = self.record
@@ -227,10 +229,11 @@ class Keeper:
 
     def pause(self, seconds: float) -> None:
         """Sleep until something happens, and take note of it."""
-        watched = [self.wakeups] + ([] if self.owner_pipe is None else [self.owner_pipe])
+        owners = () if self.owner_pipe is None else (self.owner_pipe, self.owner_pidfd)
         poll = select.poll()
-        for fd in watched:
-            poll.register(fd, select.POLLIN)
+        for fd in (self.wakeups, *owners):
+            if fd is not None:
+                poll.register(fd, select.POLLIN)
         poll.poll(max(seconds, 0) * 1000)
         with contextlib.suppress(BlockingIOError):
             os.read(self.wakeups, 4096)
