@@ -227,6 +227,20 @@ def test_a_syntax_error_is_one_while_the_schedd_is_frozen_too(personal_pool, rou
         personal_pool.submit("a.sub")
 
 
+@pytest.mark.parametrize("daemon", ["schedd", "collector"])
+def test_a_submission_that_a_freeze_stalls_names_it(daemon, new_pool, round):
+    pool = new_pool().start()
+
+    def submit_until_it_stalls():
+        for _ in range(100):  # the schedd turns to the collector once it has a job
+            pool.submit(shell_job("true"))
+
+    with pool.frozen(daemon), pytest.raises(SubmitError, match=f"The {daemon} is frozen") as raised:
+        submit_until_it_stalls()
+    assert isinstance(raised.value, PoolFailedError)
+    assert pool.run_job(["true"], timeout=PATIENCE).succeeded
+
+
 def test_an_outage_names_a_frozen_master(new_pool, round):
     pool = new_pool().start()
     os.kill(pool.condor_master.pid, signal.SIGSTOP)

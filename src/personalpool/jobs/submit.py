@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 _CHECK_SECONDS, _SIGN_OF_LIFE_SECONDS = 15, 2
 _TIME_LIMIT = 3600  # a million jobs take minutes
-_UNREACHED = re.compile(r"^CEDAR:\d+:Failed to connect|Can't find address of local schedd", re.M)
+_UNREACHED = re.compile(r"Failed to connect to .*queue manager|Can't find address of local schedd")
+_BY_POLICY = re.compile(r'Received "DENIED"|^User is disabled|would exceed MAX_JOBS_', re.MULTILINE)
 # Our own lines, which a description need not use.
 _OURS = re.compile(r"the line '(std(out|err) = .*/jobs\.d/|PersonalPool)", re.IGNORECASE)
 
@@ -90,16 +91,19 @@ def send(
     schedd = snapshot.daemon_processes()["SCHEDD"]
 
     def schedd_is_working() -> bool:
-        return schedd is not None and schedd.working and not limit.passed
+        return bool(schedd and schedd.working) and not (limit.passed or _frozen(snapshot))
 
-    done = snapshot.tools.run(
-        "condor_submit", "-terse", *macros, "-file", file,
-        cwd=cwd, timeout=min(_CHECK_SECONDS, limit.left + 2), is_working=schedd_is_working,
-    )  # fmt: skip
+    try:
+        done = snapshot.tools.run(
+            "condor_submit", "-terse", *macros, "-file", file,
+            cwd=cwd, timeout=min(_CHECK_SECONDS, limit.left + 2), is_working=schedd_is_working,
+        )  # fmt: skip
+    except NoAnswerError as error:
+        raise schedd_away(snapshot, [error.what]) from None
     if done.returncode:
         directory.require_space(snapshot.layout)
         complaint = done.stderr + done.stdout
-        if _UNREACHED.search(complaint) or ("on Line" not in complaint and _died(snapshot, schedd)):
+        if _is_for_want_of_a_schedd(complaint, snapshot, schedd):
             raise schedd_away(snapshot, refusal(complaint).details)
         raise refusal(complaint)
     ranges = re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)$", done.stdout, re.MULTILINE)
@@ -110,6 +114,24 @@ def send(
     for warning in warnings:
         log.warning("%s", warning)
     return Submission(tracker, warnings)
+
+
+def _is_for_want_of_a_schedd(complaint: str, snapshot: Snapshot, schedd: Process | None) -> bool:
+    if _BY_POLICY.search(complaint):
+        return False
+    if _UNREACHED.search(complaint):
+        return True
+    return "on Line" not in complaint and _died(snapshot, schedd)
+
+
+def _frozen(snapshot: Snapshot) -> list[str]:
+    """The freezes that stall a submission. A schedd with new jobs looks up the negotiator."""
+    effects = {
+        "SCHEDD": "The schedd is frozen.",
+        "COLLECTOR": "The collector is frozen, and the schedd waits for it.",
+    }
+    found = snapshot.daemon_processes()
+    return [text for name, text in effects.items() if (it := found.get(name)) and it.state == "T"]
 
 
 def _died(snapshot: Snapshot, schedd: Process | None) -> bool:
@@ -126,7 +148,7 @@ def _died(snapshot: Snapshot, schedd: Process | None) -> bool:
 def schedd_away(snapshot: Snapshot, details: Iterable[str]) -> ScheddAwayError:
     return ScheddAwayError(
         "The submission failed, because the schedd is not running or does not answer.",
-        details,
+        [*_frozen(snapshot), *details],
         f"See `{snapshot.layout.command('status')}`. Once it is back,"
         " check that the jobs are not in the queue, and submit them again.",
     )
@@ -139,8 +161,8 @@ def _warnings(complaint: str) -> list[str]:
 
 def refusal(complaint: str) -> SubmitError:
     lines = [line.strip() for line in complaint.splitlines() if line.strip()]
-    return SubmitError(
-        "HTCondor refused the submission.",
-        lines[:8],
-        "Correct the description, then submit it again.",
-    )
+    if _BY_POLICY.search(complaint):
+        remedy = "That is a limit or a right in the pool. Change it, or submit what it allows."
+    else:
+        remedy = "Correct the description, then submit it again."
+    return SubmitError("HTCondor refused the submission.", lines[:8], remedy)
