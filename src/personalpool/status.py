@@ -26,7 +26,7 @@ from personalpool.lifecycle.queue import (
     STATUSES,
     stored_counts,
 )
-from personalpool.lifecycle.snapshot import Snapshot, observe
+from personalpool.lifecycle.snapshot import FROZEN_PROCD, Snapshot, observe
 from personalpool.state import PersonalPoolState
 
 log = logging.getLogger(__name__)
@@ -90,6 +90,8 @@ def of(snapshot: Snapshot) -> PoolStatus:
         daemons.append(Daemon(name.lower(), process and process.pid, state not in ("", "T")))
         if ready and not daemons[-1].running:
             problems.append(f"The {name.lower()} is {'frozen' if state else 'not running'}.")
+    if ready and "PROCD" in snapshot.frozen_daemons():
+        problems.append(FROZEN_PROCD)
     up = {daemon.name for daemon in daemons if daemon.running and ready}
 
     found: list[Slot] = []

@@ -15,7 +15,9 @@ from personalpool import (
     OptionError,
     PersonalPool,
     PoolFailedError,
+    PoolTimeoutError,
     SubmitError,
+    processes,
 )
 from personalpool.jobs import queue
 from personalpool.runtime import bindings
@@ -239,6 +241,28 @@ def test_a_submission_that_a_freeze_stalls_names_it(daemon, new_pool, round):
         submit_until_it_stalls()
     assert isinstance(raised.value, PoolFailedError)
     assert pool.run_job(["true"], timeout=PATIENCE).succeeded
+
+
+def test_a_frozen_procd_is_named_by_all_that_it_stalls(new_pool, round):
+    pool = new_pool().start()
+    jobs = gated_job(pool)
+    children = processes.children(pool.condor_master.pid)
+    [procd] = [child for child in children if child.argv[0] == "condor_procd"]
+
+    def freeze_it():
+        procd.signal(signal.SIGSTOP)
+        eventually(lambda: not procd.working)
+
+    with pytest.raises(PoolFailedError, match="procd is frozen"), pool.frozen("negotiator"):
+        freeze_it()
+    with pytest.raises(PoolFailedError, match="procd is frozen"), pool.outage("startd"):
+        pass
+    with pytest.raises(PoolTimeoutError, match="procd is frozen"):
+        jobs.wait(0.1)
+    assert "procd is frozen" in " ".join(pool.status().problems)
+    procd.signal(signal.SIGCONT)
+    write("gate", "")
+    assert jobs.wait(PATIENCE)[0].succeeded
 
 
 def test_an_outage_names_a_frozen_master(new_pool, round):

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from personalpool import storage
 from personalpool.errors import OptionError, PoolFailedError, PoolTimeoutError
 from personalpool.lifecycle import directory, logs, readiness, reconfig
-from personalpool.lifecycle.snapshot import Snapshot, observe
+from personalpool.lifecycle.snapshot import FROZEN_PROCD, Snapshot, observe
 from personalpool.processes import Process
 from personalpool.runtime.tools import NoAnswerError
 from personalpool.spawning import subprocess
@@ -67,7 +67,13 @@ def _find(snapshot: Snapshot, daemon: str) -> tuple[str, Process]:
     process = snapshot.require_running(word.upper()).daemon_processes()[word.upper()]
     if not (process and process.working):
         raise PoolFailedError(f"The {word} is already frozen or away.", remedy="End that first.")
+    _require_procd(snapshot)
     return word.upper(), process
+
+
+def _require_procd(snapshot: Snapshot) -> None:
+    if "PROCD" in snapshot.frozen_daemons():
+        raise PoolFailedError(FROZEN_PROCD, remedy="Restart the pool.")
 
 
 @contextlib.contextmanager
@@ -106,6 +112,7 @@ def _undone_by(
 
 
 def _wait_until_back(snapshot: Snapshot, name: str) -> None:
+    _require_procd(snapshot)
     deadline = Deadline(_READY_SECONDS)
     others = (it for other, it in snapshot.daemon_processes().items() if other != name)
     if all(it and it.working for it in others) and _has_its_head(snapshot):

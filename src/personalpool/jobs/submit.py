@@ -17,7 +17,7 @@ from personalpool.jobs.ids import Selection
 from personalpool.jobs.output import STREAMS
 from personalpool.jobs.tracker import Origin, Tracker
 from personalpool.lifecycle import directory
-from personalpool.lifecycle.snapshot import Snapshot
+from personalpool.lifecycle.snapshot import FROZEN_PROCD, Snapshot
 from personalpool.processes import Process
 from personalpool.runtime.tools import NoAnswerError
 from personalpool.waiting import Deadline
@@ -129,9 +129,9 @@ def _frozen(snapshot: Snapshot) -> list[str]:
     effects = {
         "SCHEDD": "The schedd is frozen.",
         "COLLECTOR": "The collector is frozen, and the schedd waits for it.",
+        "PROCD": FROZEN_PROCD,
     }
-    found = snapshot.daemon_processes()
-    return [text for name, text in effects.items() if (it := found.get(name)) and it.state == "T"]
+    return [effects[name] for name in snapshot.frozen_daemons() if name in effects]
 
 
 def _died(snapshot: Snapshot, schedd: Process | None) -> bool:

@@ -12,7 +12,7 @@ from personalpool.jobs.queue import Queued
 from personalpool.jobs.tracker import Tracker
 from personalpool.lifecycle import directory
 from personalpool.lifecycle.queue import ENDED
-from personalpool.lifecycle.snapshot import Snapshot, observe
+from personalpool.lifecycle.snapshot import FROZEN_PROCD, Snapshot, observe
 from personalpool.runtime.tools import NoAnswerError
 from personalpool.state import PersonalPoolState
 from personalpool.waiting import Deadline
@@ -130,6 +130,9 @@ class Watch:
                 word = "leaving the queue" if course.status in ENDED else course.status
                 by_status.setdefault(word, []).append(format_id(job))
             details = [f"{len(ids)} {word}: {abbreviate(ids)}" for word, ids in by_status.items()]
+        with contextlib.suppress(PoolError):
+            if "PROCD" in observe(self._tracker.layout).frozen_daemons():
+                details.append(FROZEN_PROCD)
         if self._silence:
             with contextlib.suppress(PoolError):
                 processes = observe(self._tracker.layout).daemon_processes()

@@ -36,6 +36,15 @@ def running(record: RunRecord) -> dict[str, Process | None]:
     return found
 
 
+def frozen(record: RunRecord) -> list[str]:
+    """The names of those that are stopped. The procd counts too, though no list names it."""
+    found = running(record)
+    if master := found["MASTER"]:
+        children = processes.children(master.pid)
+        found["PROCD"] = next((it for it in children if _runs(it, {"condor_procd"})), None)
+    return [name for name, process in found.items() if process and process.state == "T"]
+
+
 def _runs(process: Process, programs: set[str]) -> bool:
     # A daemon that is a script has its interpreter in front.
     return any(os.path.basename(word) in programs for word in process.argv[:2])

@@ -22,6 +22,8 @@ from personalpool.runtime.tools import Tools
 from personalpool.state import RUNNING, PersonalPoolState
 from personalpool.waiting import Deadline
 
+FROZEN_PROCD = "The procd is frozen, and without it no daemon can start or end a process."
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -84,6 +86,9 @@ class Snapshot:
 
     def daemon_processes(self) -> dict[str, Process | None]:
         return daemons.running(self.record)
+
+    def frozen_daemons(self) -> list[str]:
+        return daemons.frozen(self.record)
 
     def require_options(self, wanted: Options) -> None:
         """Options that are asked of a running pool are never ignored."""
