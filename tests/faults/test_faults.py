@@ -237,9 +237,9 @@ def test_a_submission_that_a_freeze_stalls_names_it(daemon, new_pool, round):
         for _ in range(100):  # the schedd turns to the collector once it has a job
             pool.submit(shell_job("true"))
 
-    with pool.frozen(daemon), pytest.raises(SubmitError, match=f"The {daemon} is frozen") as raised:
+    with pool.frozen(daemon), pytest.raises(PoolFailedError, match=f"{daemon} is frozen") as raised:
         submit_until_it_stalls()
-    assert isinstance(raised.value, PoolFailedError)
+    assert not isinstance(raised.value, SubmitError)
     assert pool.run_job(["true"], timeout=PATIENCE).succeeded
 
 

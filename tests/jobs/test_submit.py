@@ -160,9 +160,13 @@ def test_what_condor_submit_accepts_is_accepted_with_its_warnings(personal_pool)
 
 @pytest.mark.parametrize(
     ("setting", "value", "said"),
-    [("SCHEDD.DENY_WRITE", "*", "DENIED"), ("MAX_JOBS_PER_OWNER", 1, "MAX_JOBS_PER_OWNER")],
+    [
+        ("SCHEDD.DENY_WRITE", "*", "DENIED"),
+        ("SCHEDD.SEC_WRITE_AUTHENTICATION_METHODS", "KERBEROS", "queue manager"),
+        ("MAX_JOBS_PER_OWNER", 1, "MAX_JOBS_PER_OWNER"),
+    ],
 )
 def test_a_refusal_by_the_pool_does_not_blame_the_description(setting, value, said, new_pool):
     pool = new_pool(config={setting: value}).start()
-    with pytest.raises(SubmitError, match=f"(?s)refused.*{said}.*limit or a right in the pool"):
+    with pytest.raises(SubmitError, match=f"(?s)refused.*{said}.*limits or security settings"):
         pool.submit(shell_job("true"), count=2)

@@ -23,6 +23,7 @@ _DAEMONS = ("schedd", "collector", "negotiator", "startd")
 _SECONDS = 30  # for the master to act on a daemon
 _READY_SECONDS = 60
 _QUERY_SECONDS = 5
+_THAW_SECONDS = 3
 _SESSION_SECONDS = 1.01  # until clients have let the old daemon's sessions go: see security.conf
 
 
@@ -72,7 +73,7 @@ def _find(snapshot: Snapshot, daemon: str) -> tuple[str, Process]:
 
 
 def _require_procd(snapshot: Snapshot) -> None:
-    if "PROCD" in snapshot.frozen_daemons():
+    if not Deadline(_THAW_SECONDS).until(lambda: "PROCD" not in snapshot.frozen_daemons()):
         raise PoolFailedError(FROZEN_PROCD, remedy="Restart the pool.")
 
 

@@ -26,8 +26,11 @@ log = logging.getLogger(__name__)
 
 _CHECK_SECONDS, _SIGN_OF_LIFE_SECONDS = 15, 2
 _TIME_LIMIT = 3600  # a million jobs take minutes
-_UNREACHED = re.compile(r"Failed to connect to .*queue manager|Can't find address of local schedd")
-_BY_POLICY = re.compile(r'Received "DENIED"|^User is disabled|would exceed MAX_JOBS_', re.MULTILINE)
+_UNREACHED = re.compile(
+    r"CEDAR:\d+:Failed to connect|Can't find address of local schedd"
+    r"|AUTHENTICATE:1003:.*\s*\Z"  # with no method's reason after it, this is a time-out
+)
+_BY_POLICY = re.compile(r"connect to local queue manager|User is disabled|would exceed MAX_JOBS_")
 # Our own lines, which a description need not use.
 _OURS = re.compile(r"the line '(std(out|err) = .*/jobs\.d/|PersonalPool)", re.IGNORECASE)
 
@@ -89,9 +92,13 @@ def send(
     limit = deadline or Deadline(_TIME_LIMIT)
 
     schedd = snapshot.daemon_processes()["SCHEDD"]
+    freezes: list[str] = []
 
     def schedd_is_working() -> bool:
-        return bool(schedd and schedd.working) and not (limit.passed or _frozen(snapshot))
+        nonlocal freezes
+        before, freezes = freezes, _frozen(snapshot)
+        is_stalled = bool(before and freezes)  # a short freeze must not end a long submission
+        return bool(schedd and schedd.working) and not (limit.passed or is_stalled)
 
     try:
         done = snapshot.tools.run(
@@ -99,11 +106,11 @@ def send(
             cwd=cwd, timeout=min(_CHECK_SECONDS, limit.left + 2), is_working=schedd_is_working,
         )  # fmt: skip
     except NoAnswerError as error:
-        raise schedd_away(snapshot, [error.what]) from None
+        raise NoAnswerError(error.what, freezes, error.remedy) from None
     if done.returncode:
         directory.require_space(snapshot.layout)
         complaint = done.stderr + done.stdout
-        if _is_for_want_of_a_schedd(complaint, snapshot, schedd):
+        if _UNREACHED.search(complaint) or ("on Line" not in complaint and _died(snapshot, schedd)):
             raise schedd_away(snapshot, refusal(complaint).details)
         raise refusal(complaint)
     ranges = re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)$", done.stdout, re.MULTILINE)
@@ -114,14 +121,6 @@ def send(
     for warning in warnings:
         log.warning("%s", warning)
     return Submission(tracker, warnings)
-
-
-def _is_for_want_of_a_schedd(complaint: str, snapshot: Snapshot, schedd: Process | None) -> bool:
-    if _BY_POLICY.search(complaint):
-        return False
-    if _UNREACHED.search(complaint):
-        return True
-    return "on Line" not in complaint and _died(snapshot, schedd)
 
 
 def _frozen(snapshot: Snapshot) -> list[str]:
@@ -162,7 +161,7 @@ def _warnings(complaint: str) -> list[str]:
 def refusal(complaint: str) -> SubmitError:
     lines = [line.strip() for line in complaint.splitlines() if line.strip()]
     if _BY_POLICY.search(complaint):
-        remedy = "That is a limit or a right in the pool. Change it, or submit what it allows."
+        remedy = "The pool's limits or security settings forbid it. Change them, or keep to them."
     else:
         remedy = "Correct the description, then submit it again."
     return SubmitError("HTCondor refused the submission.", lines[:8], remedy)
