@@ -169,5 +169,5 @@ def test_a_flawed_script_is_called_that(personal_pool, text, mode, named):
 def test_a_time_out_holds_though_the_schedd_is_frozen(new_pool):
     pool = new_pool(stop_timeout=2).start()
     os.kill(daemon_pid(pool, "schedd"), signal.SIGSTOP)
-    with pytest.raises(subprocess.TimeoutExpired, match="no answer"):
+    with pytest.raises(subprocess.TimeoutExpired, match="The schedd is frozen"):
         pool.run_job(["true"], timeout=1)
