@@ -32,12 +32,14 @@ def test_a_dead_daemon_shows_by_name_until_it_is_back(new_pool, cli):
     assert pool.run_job(["true"], timeout=PATIENCE).returncode == 0
 
 
-@pytest.mark.parametrize(("daemon", "runs"), [("startd", 2), ("schedd", 1)])
-def test_a_running_job_ends_after_a_daemon_dies(daemon, runs, new_pool):
+@pytest.mark.parametrize(("victims", "runs"), [("startd", 2), ("schedd", 1), ("schedd+startd", 2)])
+def test_a_running_job_ends_after_a_daemon_dies(victims, runs, new_pool):
     pool = new_pool().start()
-    jobs, pid = gated_job(pool), daemon_pid(pool, daemon)
-    os.kill(pid, signal.SIGKILL)
-    eventually(lambda: daemon_pid(pool, daemon) not in (pid, None) and len(lines("runs")) == runs)
+    jobs, pids = gated_job(pool), {name: daemon_pid(pool, name) for name in victims.split("+")}
+    for pid in pids.values():
+        os.kill(pid, signal.SIGKILL)
+    eventually(lambda: all(daemon_pid(pool, name) not in (pid, None) for name, pid in pids.items()))
+    eventually(lambda: len(lines("runs")) == runs)
     write("gate", "")
     assert (jobs.wait(PATIENCE)[0].stdout, len(lines("runs"))) == ("done\n", runs)
 

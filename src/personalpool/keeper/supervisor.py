@@ -140,7 +140,6 @@ class Keeper:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
         chores = (
-            workarounds.StaleJobs(record, _log).do,
             workarounds.StuckJobs(record, invites_file(self.root), _log).do,
             workarounds.NextClaim(record).do,
         )

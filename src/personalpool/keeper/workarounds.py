@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from personalpool.keeper.record import RunRecord
 
 _NEVER = float("inf")
-_TICK = 0.005
+_TICK, _SOON = 0.005, 0.25
 _TAIL_BYTES = 2**16
 
 
-class StaleJobs:
-    """Frees the jobs that were running when the pool last died.
+class _StaleJobs:
+    """Frees the jobs that were running when the pool, or its startd and schedd, last died.
 
     Their starters are gone, but the schedd would try to reach them for the whole lease, 40
     minutes. Killing a reconnecting shadow puts its job back to idle. A later schedd's shadows
@@ -44,9 +44,9 @@ class StaleJobs:
             self._wanted &= self._schedd.alive and self._schedd.age < 60
             for child in processes.children(self._schedd.pid) if self._wanted else ():
                 if child.program == "condor_shadow" and "--reconnect" in child.argv:
-                    self._log("Requeueing a job that was running when the pool ended")
+                    self._log("Requeueing a job whose starter is gone")
                     child.signal(signal.SIGKILL)
-        return 0.25 if self._wanted and "SCHEDD" in self._record.settings else _NEVER
+        return _SOON if self._wanted and "SCHEDD" in self._record.settings else _NEVER
 
 
 class StuckJobs:
@@ -57,15 +57,22 @@ class StuckJobs:
     def __init__(self, record: RunRecord, invites_file: str, log: Callable[[str], None]) -> None:
         self._record, self._invites_file, self._log = record, invites_file, log
         self._startd: Process | None = None
+        self._has_seen_a_startd = False
+        self._stale_jobs = _StaleJobs(record, log)
 
     def do(self) -> float:
         """Returns how soon to be called again."""
         if not (self._startd and self._startd.alive):
             died, self._startd = self._startd, daemons.running(self._record).get("STARTD")
-            if died:
+            # The first that is seen need not be the first that ran a job.
+            if died or (self._startd and not self._has_seen_a_startd):
+                self._has_seen_a_startd = True
                 self._requeue_its_jobs()
+            if died and not daemons.running(self._record).get("SCHEDD"):
+                self._stale_jobs = _StaleJobs(self._record, self._log)
         self._end_hung_starters()
-        return 1
+        awaits_a_startd = not self._startd and "STARTD" in self._record.settings
+        return min(_SOON if awaits_a_startd else 1, self._stale_jobs.do())
 
     def _requeue_its_jobs(self) -> None:
         """Their shadows would wait out the lease. A pool with workers has a short one."""
