@@ -12,8 +12,10 @@ from personalpool.runtime import bindings, cache, environ, faketime, find
 from support import leaks
 from support.commands import Cli, Programs
 
-# A suite that a shell starts in the background would make its programs ignore Ctrl-C.
+# A suite that runs in a shell's background, or under nohup, would make its programs ignore these.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
