@@ -14,7 +14,17 @@ from personalpool import PersonalPoolState as State
 from personalpool.config import tokens
 from personalpool.config.ticket import Ticket
 
-from support import PATIENCE, eventually, leaks, lines, shell_job, write
+from support import (
+    PATIENCE,
+    daemon_pid,
+    eventually,
+    gated_job,
+    leaks,
+    lines,
+    running_job,
+    shell_job,
+    write,
+)
 
 
 @pytest.fixture
@@ -50,6 +60,28 @@ def test_a_job_on_a_killed_worker_runs_again_elsewhere(tmp_path):
             ["run"] * 2,
             1,
         )
+
+
+def test_a_workers_job_outlives_the_pools_own_startd_and_schedd(new_pool, tmp_path):
+    pool = new_pool(cpus=1).start()
+    pool.add_worker(cpus=2)
+    script = f"cd {tmp_path}; echo run >> runs; until [ -e gate ]; do sleep 0.1; done"
+    jobs = running_job(pool, script, request_cpus=2)
+    with pool.outage("schedd"), pool.outage("startd"):
+        time.sleep(1.5)  # so that the keeper finds both gone
+    eventually(lambda: "Trying to reconnect" in Path("pool/log/ShadowLog").read_text())
+    time.sleep(1.5)  # and the shadow that reconnects
+    write("gate", "")
+    assert (jobs.wait(PATIENCE)[0].exit_code, lines("runs")) == (0, ["run"])
+
+
+def test_a_pool_that_once_had_a_worker_reruns_a_job_whose_startd_died(new_pool):
+    pool = new_pool().start()
+    pool.add_worker()
+    pool.restart()
+    gated_job(pool)
+    os.kill(daemon_pid(pool, "startd"), signal.SIGKILL)
+    eventually(lambda: len(lines("runs")) == 2)
 
 
 def test_invite_on_a_loopback_pool_says_what_to_do(personal_pool):

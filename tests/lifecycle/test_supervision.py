@@ -8,6 +8,7 @@ import pytest
 from personalpool import PersonalPoolState as State
 from personalpool import PoolFailedError
 from personalpool.keeper import supervisor
+from personalpool.keeper.record import RunRecord
 
 from support import PATIENCE, daemon_pid, eventually, gated_job, lines, write
 from support.commands import POOL
@@ -42,6 +43,18 @@ def test_a_running_job_ends_after_a_daemon_dies(victims, runs, new_pool):
     eventually(lambda: len(lines("runs")) == runs)
     write("gate", "")
     assert (jobs.wait(PATIENCE)[0].stdout, len(lines("runs"))) == ("done\n", runs)
+
+
+def test_a_job_runs_again_if_its_daemons_are_back_before_the_keeper_looks(new_pool):
+    pool = new_pool().start()
+    gated_job(pool)
+    keeper = RunRecord.load(pool.local_dir).keeper.pid
+    with pool.outage("schedd"):
+        os.kill(keeper, signal.SIGSTOP)
+        os.kill(startd := daemon_pid(pool, "startd"), signal.SIGKILL)
+        eventually(lambda: daemon_pid(pool, "startd") not in (startd, None))
+    os.kill(keeper, signal.SIGCONT)
+    eventually(lambda: len(lines("runs")) == 2)
 
 
 def test_a_frozen_schedd_does_not_hang_a_submission(new_pool):

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from personalpool.keeper.record import RunRecord
 
 _NEVER = float("inf")
-_TICK, _SOON = 0.005, 0.25
-_TAIL_BYTES = 2**16
+_TICK, _SOON = 0.005, 0.25  # seconds
+_TAIL_BYTES, _CONFIG_BYTES = 2**16, 2**24
 
 
 class _StaleJobs:
-    """Frees the jobs that were running when the pool, or its startd and schedd, last died.
+    """Frees the jobs that were running when the pool, or its startd, last died.
 
     Their starters are gone, but the schedd would try to reach them for the whole lease, 40
     minutes. Killing a reconnecting shadow puts its job back to idle. A later schedd's shadows
@@ -64,20 +64,29 @@ class StuckJobs:
         """Returns how soon to be called again."""
         if not (self._startd and self._startd.alive):
             died, self._startd = self._startd, daemons.running(self._record).get("STARTD")
-            # The first that is seen need not be the first that ran a job.
-            if died or (self._startd and not self._has_seen_a_startd):
-                self._has_seen_a_startd = True
+            # Before the first that is seen, another may have run a job and died.
+            is_first = self._startd and not self._has_seen_a_startd
+            self._has_seen_a_startd |= bool(self._startd)
+            if (died or is_first) and not self._has_workers():
                 self._requeue_its_jobs()
-            if died and not daemons.running(self._record).get("SCHEDD"):
-                self._stale_jobs = _StaleJobs(self._record, self._log)
+                if died:  # a new schedd may have yet to start its shadows
+                    self._stale_jobs = _StaleJobs(self._record, self._log)
         self._end_hung_starters()
         awaits_a_startd = not self._startd and "STARTD" in self._record.settings
         return min(_SOON if awaits_a_startd else 1, self._stale_jobs.do())
 
+    def _has_workers(self) -> bool:
+        """Then a shadow may be a worker's, and the lease is short.
+
+        The invites outlast a restart, which takes a loopback pool's workers out of its config.
+        """
+        if not os.path.exists(self._invites_file):
+            return False
+        return b"PERSONALPOOL_REVOKED" in storage.tail(os.environ["CONDOR_CONFIG"], _CONFIG_BYTES)
+
     def _requeue_its_jobs(self) -> None:
-        """Their shadows would wait out the lease. A pool with workers has a short one."""
-        schedd = daemons.running(self._record).get("SCHEDD")
-        if schedd and not os.path.exists(self._invites_file):
+        """Their shadows would wait out the lease."""
+        if schedd := daemons.running(self._record).get("SCHEDD"):
             for child in processes.children(schedd.pid):
                 older = not self._startd or child.started < self._startd.started
                 if child.program == "condor_shadow" and older:
