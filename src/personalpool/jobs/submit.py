@@ -26,10 +26,9 @@ log = logging.getLogger(__name__)
 
 _CHECK_SECONDS, _SIGN_OF_LIFE_SECONDS = 15, 2
 _TIME_LIMIT = 3600  # a million jobs take minutes
-_UNREACHED = re.compile(
-    r"CEDAR:\d+:Failed to connect|Can't find address of local schedd"
-    r"|AUTHENTICATE:1003:.*\s*\Z"  # with no method's reason after it, this is a time-out
-)
+_UNREACHED = re.compile(r"CEDAR:\d+:Failed to connect|Can't find address of local schedd")
+# With no reason after it, this is a time-out. On 23 it is also a refusal, which comes at once.
+_NO_HANDSHAKE, _REFUSAL_SECONDS = re.compile(r"AUTHENTICATE:1003:.*\s*\Z"), 10
 _BY_POLICY = re.compile(r"connect to local queue manager|User is disabled|would exceed MAX_JOBS_")
 # Our own lines, which a description need not use.
 _OURS = re.compile(r"the line '(std(out|err) = .*/jobs\.d/|PersonalPool)", re.IGNORECASE)
@@ -100,6 +99,7 @@ def send(
         is_stalled = bool(before and freezes)  # a short freeze must not end a long submission
         return bool(schedd and schedd.working) and not (limit.passed or is_stalled)
 
+    time_for_a_refusal = Deadline(_REFUSAL_SECONDS)
     try:
         done = snapshot.tools.run(
             "condor_submit", "-terse", *macros, "-file", file,
@@ -110,7 +110,9 @@ def send(
     if done.returncode:
         directory.require_space(snapshot.layout)
         complaint = done.stderr + done.stdout
-        if _UNREACHED.search(complaint) or ("on Line" not in complaint and _died(snapshot, schedd)):
+        timed_out = time_for_a_refusal.passed and _NO_HANDSHAKE.search(complaint)
+        unreached = timed_out or _UNREACHED.search(complaint)
+        if unreached or ("on Line" not in complaint and _died(snapshot, schedd)):
             raise schedd_away(snapshot, refusal(complaint).details)
         raise refusal(complaint)
     ranges = re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)$", done.stdout, re.MULTILINE)
