@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from personalpool import PersonalPoolState as State
-from personalpool import PoolFailedError
+from personalpool import PoolFailedError, processes
 from personalpool.keeper import supervisor
 from personalpool.keeper.record import RunRecord
 
@@ -55,6 +55,19 @@ def test_a_job_runs_again_if_its_daemons_are_back_before_the_keeper_looks(new_po
         eventually(lambda: daemon_pid(pool, "startd") not in (startd, None))
     os.kill(keeper, signal.SIGCONT)
     eventually(lambda: len(lines("runs")) == 2)
+
+
+def test_a_job_runs_again_if_its_starter_can_take_no_new_shadow(new_pool):
+    """The moment cannot be hit at will, so the starter's complaint is put into its log."""
+    pool = new_pool().start()
+    jobs, startd = gated_job(pool), daemon_pid(pool, "startd")
+    with (pool.local_dir / "log" / "StarterLog.slot1_1").open("a") as log:
+        log.write("failed to get security session info from shadow\n")
+    with pool.outage("schedd"):
+        eventually(lambda: not processes.children(startd))
+    eventually(lambda: len(lines("runs")) == 2)
+    write("gate", "")
+    assert jobs.wait(PATIENCE)[0].stdout == "done\n"
 
 
 def test_a_frozen_schedd_does_not_hang_a_submission(new_pool):

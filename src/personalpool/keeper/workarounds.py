@@ -50,9 +50,9 @@ class _StaleJobs:
 
 
 class StuckJobs:
-    """Frees what the daemons would hold on to after a startd has died, or a job failed to start."""
+    """Frees what the daemons would hold on to after a startd has died, or a start went wrong."""
 
-    _LAST_WORDS = b"Failed to start main job, exiting"
+    _NO_SESSION = b"failed to get security session info from shadow"
 
     def __init__(self, record: RunRecord, invites_file: str, log: Callable[[str], None]) -> None:
         self._record, self._invites_file, self._log = record, invites_file, log
@@ -94,18 +94,23 @@ class StuckJobs:
                     child.signal(signal.SIGKILL)
 
     def _end_hung_starters(self) -> None:
-        """On 25 a starter whose job failed to start never exits, and gets 10 s before force."""
-        for child in processes.children(self._startd.pid) if self._startd else ():
-            if child.age > 1 and not processes.children(child.pid) and self._gave_up(child):
+        for starter in processes.children(self._startd.pid) if self._startd else ():
+            said = self._log_of(starter) if starter.age > 1 else b""
+            # On 25 such a starter never exits, and gets 10 s before force.
+            if b"Failed to start main job, exiting" in said and not processes.children(starter.pid):
                 self._log("Ending the starter of a job that failed to start")
-                child.signal(signal.SIGKILL)
+                starter.signal(signal.SIGKILL)
+            # Without that session it turns every new shadow away, for the whole lease.
+            elif b"Lost connection to shadow" in said and self._NO_SESSION in said:
+                self._log("Requeueing a job that lost its shadow as it started")
+                starter.signal(signal.SIGKILL)
 
-    def _gave_up(self, starter: Process) -> bool:
+    def _log_of(self, starter: Process) -> bytes:
         argv = starter.argv
         slot = argv[argv.index("-a") + 1] if "-a" in argv[:-1] else ""
         text = storage.tail(f"{self._record.settings['LOG']}/StarterLog.{slot}", _TAIL_BYTES)
         *earlier, own = re.split(rb"\*\* PID = %d\b" % starter.pid, text)
-        return bool(earlier) and self._LAST_WORDS in own
+        return own if earlier else b""
 
 
 class NextClaim:
