@@ -14,7 +14,7 @@ from personalpool import PersonalPoolState as State
 from support import PATIENCE, eventually, lines, shell_job, write
 from support.mirror import pack_like_the_official_one
 
-RELEASES = {"0.1.0": "16ffc56"}
+RELEASES = {"0.1.0": "16ffc56", "0.2.0": "87e1118"}
 HELD = "executable = /bin/echo\narguments = old\noutput = old.out\nhold = true\nqueue\n"
 
 
