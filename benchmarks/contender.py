@@ -1,4 +1,4 @@
-"""One timed life of one kind of pool, in a process of its own. `speed.py` runs this.
+"""One timed run of one kind of pool, in a process of its own. `speed.py` runs this.
 
 Usage: contender.py personalpool|clock|personal|bare cycle|work|suite RUNTIME DIRECTORY PHASE
 """
@@ -22,7 +22,7 @@ import htcondor2.personal
 
 import personalpool.control.controller  # noqa: F401  (no contender's imports are timed)
 from personalpool import PersonalPool
-from personalpool.runtime import find
+from personalpool.install import find
 
 STALL_SECONDS = 45
 SIZES = itertools.cycle([("1", "1GB"), ("2", "2GB"), ("1", "512MB")])

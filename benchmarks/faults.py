@@ -7,7 +7,8 @@ import subprocess
 import sys
 import time
 
-from personalpool import PersonalPool, PersonalPoolState, PoolError, processes
+from personalpool import PersonalPool, PersonalPoolState, PoolError
+from personalpool.system import processes
 
 STUBBORN = {"executable": "/bin/sh", "arguments": ["-c", "trap '' TERM; sleep 600"]}
 

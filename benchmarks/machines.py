@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from personalpool.runtime import find
+from personalpool.install import find
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import eventually, lines, write

@@ -13,7 +13,8 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from personalpool import PersonalPool, processes
+from personalpool import PersonalPool
+from personalpool.system import processes
 
 POOL = str(Path(sys.executable).with_name("pool"))
 TRIVIAL, SLEEPER = {"executable": "/bin/true"}, {"executable": "/bin/sleep", "arguments": "600"}

@@ -1,4 +1,4 @@
-"""Many lives of several pools at once, with kills and freezes at random moments.
+"""Many runs of several pools at once, with kills and freezes at random moments.
 
 The owners also stage outages and freezes, and submit factories. It fails if a process is leaked, a
 step hangs, a job that was accepted never completes, or a verdict differs from the history.
@@ -63,7 +63,7 @@ def choose_victim(rng, label):
 
 
 def live(root, rng, label, tally, clock):
-    """One life. Returns the jobs that the pool accepted, with our verdict on each that has one."""
+    """One run. Returns the jobs that the pool accepted, with our verdict on each that has one."""
     with leaks.labelled(label), tempfile.TemporaryFile("w+") as errors:
         command = [sys.executable, "-c", OWNER, root, str(clock), str(rng.random())]
         owner = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
@@ -108,17 +108,17 @@ def live(root, rng, label, tally, clock):
     return verdicts
 
 
-def soak_one_pool(seed, lives, clock):
-    rng, tally, accepted = random.Random(seed), Counter(lives=lives), {}
+def soak_one_pool(seed, runs, clock):
+    rng, tally, accepted = random.Random(seed), Counter(runs=runs), {}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "pool")
-        for life in range(1, lives + 1):
+        for number in range(1, runs + 1):
             accepted |= live(root, rng, leaks.new_label(), tally, clock)
-            if life % 25 == 0:
-                print(f"Pool {seed}: {life} of {lives} lives", file=sys.stderr)
+            if number % 25 == 0:
+                print(f"Pool {seed}: {number} of {runs} runs", file=sys.stderr)
         with PersonalPool(root) as pool:
             try:
-                pool.jobs(ended=False).wait(HANG_SECONDS + lives)
+                pool.jobs(ended=False).wait(HANG_SECONDS + runs)
             except PoolError as error:
                 print(error)
             history = pool.run_command(["condor_history", "-af:j", "ExitCode"]).stdout
@@ -134,18 +134,18 @@ def soak_one_pool(seed, lives, clock):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lives", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--pools", type=int, default=8)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--clock", type=int, default=1)
     args = parser.parse_args()
     seeds = [f"{args.seed}.{number}" for number in range(args.pools)]
     with ProcessPoolExecutor(args.pools) as workers:
-        soak = functools.partial(soak_one_pool, lives=args.lives // args.pools, clock=args.clock)
+        soak = functools.partial(soak_one_pool, runs=args.runs // args.pools, clock=args.clock)
         tallies = workers.map(soak, seeds)
         total = sum(tallies, Counter())
     faults = ("leaked processes", "hangs", "lost jobs", "false verdicts", "crashes")
-    names = ("lives", "jobs", "SIGKILL", "SIGSTOP", "SIGINT", *faults)
+    names = ("runs", "jobs", "SIGKILL", "SIGSTOP", "SIGINT", *faults)
     print(", ".join(f"{total[name]} {name}" for name in names))
     sys.exit(any(total[name] for name in faults))
 

@@ -12,7 +12,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from personalpool.runtime import find
+from personalpool.install import find
 
 ROWS = {
     "cycle": "Start, one job, stop",
@@ -101,8 +101,8 @@ def chart(times):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cycles", type=int, default=15, help="lives with one job")
-    parser.add_argument("--workloads", type=int, default=5, help="lives with 107 jobs and a DAG")
+    parser.add_argument("--cycles", type=int, default=15, help="runs with one job")
+    parser.add_argument("--workloads", type=int, default=5, help="runs with 107 jobs and a DAG")
     parser.add_argument("--suites", type=int, default=3, help="runs of pytest")
     parser.add_argument("--only", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from personalpool import PersonalPool
-from personalpool.runtime import find
+from personalpool.install import find
 
 WIDTH = 88
 SLEEP = {"executable": "/bin/sleep", "arguments": "600"}

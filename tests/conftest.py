@@ -7,7 +7,9 @@ from hypothesis import settings
 
 import personalpool
 from personalpool import PersonalPool
-from personalpool.runtime import bindings, cache, environ, faketime, find
+from personalpool.htcondor import bindings
+from personalpool.install import cache, faketime, find
+from personalpool.system import environ
 
 from support import leaks
 from support.commands import Cli, Programs

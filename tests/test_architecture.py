@@ -1,27 +1,34 @@
 """Imports point downward, and each kind of side effect has one home."""
 
 import ast
+import graphlib
+import inspect
 import re
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import pytest
 
 import personalpool
+from personalpool.cli import pool_flags
 from personalpool.control.relation import RULES
+from personalpool.spec.pool_spec import PoolOptions, PoolSpec
 
 PACKAGE = Path(personalpool.__file__).parent
 LAYERS = [
-    {"realtime", "deferred"},
-    {"errors", "state", "storage", "waiting", "processes", "checksums", "spawning"},
-    {"layout", "keeper", "slot"},
-    {"config"},
-    {"runtime"},
-    {"lifecycle"},
+    {"errors", "state"},
+    {"system"},
+    {"keeper", "slot"},
+    {"spec"},
+    {"store"},
+    {"install"},
+    {"htcondor"},
     {"control"},
-    {"jobs", "cluster", "faults"},
-    {"status", "scope", "runtimes"},
+    {"jobs"},
+    {"cluster", "faults"},
+    {"status", "scope"},
     {"pool"},
     {"checkup", "sites"},
     {"__init__", *personalpool.__all__},
@@ -47,9 +54,46 @@ def test_imports_point_downward():
     for file, source in SOURCES.items():
         own = re.split("[/.]", file)[0]
         for name in imports(source):
-            if name[0] == "personalpool" and name[1] not in (own, "__version__"):
+            if name[0] == "personalpool" and name[1:2] not in ([], [own], ["__version__"]):
                 upward += [(file, name[1])] if RANKS[name[1]] >= RANKS[own] else []
     assert upward == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    needs = {}
+    for file, source in SOURCES.items():
+        paths = ("/".join(name[1:end]) for name in imports(source) for end in (-1, None))
+        needs[file] = {f"{path}.py" for path in paths} & SOURCES.keys()
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) == len(SOURCES)
+
+
+def public_functions():
+    for name in personalpool.__all__:
+        thing = getattr(personalpool, name)
+        members = vars(thing).items() if inspect.isclass(thing) else [(name, thing)]
+        for label, member in members:
+            function = getattr(member, "__func__", getattr(member, "fget", member))
+            if inspect.isfunction(function) and not label.startswith("_"):
+                yield function, isinstance(member, property)
+
+
+def test_each_public_function_says_what_it_raises_and_its_types_resolve():
+    for function, is_a_property in public_functions():
+        assert "return" in typing.get_type_hints(function)
+        said = function.__doc__ or ""
+        assert said if is_a_property else re.search("[Rr]aises", said), function.__qualname__
+
+
+def test_each_option_has_a_field_and_a_flag():
+    flagged = inspect.signature(pool_flags.WholePool.__metadata__[0].read).parameters
+    assert set(flagged) == set(PoolOptions.__annotations__) <= set(vars(PoolSpec()))
+
+
+def test_the_ledger_does_no_io():
+    used = {name[0] for name in imports(SOURCES["jobs/track/ledger.py"])}
+    ours = {name[2] for name in imports(SOURCES["jobs/track/ledger.py"]) if "personalpool" in name}
+    assert not used & {"os", "pathlib", "subprocess", "time", "threading"}
+    assert ours == {"events", "history", "ids", "queue"}
 
 
 @pytest.mark.parametrize(
@@ -57,8 +101,8 @@ def test_imports_point_downward():
     [
         ({"typer", "rich"}, "cli/"),
         ({"pytest"}, "pytest_plugin/"),
-        ({"htcondor2", "classad2"}, "runtime/bindings.py"),
-        ({"fcntl", "ctypes", "resource"}, "processes.py"),
+        ({"htcondor2", "classad2"}, "htcondor/bindings.py"),
+        ({"fcntl", "ctypes", "resource"}, "system/processes.py"),
     ],
 )
 def test_outside_modules_have_one_home(modules, place):
@@ -69,7 +113,7 @@ def test_outside_modules_have_one_home(modules, place):
 def test_one_module_writes_the_environment():
     writes = r"os\.environ(\[.*\] = |\.(pop|update|setdefault|clear))|del os\.environ|os\.putenv"
     assert [file for file, text in SOURCES.items() if re.search(writes, text)] == [
-        "runtime/environ.py"
+        "system/environ.py"
     ]
 
 
@@ -83,7 +127,7 @@ def test_the_library_loads_neither_the_bindings_nor_the_command_lines_packages()
 @pytest.mark.parametrize("file", FRONT_ENDS)
 def test_a_front_end_stays_out_of_the_lifecycle_and_of_private_members(file):
     parts = {name[1] for name in imports(SOURCES[file]) if name[0] == "personalpool"}
-    assert not parts & {"control", "lifecycle", "keeper", "cluster"}
+    assert not parts & {"control", "keeper", "cluster", "faults"}
     for node in ast.walk(ast.parse(SOURCES[file])):
         if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr):
             assert ast.unparse(node.value) == "self", ast.unparse(node)
@@ -96,7 +140,7 @@ def test_the_keeper_loads_little():
     env = {"PYTHONPATH": str(PACKAGE.parent), "PYTHONDONTWRITEBYTECODE": "1"}
     loaded = subprocess.check_output([sys.executable, "-Sc", code], env=env, text=True).split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("personalpool.")}
-    assert ours == {"keeper", "processes", "realtime", "state", "storage"}
+    assert ours == {"keeper", "state", "system"}
     assert not {"typing", "dataclasses", "pathlib"} & set(loaded)
 
 

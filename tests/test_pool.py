@@ -11,7 +11,7 @@ import pytest
 
 from personalpool import NotRunningError, OptionError, PersonalPool, SetCondorConfig
 from personalpool import PersonalPoolState as State
-from personalpool.runtime import bindings
+from personalpool.htcondor import bindings
 
 from support import PATIENCE, eventually
 

@@ -11,7 +11,7 @@ import typer
 import personalpool
 from personalpool import pytest_plugin
 from personalpool.cli.app import build
-from personalpool.runtime import cache
+from personalpool.install import cache
 
 from support import write
 

@@ -53,6 +53,9 @@ def test_a_running_pool_is_used_restarted_and_deleted(old, new_pool, left):
     assert pool.run_job(["echo", "hi"], timeout=PATIENCE).stdout == "hi\n"
     assert [r.exit_code for r in pool.submit(shell_job("exit 3"), 2).wait(PATIENCE)] == [3, 3]
     assert [job.status for job in pool.jobs().info()] == ["held", *["completed"] * 3]
+    with pool.outage("schedd"):
+        pass
+    pool.add_worker(cpus=1).stop()
     status = pool.restart().status()
     assert (status.slots[0].cpus, status.jobs["held"]) == (3, 1)
     pool.delete(force=True)

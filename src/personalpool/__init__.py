@@ -32,20 +32,20 @@ if TYPE_CHECKING:
         RuntimeUnavailableError,
         SubmitError,
     )
-    from personalpool.jobs.events import JobEvent
+    from personalpool.htcondor.activation import SetCondorConfig
+    from personalpool.htcondor.config_reading import Setting
+    from personalpool.htcondor.events import JobEvent
+    from personalpool.jobs.explain.words import Explanation
     from personalpool.jobs.handle import Jobs, Progress
-    from personalpool.jobs.listing import JobInfo
+    from personalpool.jobs.report.listing import JobInfo
     from personalpool.jobs.result import JobResult
-    from personalpool.jobs.why import Explanation
-    from personalpool.lifecycle.config_reading import Setting
-    from personalpool.lifecycle.logs import LogRecord
     from personalpool.pool import PersonalPool
-    from personalpool.runtime.activation import SetCondorConfig
     from personalpool.scope import Scope
     from personalpool.sites.rehearsal import rehearse
     from personalpool.sites.report import Finding, Rehearsal, Usage
     from personalpool.state import PersonalPoolState
     from personalpool.status import Daemon, PoolStatus, Stuck, list_pools
+    from personalpool.store.logs import LogRecord
 
 __all__ = [
     "AlreadyRunningError",
@@ -97,21 +97,21 @@ __all__ = [
 
 _HOMES = {
     "Daemon": "status",
-    "Explanation": "jobs.why",
+    "Explanation": "jobs.explain.words",
     "Finding": "sites.report",
-    "JobEvent": "jobs.events",
-    "JobInfo": "jobs.listing",
+    "JobEvent": "htcondor.events",
+    "JobInfo": "jobs.report.listing",
     "JobResult": "jobs.result",
     "Jobs": "jobs.handle",
-    "LogRecord": "lifecycle.logs",
+    "LogRecord": "store.logs",
     "PersonalPool": "pool",
     "PersonalPoolState": "state",
     "PoolStatus": "status",
     "Progress": "jobs.handle",
     "Rehearsal": "sites.report",
     "Scope": "scope",
-    "SetCondorConfig": "runtime.activation",
-    "Setting": "lifecycle.config_reading",
+    "SetCondorConfig": "htcondor.activation",
+    "Setting": "htcondor.config_reading",
     "Slot": "cluster.slots",
     "Stuck": "status",
     "Usage": "sites.report",

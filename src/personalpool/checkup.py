@@ -13,16 +13,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool import runtimes
-from personalpool.config import units, versions
+from personalpool.control.snapshot import observe
 from personalpool.errors import PoolError
-from personalpool.layout import TEMPORARY_PREFIX, Layout, known_pools
-from personalpool.lifecycle import identity
-from personalpool.lifecycle.snapshot import observe
+from personalpool.htcondor import bindings
+from personalpool.install import runtimes
+from personalpool.install.runtime import Runtime
 from personalpool.pool import PersonalPool
-from personalpool.runtime import bindings
-from personalpool.runtime.installation import Runtime
+from personalpool.spec import units, versions
 from personalpool.state import PersonalPoolState
+from personalpool.store.layout import TEMPORARY_PREFIX, Layout, known_pools
+from personalpool.system import identity
 
 _LITTLE_SPACE_MB = 500
 _MOST_REASONS = 5

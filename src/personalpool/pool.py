@@ -1,71 +1,54 @@
-"""`PersonalPool`: the face of the package. The work is done in the layers below."""
+"""`PersonalPool`: the face of the package. The work is done in the layers below.
+
+What starts and stops a pool is imported here. The rest is imported by the method that needs it,
+which takes a third off the time of a short command, and is named in annotations through the
+package, whose names load on first use.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, Any
 
-from personalpool.config import units
-from personalpool.config.options import Options, PoolOptions, StartOptions, StrPath
-from personalpool.config.units import Duration, Size
+import personalpool
+from personalpool.control import config_writing
+from personalpool.control.controller import PoolController
+from personalpool.control.master import MasterHandle
+from personalpool.control.readiness import OnReady
 from personalpool.control.relation import Relation
 from personalpool.control.request import CONFIG_OPTIONS, START_TIMEOUT, STOP_TIMEOUT, StartRequest
-from personalpool.deferred import Deferred
 from personalpool.errors import ConfigKeyError, OptionError
-from personalpool.layout import TEMPORARY_PREFIX, Layout
-from personalpool.spawning import subprocess
+from personalpool.htcondor import activation, bindings, config_reading
+from personalpool.htcondor.activation import SetCondorConfig
+from personalpool.htcondor.config_reading import Setting
+from personalpool.htcondor.ids import EVERY_JOB
+from personalpool.htcondor.schedd import Schedd
+from personalpool.install import host
+from personalpool.spec import units
+from personalpool.spec.names import check_name
+from personalpool.spec.pool_spec import (
+    KeywordOptions,
+    PoolOptions,
+    PoolSpec,
+    StartOptions,
+    StrPath,
+    spelled_out,
+)
+from personalpool.spec.units import Duration, Size
 from personalpool.state import PersonalPoolState
-from personalpool.waiting import Deadline, offload
-
-if TYPE_CHECKING:
-    import tempfile
-
-    from typing_extensions import Self, Unpack
-
-    from personalpool import scope as scopes
-    from personalpool import status
-    from personalpool.cluster import head, slots
-    from personalpool.config import ticket as tickets
-    from personalpool.control import controller
-    from personalpool.faults import clients, daemons
-    from personalpool.jobs import dag, description, handle, listing, queue, run, submit, tracker
-    from personalpool.jobs.handle import Jobs
-    from personalpool.jobs.result import JobResult
-    from personalpool.lifecycle import config_reading, config_writing, identity, logs
-    from personalpool.lifecycle.master import MasterHandle
-    from personalpool.lifecycle.readiness import OnReady
-    from personalpool.runtime import activation, bindings, system
-    from personalpool.runtime.activation import SetCondorConfig
-    from personalpool.scope import Scope
-else:
-    tempfile = Deferred("tempfile")
-    scopes = Deferred("personalpool.scope")
-    status = Deferred("personalpool.status")
-    head = Deferred("personalpool.cluster.head")
-    slots = Deferred("personalpool.cluster.slots")
-    tickets = Deferred("personalpool.config.ticket")
-    controller = Deferred("personalpool.control.controller")
-    clients = Deferred("personalpool.faults.clients")
-    daemons = Deferred("personalpool.faults.daemons")
-    dag = Deferred("personalpool.jobs.dag")
-    description = Deferred("personalpool.jobs.description")
-    handle = Deferred("personalpool.jobs.handle")
-    listing = Deferred("personalpool.jobs.listing")
-    queue = Deferred("personalpool.jobs.queue")
-    run = Deferred("personalpool.jobs.run")
-    submit = Deferred("personalpool.jobs.submit")
-    tracker = Deferred("personalpool.jobs.tracker")
-    config_reading = Deferred("personalpool.lifecycle.config_reading")
-    config_writing = Deferred("personalpool.lifecycle.config_writing")
-    identity = Deferred("personalpool.lifecycle.identity")
-    logs = Deferred("personalpool.lifecycle.logs")
-    activation = Deferred("personalpool.runtime.activation")
-    bindings = Deferred("personalpool.runtime.bindings")
-    system = Deferred("personalpool.runtime.system")
+from personalpool.store import logs
+from personalpool.store.layout import TEMPORARY_PREFIX, Layout
+from personalpool.store.logs import LogRecord
+from personalpool.store.ticket import Ticket
+from personalpool.system import identity
+from personalpool.system.hints import Self, Unpack
+from personalpool.system.spawning import subprocess
+from personalpool.system.waiting import Deadline, offload
 
 
 class PersonalPool:
@@ -91,8 +74,15 @@ class PersonalPool:
         job_env: Variables for every job.
         clock: Run the daemons' time this many times as fast. Jobs stay on the real clock.
         stand_ins: Local paths that serve the URLs with these prefixes.
+
+    Raises:
+        OptionError: An argument makes no sense. Any method may raise this too.
+        DirectoryError: The directory is another user's, is full, or was written by a later
+            release. Any method may raise this too.
+        ConfigError, RuntimeUnavailableError: With `use_config`, as for `initialize`.
     """
 
+    @spelled_out
     def __init__(
         self,
         local_dir: StrPath | None = None,
@@ -102,52 +92,26 @@ class PersonalPool:
         use_config: bool = True,
         *,
         name: str | None = None,
-        profile: StrPath | None = None,
-        runtime: StrPath | None = None,
-        cpus: int | str | None = None,
-        memory: Size | None = None,
-        disk: Size | None = None,
-        gpus: int | str | None = None,
-        port: int | str | range | None = None,
-        listen: str | None = None,
-        ttl: Duration | None = None,
-        job_env: Mapping[str, Any] | None = None,
-        clock: int | str | None = None,
-        stand_ins: Mapping[str, StrPath] | None = None,
         start_timeout: Duration = START_TIMEOUT,
         stop_timeout: Duration = STOP_TIMEOUT,
+        **options: Unpack[KeywordOptions],
     ) -> None:
-        system.require_linux()
+        host.require_linux()
+        if unknown := options.keys() - KeywordOptions.__annotations__.keys():
+            raise TypeError(f"PersonalPool() got an unexpected keyword argument {min(unknown)!r}")
         layout = Layout.locate(local_dir, name)
-        options = Options.parse(
-            config=config,
-            raw_config=raw_config,
-            profile=profile,
-            runtime=runtime,
-            cpus=cpus,
-            memory=memory,
-            disk=disk,
-            gpus=gpus,
-            port=port,
-            listen=listen,
-            ttl=ttl,
-            job_env=job_env,
-            clock=clock,
-            stand_ins=stand_ins,
-        )
         request = StartRequest(
             layout,
-            options,
+            PoolSpec.parse(config=config, raw_config=raw_config, **options),
             start_timeout=units.seconds(start_timeout, "start_timeout"),
             stop_timeout=units.seconds(stop_timeout, "stop_timeout"),
             forget=() if name else CONFIG_OPTIONS,
         )
-        self._control = controller.PoolController(
-            request, Relation.DETACHED if detach else Relation.BYSTANDER
-        )
+        relation = Relation.DETACHED if detach else Relation.BYSTANDER
+        self._control = PoolController(request, relation)
         self._activations = activation.Activations(self.use_config)
         self._active_while_running = False
-        self._scopes: list[Scope] = []  # those that have been entered
+        self._scopes: list[personalpool.Scope] = []  # those that have been entered
 
         self.local_dir = root = layout.root
         self.config_file = layout.config_file
@@ -170,6 +134,8 @@ class PersonalPool:
 
         A clean stop deletes the directory, and a failure keeps it for its logs. Its config is this
         process's own from `start` to `stop`, unless `use_config` is false.
+
+        Raises `OptionError` if it is given a name or a directory.
         """
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         if given.get("local_dir") or given.get("name"):
@@ -192,6 +158,8 @@ class PersonalPool:
         """A pool as the command line sees it, running or not. Nothing is written or activated.
 
         All the options that it remembers apply, with the given ones on top.
+
+        Raises `OptionError` for an option that makes no sense.
         """
         given: dict[str, Any] = {**options, "use_config": False}
         pool = cls(local_dir, name=name, **given)
@@ -205,6 +173,8 @@ class PersonalPool:
         """A running pool, whoever started it. Its config becomes this process's own.
 
         Nothing is written. The pool outlives this process, unless it calls `stop` or uses `with`.
+
+        Raises `NotRunningError`, or `PoolFailedError` for a pool that has failed.
         """
         pool = cls(local_dir, name=name, use_config=False)
         pool._control.attach()
@@ -227,10 +197,12 @@ class PersonalPool:
 
         Takes the options of the constructor and of `start`, and returns once the worker's slots
         are in the pool.
+
+        Raises `JoinError` for a ticket that does not work, and otherwise as `start` does.
         """
         pool = cls.open(local_dir, name=name, **options)
-        more = Options.parse(idle_timeout=idle_timeout)
-        pool._control.join(tickets.Ticket.decode(ticket), more, exist_ok, on_ready)
+        more = PoolSpec.parse(idle_timeout=idle_timeout)
+        pool._control.join(Ticket.decode(ticket), more, exist_ok, on_ready)
         return pool
 
     def __repr__(self) -> str:
@@ -254,7 +226,11 @@ class PersonalPool:
         return snapshot.running and self._control.relation_to(snapshot) is Relation.OWNER
 
     def initialize(self, overwrite_config: bool = True) -> Self:
-        """Make the directory, and write and check the config. A running pool is left as it is."""
+        """Make the directory, and write and check the config. A running pool is left as it is.
+
+        Raises `ConfigError` if HTCondor rejects the config, `ConfigExistsError` if there is one
+        that may not be overwritten, and `RuntimeUnavailableError` if no HTCondor is to be had.
+        """
         self._control.initialize(overwrite_config)
         return self
 
@@ -263,6 +239,9 @@ class PersonalPool:
 
         With `exist_ok`, a pool that someone else started will do if it has the same options.
         `on_ready` is told the name of each daemon as it comes up.
+
+        Raises `AlreadyRunningError`, `PoolFailedError` with the log lines of the daemon at fault,
+        `PoolTimeoutError`, or as `initialize` does.
         """
         if exist_ok:
             self._control.ensure_running(lambda: self._control.start(on_ready))
@@ -277,6 +256,8 @@ class PersonalPool:
 
         A detached pool, or one that this object neither started nor attached to, needs `force`.
         With `drain`, running jobs finish first. `timeout` bounds the drain, or else the stop.
+
+        Raises `PoolFailedError` if a process survives SIGKILL.
         """
         limit = units.time_limit(timeout)
         if self._control.may_stop(force):
@@ -296,12 +277,14 @@ class PersonalPool:
         """Stop and start, keeping the queue. Bad `options` are refused before anything stops.
 
         `reset` forgets the earlier options, and `own` makes the pool end with this process.
+
+        Raises as `start` does. If the new options fail, the pool runs again with the old ones.
         """
         changeable = PoolOptions.__annotations__
         if unknown := options.keys() - changeable.keys():
             remedy = f"It takes {', '.join(changeable)}."
             raise OptionError(f"restart() cannot change {unknown.pop()}.", remedy=remedy)
-        self._control.restart(Options.parse(**options), reset, own, on_ready)
+        self._control.restart(PoolSpec.parse(**options), reset, own, on_ready)
         return self._started()
 
     def _started(self) -> Self:
@@ -310,22 +293,31 @@ class PersonalPool:
         return self
 
     def detach(self) -> Self:
-        """Leave the pool running after this process. If its master crashes, it is restarted."""
+        """Leave the pool running after this process. If its master crashes, it is restarted.
+
+        Raises nothing.
+        """
         self._control.detach()
         return self
 
     def keep(self) -> Self:
-        """Keep a temporary pool's directory when it stops."""
+        """Keep a temporary pool's directory when it stops. Raises nothing."""
         self._control.keep()
         return self
 
     def kill(self) -> Self:
-        """End every process at once, as a power cut would. For testing how other code copes."""
+        """End every process at once, as a power cut would. For testing how other code copes.
+
+        Raises `PoolFailedError` if a process survives SIGKILL.
+        """
         self._control.kill()
         return self
 
     def delete(self, force: bool = False) -> None:
-        """Delete the pool with its queue and logs. One that runs or has jobs needs `force`."""
+        """Delete the pool with its queue and logs. One that runs or has jobs needs `force`.
+
+        Raises `PoolInUseError` without it, and `DirectoryError` for a directory that is no pool.
+        """
         self._control.delete(force)
         self._activations.deactivate()
 
@@ -354,7 +346,10 @@ class PersonalPool:
 
     # Looking at the pool
 
-    def status(self) -> status.PoolStatus:
+    def status(self) -> personalpool.PoolStatus:
+        """Its health, slots and jobs. Raises nothing: a silent daemon is one of its problems."""
+        from personalpool import status
+
         return status.of(self._control.observe())
 
     @property
@@ -364,37 +359,43 @@ class PersonalPool:
 
     @property
     def owner(self) -> str:
-        """The `Owner` that this caller's jobs get. For root, that is not root."""
-        return (
-            self._control.observe().record.settings.get("PERSONALPOOL_USER")
-            or identity.detect().user
-        )
+        """The `Owner` that this caller's jobs get. For root, that is not root.
+
+        Raises `PoolFailedError` if HTCondor could run no job of this user's.
+        """
+        return self._control.observe().record.settings.user or identity.detect().user
 
     @property
     def schedd(self) -> Any:
-        """A stock `htcondor2.Schedd`. Ask again after a restart, which changes the address."""
-        snapshot = self._control.observe()
-        return bindings.schedd(
-            *snapshot.await_address("SCHEDD"), config_reading.for_clients(snapshot.record)
-        )
+        """A stock `htcondor2.Schedd`. Ask again after a restart, which changes the address.
+
+        Raises `NotRunningError`, or `PoolFailedError` if the schedd does not come up.
+        """
+        return self._schedd().client()
 
     @property
     def collector(self) -> Any:
-        """A stock `htcondor2.Collector`. Ask again after a restart, which changes the address."""
-        snapshot = self._control.observe()
-        return bindings.collector(
-            snapshot.await_address("COLLECTOR")[0], config_reading.for_clients(snapshot.record)
-        )
+        """A stock `htcondor2.Collector`. Ask again after a restart, which changes the address.
+
+        Raises `NotRunningError`, or `PoolFailedError` if the collector does not come up.
+        """
+        return self._control.observe().require_running("COLLECTOR").daemons.collector.client()
 
     def who(self) -> Any:
-        """`condor_who -quick` as a `classad2.ClassAd`, which is empty if no master is running."""
+        """`condor_who -quick` as a `classad2.ClassAd`, which is empty if no master is running.
+
+        Raises `PoolFailedError` if the tool gets no answer.
+        """
         snapshot, classad = self._control.observe(), bindings.classad()
         text = snapshot.tools.run("condor_who", "-quick").stdout if snapshot.running else ""
         ad = classad.parseOne(text, classad.ParserType.Old) if text.strip() else {}
         return ad if "MASTER" in ad else classad.ClassAd()
 
     def get_config_val(self, macro: str, default: str | None = None) -> str:
-        """A setting's expanded value. Without one, `default`, or else a `KeyError`."""
+        """A setting's expanded value. Without one, `default`, or else a `KeyError`.
+
+        Raises `ConfigKeyError`, which is that `KeyError`, or as `initialize` does.
+        """
         try:
             return config_reading.value(self._control.configured().tools, macro)
         except ConfigKeyError:
@@ -402,22 +403,38 @@ class PersonalPool:
                 raise
             return default
 
-    def settings(self) -> list[config_reading.Setting]:
-        """Every effective setting, with the layer that made it."""
+    def settings(self) -> list[Setting]:
+        """Every effective setting, with the layer that made it.
+
+        Raises `NotRunningError` if the pool has never had a config.
+        """
         return config_reading.effective(self._control.observe().require_config().tools)
 
-    def logs(self, daemon: str | None = None, *, follow: bool = False) -> Iterator[logs.LogRecord]:
-        """The daemons' logs, merged in time order. With `follow`, it waits for more for ever."""
+    def logs(self, daemon: str | None = None, *, follow: bool = False) -> Iterator[LogRecord]:
+        """The daemons' logs, merged in time order. With `follow`, it waits for more for ever.
+
+        Raises `NotRunningError` if the pool has never had a config.
+        """
         snapshot = self._control.observe().require_config()
-        reader = logs.select(snapshot.log_dir, daemon, snapshot.record.settings)
+        reader = logs.select(snapshot.daemons.log_dir, daemon, snapshot.record.settings)
         return reader.follow() if follow else iter(reader.read())
 
-    def scope(self) -> Scope:
-        """Note where the pool stands now, to report on or undo what follows."""
-        return scopes.Scope(self._control, self._scopes)
+    def scope(self) -> personalpool.Scope:
+        """Note where the pool stands now, to report on or undo what follows.
 
-    def wait_for_slots(self, n: int = 1, timeout: Duration | None = 60) -> list[slots.Slot]:
-        """Wait until the pool has `n` slots. By default each machine is one."""
+        Raises nothing, also while the pool is down.
+        """
+        from personalpool.scope import Scope
+
+        return Scope(self._control, self._scopes)
+
+    def wait_for_slots(self, n: int = 1, timeout: Duration | None = 60) -> list[personalpool.Slot]:
+        """Wait until the pool has `n` slots. By default each machine is one.
+
+        Raises `PoolTimeoutError`, or `NotRunningError`.
+        """
+        from personalpool.cluster import slots
+
         return slots.wait(
             self._control.layout, units.count(n, "n"), Deadline(units.time_limit(timeout))
         )
@@ -425,11 +442,17 @@ class PersonalPool:
     # Reaching it from other code
 
     def env(self) -> dict[str, str]:
-        """A whole environment, for `env=`, in which the tools and bindings find this pool."""
+        """A whole environment, for `env=`, in which the tools and bindings find this pool.
+
+        Raises as `initialize` does, if the pool has no config yet.
+        """
         return self._control.configured().tools.env()
 
     def use_config(self) -> SetCondorConfig:
-        """A context manager inside which this pool is the process's own."""
+        """A context manager inside which this pool is the process's own.
+
+        Entering it raises `ConfigError` if the bindings cannot load the config.
+        """
         path = self._control.observe().tools.path if self.config_file.exists() else []
         return activation.of_pool(self.config_file, path)
 
@@ -441,14 +464,17 @@ class PersonalPool:
         universal_newlines: bool = True,
         **kwargs: Any,
     ) -> subprocess.CompletedProcess[Any]:
-        """`subprocess.run` here, in the pool's environment. Trailing whitespace is stripped."""
+        """`subprocess.run` here, in the pool's environment. Trailing whitespace is stripped.
+
+        Raises what `subprocess.run` does.
+        """
         env = self._control.configured().tools.env(kwargs.pop("env", None))
         if "text" not in kwargs:
             kwargs["universal_newlines"] = universal_newlines
         if not kwargs.get("capture_output"):
             kwargs.update(stdout=stdout, stderr=stderr)
-        command = args if isinstance(args, str) else list(map(str, args))
-        done = subprocess.run(command, env=env, **kwargs)
+        words = args if isinstance(args, str) else list(map(str, args))
+        done = subprocess.run(words, env=env, **kwargs)
         done.stdout, done.stderr = (out and out.rstrip() for out in (done.stdout, done.stderr))
         return done
 
@@ -467,18 +493,25 @@ class PersonalPool:
         timeout: Duration | None = None,
         check: bool = False,
         on_output: Callable[[str, bytes], object] | None = None,
-    ) -> JobResult:
+    ) -> personalpool.JobResult:
         """Run a command as a job and wait for it. A time-out or an interrupt removes the job.
 
         With `inputs`, or on a worker, it runs in a scratch directory that holds only those files,
         and the files that it makes or changes come back to `cwd`. `on_output` gets "stdout" or
         "stderr" and each piece of that, as it comes.
+
+        Raises `CommandNotFoundError`, `JobTimeoutError`, with `check` a `JobFailedError`, and
+        otherwise as `submit` and `Jobs.wait` do.
         """
-        command = run.Command.parse(
+        from personalpool.jobs.run import command
+
+        parsed = command.Command.parse(
             args, cwd=cwd, env=env, cpus=cpus, memory=memory, gpus=gpus, inputs=inputs,
             timeout=timeout,
         )  # fmt: skip
-        return run.run(self._control.observe(), command, check=check, show=on_output)
+        return command.run(
+            self._schedd(), self._control.handles, parsed, check=check, show=on_output
+        )
 
     def start_job(
         self,
@@ -489,93 +522,161 @@ class PersonalPool:
         cpus: int | str | None = None,
         memory: Size | None = None,
         gpus: int | str | None = None,
-    ) -> Jobs:
-        """As `run_job`, without waiting. Its output is kept in the pool's directory."""
-        command = run.Command.parse(args, cwd=cwd, env=env, cpus=cpus, memory=memory, gpus=gpus)
-        return run.start(self._control.observe(), command)
+    ) -> personalpool.Jobs:
+        """As `run_job`, without waiting. Its output is kept in the pool's directory.
+
+        Raises as `submit` does.
+        """
+        from personalpool.jobs.run import command
+
+        parsed = command.Command.parse(args, cwd=cwd, env=env, cpus=cpus, memory=memory, gpus=gpus)
+        return command.start(self._schedd(), self._control.handles, parsed)
 
     def submit(
         self,
-        description: description.Description,
+        description: Mapping[str, Any] | StrPath | IO[str] | IO[bytes],
         count: int | None = None,
-        itemdata: description.Items | None = None,
+        itemdata: Iterable[Mapping[str, Any] | str] | None = None,
         *,
         macros: Mapping[str, Any] | None = None,
         capture: bool = True,
-    ) -> Jobs:
+    ) -> personalpool.Jobs:
         """Submit a mapping, an `htcondor2.Submit` or a submit file: `count` jobs for each item.
 
         `macros` are as KEY=VALUE for condor_submit. With `capture`, output for which the
         description names no file is kept in the pool's directory.
+
+        Raises `SubmitError` with HTCondor's reason, `NotRunningError`, or `PoolFailedError` if
+        the schedd does not answer. An error of the caller's own `itemdata` comes out as it is.
         """
-        snapshot = self._control.observe()
-        return handle.Jobs(
-            *submit.submit(snapshot, description, count, itemdata, macros or {}, capture)
+        from personalpool.jobs.submit import send
+
+        return send.submit(
+            self._schedd(),
+            self._control.handles,
+            description,
+            count,
+            itemdata,
+            macros or {},
+            capture,
         )
 
-    def submit_dag(self, path: StrPath) -> Jobs:
-        """Submit a DAG. One that failed before resumes from its rescue file."""
-        submission, log = dag.start(self._control.observe(), path)
-        return handle.Jobs(*submission, dag_log=log)
+    def submit_dag(self, path: StrPath) -> personalpool.Jobs:
+        """Submit a DAG. One that failed before resumes from its rescue file.
 
-    def jobs(self, *ids: str | int, constraint: str | None = None, ended: bool = True) -> Jobs:
+        Raises as `submit` does, also if the same DAG is still in the queue.
+        """
+        from personalpool.jobs.submit import dag
+
+        return dag.start(self._schedd(), self._control.handles, path)
+
+    def jobs(
+        self, *ids: str | int, constraint: str | None = None, ended: bool = True
+    ) -> personalpool.Jobs:
         """Anyone's jobs, in the queue or, with `ended`, in the history. In a test, that test's.
 
         `ids` are jobs or clusters. Without them and `constraint`, later jobs join the rest.
+
+        Raises `JobError` for an id that names no job, and `NotRunningError` for a pool that has
+        never been started.
         """
+        from personalpool.jobs.track import choosing
+
         if self._scopes:
             return self._scopes[-1].jobs(*ids, constraint=constraint, ended=ended)
         snapshot = self._control.observe().require_config()
-        origin = tracker.Origin.beginning(snapshot) if ended else tracker.Origin.now(snapshot)
-        return handle.Jobs(listing.find(snapshot, origin, queue.EVERY_JOB, ids, constraint))
+        schedd = snapshot.daemons.schedd
+        origin = schedd.beginning() if ended else schedd.now()
+        return personalpool.Jobs(
+            choosing.find(snapshot, self._control.handles, origin, EVERY_JOB, ids, constraint)
+        )
+
+    def _schedd(self) -> Schedd:
+        return self._control.observe().running_schedd()
 
     # Failures on demand
 
     def outage(self, daemon: str) -> contextlib.AbstractContextManager[None]:
-        """Inside the block the daemon is down. Afterwards it is back, at the same address."""
+        """Inside the block the daemon is down. Afterwards it is back, at the same address.
+
+        Entering it raises `PoolFailedError` if the daemon is already frozen or away, and leaving
+        it `PoolTimeoutError` if it stays away.
+        """
+        from personalpool.faults import daemons
+
         return daemons.outage(self._control.observe(), daemon)
 
     def frozen(self, daemon: str) -> contextlib.AbstractContextManager[None]:
-        """Inside the block the daemon takes connections, and never answers."""
+        """Inside the block the daemon takes connections, and never answers.
+
+        Raises as `outage` does.
+        """
+        from personalpool.faults import daemons
+
         return daemons.frozen(self._control.observe(), daemon)
 
     def client_env(self, user: str = "alice") -> dict[str, str]:
-        """As `env`, for a remote user who has a token and no other rights."""
+        """As `env`, for a remote user who has a token and no other rights.
+
+        Raises `NotRunningError`, or `OptionError` for a name that is the pool's own.
+        """
+        from personalpool.faults import clients
+
         return clients.env(self._control.observe(), user)
 
     # More machines
 
     def invite(self, name: str = "worker", expires: Duration = "30d") -> str:
-        """A ticket with which a machine can offer its slots to this pool, and do nothing else."""
+        """A ticket with which a machine can offer its slots to this pool, and do nothing else.
+
+        Raises `PoolError` unless the pool was started with `listen`, and
+        `RuntimeUnavailableError` if its HTCondor cannot keep a ticket to its limits.
+        """
+        from personalpool.cluster import head
+
         lifetime = units.seconds(expires, "expires")
         snapshot = head.require_head(self._control.observe())
         config_reading.require_safe_tickets(snapshot.tools.runtime)
         return head.invite(snapshot, name, lifetime).encode()
 
-    def workers(self) -> list[head.Worker]:
+    def workers(self) -> list[personalpool.Worker]:
+        """Each invited name, with the machines that have joined. Raises `NotRunningError`."""
+        from personalpool.cluster import head
+
         return head.workers(self._control.observe())
 
     def revoke(self, name: str) -> None:
-        """Refuse the tickets issued to `name`. Jobs that it is running go back to the queue."""
+        """Refuse the tickets issued to `name`. Jobs that it is running go back to the queue.
+
+        Raises `OptionError` if nobody was invited under that name.
+        """
+        from personalpool.cluster import head
+
         head.revoke(self._control.observe(), name)
 
     def add_worker(self, name: str | None = None, **options: Unpack[StartOptions]) -> PersonalPool:
-        """Add a second "machine" on this one: a temporary worker, which stops with this pool."""
+        """Add a second "machine" on this one: a temporary worker, which stops with this pool.
+
+        Raises `OptionError` in a pool with a fast clock, and otherwise as `start` does.
+        """
+        from personalpool.cluster import head
+
         snapshot = self._control.observe()
-        if snapshot.options.has_fast_clock:
+        if snapshot.spec.has_fast_clock:
             raise OptionError(
                 config_writing.NO_CLOCK_FOR_WORKERS, remedy="Use a pool without clock."
             )
         inherited = {
             "runtime": snapshot.record.runtime,
-            "job_env": snapshot.options.job_env,
-            "stand_ins": snapshot.options.stand_ins,
+            "job_env": snapshot.spec.job_env,
+            "stand_ins": snapshot.spec.stand_ins,
         }
         given: dict[str, Any] = {**inherited, **options, "use_config": False}
         added = PersonalPool.temporary(**given)
-        with self._control.lock:
+        with self._control.lock:  # so that no stop, and no other worker, comes in between
+            name = check_name(name or f"worker{len(self._control.workers) + 1}", "worker")
+            added._control.check_as_worker()
+            ticket = head.invite(snapshot, name, units.seconds("52w", "expires"))
+            added._control.join(ticket, PoolSpec(), exist_ok=False, on_ready=None)
             self._control.workers.append(added._control)
-            name = name or f"worker{len(self._control.workers)}"
-        ticket = head.invite(snapshot, name, units.seconds("52w", "expires"))
-        added._control.join(ticket, Options(), exist_ok=False, on_ready=None)
         return added

@@ -1,4 +1,4 @@
-"""A stretch of a pool's life, such as one test: what happened in it, and undoing that."""
+"""A stretch of a pool's time, such as one test: what happened in it, and undoing that."""
 
 from __future__ import annotations
 
@@ -8,29 +8,29 @@ import re
 from pathlib import Path
 
 from personalpool.control.controller import PoolController
+from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import PoolError
-from personalpool.jobs import listing, queue, result, why
+from personalpool.htcondor import queue
+from personalpool.htcondor.ids import Selection
+from personalpool.htcondor.schedd import Schedd
+from personalpool.jobs import removal
 from personalpool.jobs.handle import Jobs
-from personalpool.jobs.ids import Selection
-from personalpool.jobs.tracker import Origin, Tracker
-from personalpool.lifecycle import logs
-from personalpool.lifecycle.snapshot import Snapshot, observe
-from personalpool.processes import Process
+from personalpool.jobs.report import digest
+from personalpool.jobs.track import choosing
+from personalpool.jobs.track.follower import Follower
+from personalpool.keeper.record import fragments_dir
 from personalpool.state import PersonalPoolState
-from personalpool.waiting import Deadline
+from personalpool.store import logs
+from personalpool.system.processes import Process
+from personalpool.system.waiting import Deadline
 
-_MOST_JOBS = 8
 _MOST_PROBLEMS = 10
-
-
 _RESET_SECONDS = 15
 # What the daemons log when they are drained, reconfigured, told to wind down or given priorities.
 _MEDDLING = re.compile(
     r"DRAIN|[Dd]raining|Re-reading config|[Pp]eaceful|Setting the \w+( \w+)? of|UPDATE_MACHINE_AD"
 )
 _MEDDLED_WITH = ("master", "schedd", "startd", "negotiator")
-_USER_DISABLED = re.compile(rb"^103 \S+ Enabled (0|false)", re.MULTILINE)  # in the queue's file
-_ANSWER_SECONDS = 5
 
 
 class Scope:
@@ -41,18 +41,17 @@ class Scope:
 
     def __init__(self, controller: PoolController, entered: list[Scope]) -> None:
         snapshot = controller.observe()
-        self._controller = controller
+        schedd, log_dir = snapshot.daemons.schedd, snapshot.daemons.log_dir
+        self._controller, self._handles, self._entered = controller, controller.handles, entered
         self._layout = controller.layout
         self._as_found = _fingerprint(snapshot)
-        self._queue_stamp = _stamp(snapshot.queue_file)
-        self._entered = entered
-        # A lasting pool may hold other people's jobs.
-        first = 0 if controller.scratch else queue.last_cluster(snapshot) + 1
-        self._selection = Selection(first=first)
-        self._origin = Origin.now(snapshot)
-        offsets = logs.offsets(snapshot.log_dir)
-        self._logs = logs.LogReader(snapshot.log_dir, offsets)
-        self._commands = logs.LogReader(snapshot.log_dir, offsets, _MEDDLED_WITH)
+        self._earlier_workers = list(controller.workers)
+        self._queue_stamp = _stamp(schedd.queue_file)
+        self._origin = schedd.now()
+        self._selection = Selection(first=schedd.next_cluster())
+        offsets = logs.offsets(log_dir)
+        self._log_offsets = offsets
+        self._commands = logs.LogReader(log_dir, offsets, _MEDDLED_WITH)
         self._meddled = False
 
     def __enter__(self) -> Scope:
@@ -63,10 +62,11 @@ class Scope:
         self._entered.remove(self)
 
     def jobs(self, *ids: str | int, constraint: str | None = None, ended: bool = True) -> Jobs:
-        """As `PersonalPool.jobs`, of the jobs that were submitted in this scope."""
+        """Those submitted in this scope. Takes and raises what `PersonalPool.jobs` does."""
         snapshot = observe(self._layout)
-        origin = self._origin if ended else Origin.now(snapshot)
-        return Jobs(listing.find(snapshot, origin, self._selection, ids, constraint))
+        origin = self._origin if ended else snapshot.daemons.schedd.now()
+        found = choosing.find(snapshot, self._handles, origin, self._selection, ids, constraint)
+        return Jobs(found)
 
     @property
     def intact(self) -> bool:
@@ -81,80 +81,63 @@ class Scope:
         return ready and working and (processes, config) == self._as_found and not self._meddled
 
     def reset(self) -> bool:
-        """Remove the jobs and workers of this scope. False if the pool is not as it was."""
-        had_workers = bool(self._controller.workers)  # their slots would linger in the collector
-        self._controller.stop_workers()
+        """Remove the jobs and workers of this scope, and none that came before it.
+
+        Raises nothing, and returns False if the pool is not as it was.
+        """
         try:
+            # Their slots would linger in the collector.
+            had_workers = self._controller.stop_workers(spare=self._earlier_workers)
             snapshot = observe(self._layout)
-            intact = self._is_intact(snapshot)
-            lasting = self._controller.scratch is None and snapshot.running
-            if (intact or lasting) and self._may_have_left_jobs(snapshot):
-                queue.remove(snapshot, self._selection, Deadline(_RESET_SECONDS))
-            if intact or lasting:
-                self._enable_users(snapshot)
+            schedd, intact = snapshot.daemons.schedd, self._is_intact(snapshot)
+            # In a harmed pool this could take long, and only a lasting one is used again.
+            if intact or (self._controller.scratch is None and snapshot.running):
+                if self._may_have_left_jobs(schedd):
+                    deadline = Deadline(_RESET_SECONDS)
+                    removal.remove(schedd, snapshot.daemons.startd, self._selection, deadline)
+                if queue.disables_a_user(self._queue_changes(schedd)):  # even over a restart
+                    schedd.enable_users()
         except PoolError:
             return False
         return intact and not had_workers
 
-    def _enable_users(self, snapshot: Snapshot) -> None:
-        """A user whom `condor_qusers` disabled would stay so, even over a restart."""
+    def _queue_changes(self, schedd: Schedd) -> bytes:
         inode, size, _ = self._queue_stamp
-        with contextlib.suppress(OSError), snapshot.queue_file.open("rb") as file:
+        with contextlib.suppress(OSError), schedd.queue_file.open("rb") as file:
             file.seek(size if os.fstat(file.fileno()).st_ino == inode else 0)
-            if _USER_DISABLED.search(file.read()):
-                disabled = ("-constraint", "!Enabled", "-af", "User")
-                for user in snapshot.tools.output("condor_qusers", *disabled).split():
-                    snapshot.tools.output("condor_qusers", "-enable", user)
+            return file.read()
+        return b""
 
-    def _may_have_left_jobs(self, snapshot: Snapshot) -> bool:
-        """From the pool's files, which is ten times as quick as asking the schedd."""
-        if _stamp(snapshot.queue_file) == self._queue_stamp:
+    def _may_have_left_jobs(self, schedd: Schedd) -> bool:
+        """From the schedd's files, which is ten times as quick as asking it."""
+        if _stamp(schedd.queue_file) == self._queue_stamp:
             return False
-        tracker = Tracker(self._origin, self._selection)
-        told_of_all = self._origin.events and tracker.results and not tracker.wants_a_look
-        return bool(tracker.pending or not told_of_all)
+        ledger = self._follower(schedd).ledger
+        told_of_all = schedd.keeps_events and ledger.ended and not ledger.needs_queue_query
+        return bool(ledger.pending or not told_of_all)
+
+    def _follower(self, schedd: Schedd) -> Follower:
+        return Follower(self._handles, schedd, self._origin, self._selection)
 
     def report(self) -> str:
-        """The jobs of this scope, the telling ones first, and the problems in the logs."""
+        """The jobs of this scope, the telling ones first, and the problems in the logs.
+
+        Raises nothing, whatever state the pool is in.
+        """
         snapshot = observe(self._layout)
-        lines = (
-            []
-            if snapshot.running
-            else [f"The pool is {snapshot.state.name}. {snapshot.reason}".strip()]
-        )
-        lines += self._describe_jobs(snapshot) or ["No jobs."]
-        problems = list(dict.fromkeys(str(line) for line in self._logs.read() if line.is_problem))
-        if problems:
+        lines = []
+        if not snapshot.running:
+            lines.append(f"The pool is {snapshot.state.name}. {snapshot.reason}".strip())
+        lines += digest.lines(snapshot, self._follower(snapshot.daemons.schedd)) or ["No jobs."]
+        records = logs.LogReader(snapshot.daemons.log_dir, self._log_offsets).read()
+        if problems := list(dict.fromkeys(str(line) for line in records if line.is_problem)):
             lines += ["Problems in the logs:", *(f"  {p}" for p in problems[-_MOST_PROBLEMS:])]
         return "\n".join(lines)
 
-    def _describe_jobs(self, snapshot: Snapshot) -> list[str]:
-        tracker = Tracker(self._origin, self._selection)
-        groups = []
-        with contextlib.suppress(PoolError):
-            queued = tracker.sync(snapshot.require_running("SCHEDD"), _ANSWER_SECONDS)
-            groups = why.queued(snapshot, queued, tracker.pending, {}, _ANSWER_SECONDS)
-        # Each job's lines, the telling ones first.
-        jobs = [
-            [f"Job {job.label} {group.cause.status}: {group.cause.reason}", *group.cause.details]
-            for group in groups
-            for job in group.jobs
-        ]
-        jobs += [[error.what, *error.details] for error in tracker.shortfall_errors().values()]
-        for ended in sorted(tracker.results.values(), key=lambda each: each.succeeded):
-            how = f"signal {ended.signal}" if ended.signal else f"exit code {ended.exit_code}"
-            said = [f"stderr: {line}" for line in result.artifacts(ended).stderr_tail()]
-            jobs.append(
-                [f"Job {ended.id} " + ("removed" if ended.removed else f"completed, {how}"), *said]
-            )
-        lines = ["\n  ".join(job) for job in jobs[:_MOST_JOBS]]
-        if len(jobs) > _MOST_JOBS:
-            lines.append(f"and {len(jobs) - _MOST_JOBS} more jobs")
-        return lines
-
 
 def _fingerprint(snapshot: Snapshot) -> tuple[list[Process | None], object]:
-    return list(snapshot.daemon_processes().values()), _stamp(snapshot.layout.config_file)
+    config = (snapshot.layout.config_file, Path(fragments_dir(snapshot.layout.root)))
+    return list(snapshot.daemons.processes().values()), [_stamp(path) for path in config]
 
 
 def _stamp(path: Path) -> tuple[int, int, int]:

@@ -6,7 +6,7 @@ import enum
 
 
 class PersonalPoolState(str, enum.Enum):
-    """Where a pool is in its life."""
+    """Where a pool is in its lifecycle."""
 
     UNINITIALIZED = "UNINITIALIZED"
     INITIALIZED = "INITIALIZED"

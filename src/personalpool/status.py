@@ -4,30 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from personalpool import storage
 from personalpool.cluster import slots
 from personalpool.cluster.slots import Slot
+from personalpool.control import readiness
+from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import PoolError
-from personalpool.jobs import queue, why
-from personalpool.layout import Layout, known_pools
-from personalpool.lifecycle import readiness
-from personalpool.lifecycle.queue import (
-    ENDED,
-    HELD,
-    IDLE,
-    RUNNING,
-    STATUSES,
-    stored_counts,
-)
-from personalpool.lifecycle.snapshot import FROZEN_PROCD, Snapshot, observe
+from personalpool.htcondor.daemon import FROZEN_PROCD
+from personalpool.htcondor.daemons import Daemons
+from personalpool.htcondor.queue import ENDED, HELD, IDLE, RUNNING, STATUSES, Queued
+from personalpool.jobs.explain import queued, reasons, words
+from personalpool.jobs.report import survey
 from personalpool.state import PersonalPoolState
+from personalpool.store.layout import Layout, known_pools
+from personalpool.system import storage
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +33,8 @@ _SAMPLE_IDS = 5
 
 @dataclass(frozen=True)
 class Daemon:
+    """One of the pool's daemons. A frozen one is not running."""
+
     name: str
     pid: int | None
     running: bool
@@ -55,6 +52,8 @@ class Stuck:
 
 @dataclass(frozen=True)
 class PoolStatus:
+    """A pool at one moment."""
+
     name: str | None
     dir: Path
     state: PersonalPoolState
@@ -74,42 +73,44 @@ class PoolStatus:
     stuck: tuple[Stuck, ...]
 
     def as_dict(self) -> dict[str, Any]:
-        """Ready for `json.dumps`."""
+        """Ready for `json.dumps`. Raises nothing."""
         return dataclasses.asdict(self) | {"dir": str(self.dir), "state": self.state.value}
 
 
 def of(snapshot: Snapshot) -> PoolStatus:
-    record, options = snapshot.record, snapshot.options
+    record, spec = snapshot.record, snapshot.spec
     ready = snapshot.state is PersonalPoolState.READY
     problems = [snapshot.reason] if snapshot.state is PersonalPoolState.FAILED else []
     if snapshot.running and storage.is_full(snapshot.layout.root):
         problems.append("The disk that holds the pool is full.")
     daemons = []
-    for name, process in snapshot.daemon_processes().items() if snapshot.running else ():
+    for name, process in snapshot.daemons.processes().items() if snapshot.running else ():
         state = process.state if process else ""
         daemons.append(Daemon(name.lower(), process and process.pid, state not in ("", "T")))
         if ready and not daemons[-1].running:
             problems.append(f"The {name.lower()} is {'frozen' if state else 'not running'}.")
-    if ready and "PROCD" in snapshot.frozen_daemons():
+    if ready and "PROCD" in snapshot.daemons.frozen():
         problems.append(FROZEN_PROCD)
     up = {daemon.name for daemon in daemons if daemon.running and ready}
 
     found: list[Slot] = []
     stuck: list[Stuck] = []
-    counts = Counter[str]() if "schedd" in up else stored_counts(snapshot)
-    source = "startd" if options.head else "collector"
+    counts = Counter[str]() if "schedd" in up else snapshot.daemons.schedd.stored_counts()
+    source = "startd" if spec.head else "collector"
     with ThreadPoolExecutor(1) as thread:
-        slot_query = thread.submit(slots.look, snapshot, _ANSWER_SECONDS) if source in up else None
+        slot_query = (
+            thread.submit(slots.look, snapshot.daemons, _ANSWER_SECONDS) if source in up else None
+        )
         try:
             if "schedd" in up:
-                counts, stuck = _jobs(snapshot)
+                counts, stuck = _jobs(snapshot.daemons)
         except PoolError:
             problems.append("The schedd does not answer.")
         try:
             found = slot_query.result() if slot_query else []
         except PoolError:
             problems.append(f"The {source} does not answer.")
-    if options.head and ready:
+    if spec.head and ready:
         counts[RUNNING] = sum(slot.jobs for slot in found)
         problems += _head_problems(snapshot)
 
@@ -124,8 +125,8 @@ def of(snapshot: Snapshot) -> PoolStatus:
         reason=snapshot.reason,
         stopped_by="" if snapshot.running else record.stopped_by,
         pid=alive and alive.pid,
-        address=(options.head or snapshot.collector_address) if snapshot.running else None,
-        role="worker" if options.head else "head" if options.listen else "pool",
+        address=(spec.head or snapshot.daemons.collector.endpoint) if snapshot.running else None,
+        role="worker" if spec.head else "head" if spec.listen else "pool",
         condor_version=record.version or None,
         uptime_seconds=round(since.age, 1) if since else None,
         restarts=record.restarts,
@@ -137,7 +138,10 @@ def of(snapshot: Snapshot) -> PoolStatus:
 
 
 def list_pools() -> list[PoolStatus]:
-    """The default pool and the named ones. One that cannot be read is logged and left out."""
+    """The default pool and the named ones.
+
+    Raises nothing: a pool that cannot be read is logged and left out.
+    """
 
     def look(layout: Layout) -> PoolStatus | None:
         try:
@@ -158,23 +162,25 @@ def _head_problems(snapshot: Snapshot) -> list[str]:
     return [] if accepted else ["Its head is unreachable, or refuses its ticket."]
 
 
-def _jobs(snapshot: Snapshot) -> tuple[Counter[str], list[Stuck]]:
+def _jobs(daemons: Daemons) -> tuple[Counter[str], list[Stuck]]:
     """A large queue is listed whole only if jobs in its crowd may be stuck."""
-    if os.path.getsize(snapshot.record.settings["JOB_QUEUE_LOG"]) > _LARGE_QUEUE_BYTES:
-        jobs, total = queue.survey(snapshot, _ANSWER_SECONDS)
-        stuck = _stuck(snapshot, jobs)
+    schedd = daemons.schedd
+    if schedd.queue_file.stat().st_size > _LARGE_QUEUE_BYTES:
+        jobs, total = survey.sample(schedd, _ANSWER_SECONDS)
+        stuck = _stuck(daemons, jobs)
         if total == len(jobs) or all(group.status == HELD for group in stuck):
             return Counter(job.status for job in jobs) + Counter({IDLE: total - len(jobs)}), stuck
-    jobs = queue.look(snapshot, queue.EVERY_JOB, timeout=_ANSWER_SECONDS)
-    return Counter(job.status for job in jobs), _stuck(snapshot, jobs)
+    jobs = schedd.queued("true", timeout=_ANSWER_SECONDS)
+    return Counter(job.status for job in jobs), _stuck(daemons, jobs)
 
 
-def _stuck(snapshot: Snapshot, jobs: list[queue.Queued]) -> list[Stuck]:
+def _stuck(daemons: Daemons, jobs: list[Queued]) -> list[Stuck]:
     waiting = [job for job in jobs if job.status not in ENDED]
     found = []
-    for group in why.queued(snapshot, waiting, {}, {}, _ANSWER_SECONDS):
-        told = group.explanation()
-        if told.status in (HELD, why.UNMATCHABLE, why.STUCK):
-            reason = " ".join([told.reason, *told.details[:2]])
-            found.append(Stuck(told.status, reason, len(told.ids), told.ids[:_SAMPLE_IDS]))
+    for group in queued.of_jobs(daemons, daemons.schedd, waiting, {}, _ANSWER_SECONDS):
+        status = reasons.status_of(group.reason)
+        if status in (HELD, reasons.UNMATCHABLE, reasons.STUCK):
+            sentence, details, _ = words.of(group.reason, daemons.layout)
+            ids = tuple(map(str, group.ids[:_SAMPLE_IDS]))
+            found.append(Stuck(status, " ".join([sentence, *details[:2]]), group.size, ids))
     return sorted(found, key=lambda group: -group.count)

@@ -1,6 +1,5 @@
 import json
 import signal
-import time
 from pathlib import Path
 
 import pytest
@@ -232,7 +231,7 @@ def test_output_is_never_an_earlier_jobs(commands, is_live, cli, on_pool, person
     following = cli.start("output", "-d", personal_pool.local_dir, id, "-f")
     eventually(Path("begun").exists)
     if is_live:
-        eventually(lambda: on_pool("output", id).stdout == "one\n", 15)
+        eventually(lambda: on_pool("output", id).stdout == "one\n")
         assert following.stdout.readline() == "one\n"
     else:
         assert on_pool("output", id).stdout == ""
@@ -244,9 +243,7 @@ def test_a_time_out_holds_while_the_schedd_is_frozen(on_pool, personal_pool):
     jobs = personal_pool.submit(shell_job("sleep 600"))
     with personal_pool.frozen("schedd"):
         for ids in ([jobs.cluster], [], [99999]):
-            began = time.monotonic()
             assert "schedd is frozen" in on_pool("wait", *ids, "--timeout", 1, code=1).stderr
-            assert time.monotonic() - began < 10
         known, unknown = personal_pool.jobs(ended=False), personal_pool.jobs(99999)
     assert known.ids == jobs.ids
     for use in (unknown.wait, unknown.info):

@@ -11,8 +11,8 @@ import pytest
 
 from personalpool import JoinError, PersonalPool, PoolError
 from personalpool import PersonalPoolState as State
-from personalpool.config import tokens
-from personalpool.config.ticket import Ticket
+from personalpool.store import tokens
+from personalpool.store.ticket import Ticket
 
 from support import (
     PATIENCE,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from personalpool import JobHeldError, OptionError, RuntimeUnavailableError
-from personalpool.runtime import apt, apt_suites, faketime
+from personalpool.install import apt, apt_suites, faketime
 
 from support import PATIENCE, eventually, lines, running_job, shell_job, write
 

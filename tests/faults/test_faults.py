@@ -17,10 +17,10 @@ from personalpool import (
     PoolFailedError,
     PoolTimeoutError,
     SubmitError,
-    processes,
 )
-from personalpool.jobs import queue
-from personalpool.runtime import bindings
+from personalpool.htcondor import bindings
+from personalpool.htcondor.schedd import Schedd
+from personalpool.system import processes
 
 from support import PATIENCE, daemon_pid, eventually, gated_job, lines, shell_job, write
 
@@ -58,7 +58,7 @@ def test_an_evicted_job_starts_again_and_its_ad_follows(personal_pool, round):
     jobs = gated_job(personal_pool)
     jobs.evict()
     assert "evict" in kinds(jobs)
-    eventually(lambda: jobs.ads()[0].get("NumJobStarts") == 2, 30)  # HTCondor's default is minutes
+    eventually(lambda: jobs.ads()[0].get("NumJobStarts") == 2)  # HTCondor's default is minutes
     write("gate", "")
     assert (jobs.wait(PATIENCE)[0].stdout, len(lines("runs"))) == ("done\n", 2)
     with pytest.raises(JobError, match="None of these jobs is running"):
@@ -183,14 +183,14 @@ def test_a_remote_user_spools_her_own_jobs_and_can_do_no_more(personal_pool, rou
 
 
 def test_a_job_that_starts_just_before_its_hold_is_held(personal_pool, monkeypatch, round):
-    jobs, act = personal_pool.submit(shell_job("sleep 600", request_cpus=1000)), queue.act
+    jobs, act = personal_pool.submit(shell_job("sleep 600", request_cpus=1000)), Schedd.act
 
     def after_its_start(*args, **options):
         personal_pool.run_command(["condor_qedit", *jobs.ids, "RequestCpus", 1], check=True)
         eventually(lambda: jobs.ads()[0].get("NumShadowStarts"))
         act(*args, **options)
 
-    monkeypatch.setattr(queue, "act", after_its_start)
+    monkeypatch.setattr(Schedd, "act", after_its_start)
     jobs.hold(code=13)
     assert jobs.ads()[0]["HoldReasonCode"] == 13
 

@@ -1,15 +1,24 @@
 """Jobs that other code has submitted, and results that are true and last."""
 
+import contextlib
 import datetime
 import os
 import pickle
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from personalpool import JobError, JobFailedError, JobStuckError, OptionError, PersonalPool
+from personalpool import (
+    JobError,
+    JobFailedError,
+    JobStuckError,
+    OptionError,
+    PersonalPool,
+    PoolError,
+)
 
 from support import PATIENCE, eventually, running_job, shell_job, write
 
@@ -171,3 +180,78 @@ def test_output_is_found_under_a_name_from_the_slot(personal_pool, name, transfe
     jobs = personal_pool.submit(shell_job("echo hi", output=name, should_transfer_files=transfer))
     assert jobs.wait(PATIENCE)[0].stdout == "hi\n"
     assert jobs.info()[0].stdout_file.name == "o.LINUX.txt"
+
+
+def test_hundreds_of_jobs_are_read_and_acted_on_by_their_ids(personal_pool):
+    cluster = personal_pool.submit(shell_job("true", request_cpus=999), 450).cluster
+    jobs = personal_pool.jobs(*(f"{cluster}.{proc}" for proc in range(1, 450)))
+    jobs.hold("all but the first", code=9)
+    assert [(ad["ProcId"], ad["HoldReasonCode"]) for ad in jobs.ads()] == [
+        (proc, 9) for proc in range(1, 450)
+    ]
+
+
+def test_a_result_never_has_another_jobs_output(personal_pool):
+    first, second = (
+        personal_pool.submit(shell_job(f"echo {word}", output="out")).wait(PATIENCE)[0]
+        for word in ("one", "two")
+    )
+    [found_later] = personal_pool.jobs(first.id).wait(0)
+    for result in (first, found_later, pickle.loads(pickle.dumps(first))):
+        with pytest.raises(JobError, match="has been written to since"):
+            result.open()
+    assert second.stdout == "two\n"
+
+
+def test_attributes_of_odd_types_break_nothing(personal_pool):
+    odd = {"+JobDescription": 1, "+DAGNodeName": 2.5, "+TransferOutputRemaps": 3, "+Args": "{1}"}
+    odd |= {"+PersonalPoolRun": 4, "+JobSuccessExitCode": '"x"', "+CompletionDate": "1e300"}
+    jobs = personal_pool.submit({"executable": "/bin/true", "hold": True, **odd})
+    for status in ("held", "removed"):
+        [job] = jobs.info()
+        assert (job.command.split()[0], job.node, job.status) == ("true", None, status)
+        assert [each.status for each in jobs.explain()] == [status]
+        jobs.remove()
+
+
+def test_a_factory_of_millions_costs_no_memory(personal_pool, programs):
+    child = programs.python(f"""
+        import resource
+        pool = PersonalPool.attach({str(personal_pool.local_dir)!r})
+        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+        jobs = pool.submit({shell_job("sleep 600", max_materialize=1)}, 10**7)
+        told = pool.jobs(jobs.cluster).explain()
+        print(len(jobs), sum(len(each.ids) + each.unlisted for each in told), jobs)
+        jobs.remove()
+    """)
+    said, complaints = child.communicate(timeout=PATIENCE)
+    assert (said.split()[:2], said.split()[-2], complaints) == (["10000000"] * 2, "9999997", "")
+
+
+def test_results_that_another_object_holds_outlive_the_pool():
+    with PersonalPool.temporary() as pool:
+        jobs = PersonalPool.open(pool.local_dir).submit(shell_job("echo hi"))
+        pool.jobs().wait(PATIENCE)
+    assert jobs.wait(0)[0].stdout == "hi\n"
+
+
+def test_a_pool_is_deleted_while_other_threads_make_handles():
+    def make_handles():
+        with contextlib.suppress(PoolError):
+            while pool.local_dir.exists():
+                handles.append(pool.scope().jobs())
+
+    handles = []
+    with ThreadPoolExecutor(3) as threads, PersonalPool.temporary() as pool:
+        makers = [threads.submit(make_handles) for _ in range(3)]
+        eventually(lambda: len(handles) > 9)
+    assert ([maker.result() for maker in makers], pool.local_dir.exists()) == ([None] * 3, False)
+
+
+def test_a_scope_leaves_earlier_jobs_alone(personal_pool):
+    earlier = personal_pool.submit(shell_job("true", hold=True))
+    scope = personal_pool.scope()
+    later = personal_pool.submit(shell_job("true", hold=True))
+    assert scope.jobs().ids == later.ids
+    assert scope.reset()
+    assert [job.status for job in (*earlier.info(), *later.info())] == ["held", "removed"]

@@ -9,8 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from personalpool.jobs import events, matching, output
-from personalpool.runtime import bindings
+from personalpool.htcondor import bindings, events
+from personalpool.htcondor.ads import Ad
+from personalpool.jobs import output
+from personalpool.jobs.explain import matching, words
 
 
 def event(number, **more):
@@ -19,7 +21,7 @@ def event(number, **more):
 
 
 def cursor(path):
-    return events.cursor({"EVENT_LOG": str(path), "EVENT_LOG_FORMAT_OPTIONS": "JSON"})
+    return events.cursor(str(path))
 
 
 LOG = event(0) + event(1)[:40] + event(1) + event(5, ReturnValue=3)  # one writer was killed
@@ -86,7 +88,7 @@ def test_what_binds_less_tightly_than_and_is_not_split():
 def test_an_unmet_requirement_has_its_numbers_as_they_were_written():
     classad = bindings.classad()
     job = classad.ClassAd('[Requirements = TARGET.Driver >= 10.1 || TARGET.Name == "1.0E+01"]')
-    said = matching.explain(job, [classad.ClassAd("[Driver = 9.0]")])
+    said = words.of_obstacle(matching.obstacle(job, [classad.ClassAd("[Driver = 9.0]")]))
     assert said == 'requires TARGET.Driver >= 10.1 || TARGET.Name == "1.0E+01"; no slot has that'
 
 
@@ -101,4 +103,4 @@ def test_an_unmet_requirement_has_its_numbers_as_they_were_written():
 )
 def test_a_remap_says_where_output_goes(remaps, path):
     ad = {"Iwd": "/d", "Out": "_out", "TransferOutputRemaps": remaps}
-    assert output.path_of(ad.get, "stdout") == Path(path)
+    assert output.path_of(Ad(ad.get), "stdout") == Path(path)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from personalpool import CommandNotFoundError, JobError, JobFailedError, OptionError
 
-from support import PATIENCE, daemon_pid, lines, write
+from support import PATIENCE, daemon_pid, eventually, lines, write
 
 _PIECES = [
     *(" ", "'", '"', "\\", "\n", "\r", "\t", "$(Cluster)", "$$(Name)", "$HOME", "`id`", "é池"),
@@ -171,3 +171,20 @@ def test_a_time_out_holds_though_the_schedd_is_frozen(new_pool):
     os.kill(daemon_pid(pool, "schedd"), signal.SIGSTOP)
     with pytest.raises(subprocess.TimeoutExpired, match="The schedd is frozen"):
         pool.run_job(["true"], timeout=1)
+
+
+@pytest.mark.parametrize("end", ["waited for", "unseen", "removed unseen"])
+def test_no_environment_stays_on_disk_after_a_job(personal_pool, monkeypatch, end):
+    def has_the_secret():
+        return subprocess.run(["grep", "-rqF", secret, personal_pool.local_dir]).returncode == 0
+
+    monkeypatch.setenv("SECRET", secret := os.urandom(8).hex())
+    cpus = 999 if end == "removed unseen" else 1
+    started = [personal_pool.start_job("true", env=it, cpus=cpus) for it in (None, {"A": secret})]
+    if end == "removed unseen":
+        assert has_the_secret()
+        personal_pool.run_command(["condor_rm", "-all"], check=True)
+    if end == "waited for":
+        assert all(jobs.wait(PATIENCE)[0].succeeded for jobs in started)
+        assert not has_the_secret()
+    eventually(lambda: not has_the_secret())

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from personalpool import JobUnmatchableError, OptionError, SubmitError
-from personalpool.runtime import bindings
+from personalpool.htcondor import bindings
+from personalpool.jobs.submit import dag, description, repair
 
 from support import PATIENCE, lines, shell_job, write
 
@@ -170,3 +171,38 @@ def test_a_refusal_by_the_pool_does_not_blame_the_description(setting, value, sa
     pool = new_pool(config={setting: value}).start()
     with pytest.raises(SubmitError, match=f"(?s)refused.*{said}.*limits or security settings"):
         pool.submit(shell_job("true"), count=2)
+
+
+def test_items_reach_a_factorys_jobs_as_they_were_given(personal_pool):
+    items = [{"a": " x  y", "b": "1,\t2"}, {"a": "", "b": "#"}]
+    jobs = personal_pool.submit(shell_job("echo '[$(a)][$(b)]'", max_idle=5), itemdata=items)
+    assert (outputs(jobs), jobs.warnings) == (["[ x  y][1,\t2]", "[][#]"], ())
+
+
+def test_an_error_of_the_callers_own_code_stays_theirs(personal_pool):
+    class Broken(io.StringIO):
+        def read(self, size):
+            raise ConnectionResetError
+
+    before = set(personal_pool.local_dir.glob("jobs.d/*"))
+    with pytest.raises(FileNotFoundError, match="missing"):
+        personal_pool.submit(shell_job("true"), itemdata=map(Path.read_text, [Path("missing")]))
+    with pytest.raises(ConnectionResetError):
+        personal_pool.submit(Broken())
+    assert set(personal_pool.local_dir.glob("jobs.d/*")) == before
+
+
+@pytest.mark.parametrize("filler", ["\n", " ", "\t\n"])
+def test_long_runs_of_blanks_are_read_to_their_end(filler):
+    """A pattern that is quadratic in them would not finish before the suite's time limit."""
+    blanks = filler * 10**6
+    text = f"{blanks}\nqueue{blanks}x from{blanks}a{blanks}b\n"
+    assert not dag.looks_like_one(write("job.jdl", text))
+    assert repair.with_readable_items(text, Path(), Path()) == text
+    assert description.read(io.StringIO(text), None, None).text == text
+
+
+@pytest.mark.personal_pool(job_env={"A": "a$$(b)$$$'$$", "B": "$(LOG) \"'"})
+def test_job_env_arrives_as_it_was_given(personal_pool):
+    jobs = personal_pool.submit({"executable": "/usr/bin/printenv", "arguments": "A B"})
+    assert outputs(jobs) == ["a$$(b)$$$'$$\n$(LOG) \"'"]

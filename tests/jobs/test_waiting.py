@@ -157,3 +157,14 @@ def test_the_startd_is_left_in_peace_once_the_jobs_have_ended(new_pool):
         return log.stat().st_size == size
 
     eventually(is_quiet)
+
+
+def test_cancelling_a_wait_for_anyones_jobs_removes_none(personal_pool):
+    async def main():
+        for jobs in (personal_pool.jobs(), personal_pool.jobs(running.cluster)):
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(jobs, 0.1)
+
+    running = running_job(personal_pool)
+    asyncio.run(main())
+    assert [job.status for job in running.info()] == ["running"]

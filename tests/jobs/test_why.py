@@ -3,10 +3,10 @@
 import pytest
 
 from personalpool import JobHeldError, JobStuckError
-from personalpool.jobs import queue
-from personalpool.jobs.matching import Matcher
-from personalpool.layout import Layout
-from personalpool.lifecycle.snapshot import observe
+from personalpool.control.snapshot import observe
+from personalpool.htcondor.schedd import Schedd
+from personalpool.jobs.explain.matching import Matcher
+from personalpool.store.layout import Layout
 
 from support import PATIENCE, eventually, lines, shell_job, write
 
@@ -95,13 +95,13 @@ def test_retries_that_htcondor_does_not_count_are_not_waited_out(personal_pool):
 
 
 def test_a_hold_that_ends_between_two_looks_is_no_verdict(personal_pool, monkeypatch):
-    jobs, classads = personal_pool.submit(shell_job("true", hold=True)), queue.classads
+    jobs, classads = personal_pool.submit(shell_job("true", hold=True)), Schedd.classads
 
     def after_a_release(*args):
         personal_pool.run_command(["condor_release", *jobs.ids])
         return classads(*args)
 
-    monkeypatch.setattr(queue, "classads", after_a_release)
+    monkeypatch.setattr(Schedd, "classads", after_a_release)
     assert jobs.wait(PATIENCE)[0].succeeded
 
 
@@ -110,8 +110,8 @@ def test_a_parallel_job_is_explained_before_the_schedd_has_named_its_scheduler(p
     name = eventually(lambda: jobs.ads()[0].get("Scheduler"))
     [ad] = jobs.ads()
     del ad["Scheduler"]
-    matcher = Matcher(observe(Layout(personal_pool.local_dir)), PATIENCE)
-    assert f'DedicatedScheduler = "{name}"' in matcher.in_parallel(ad)[1]
+    matcher = Matcher(observe(Layout(personal_pool.local_dir)).daemons, PATIENCE)
+    assert matcher.in_parallel(ad).scheduler == name
 
 
 @pytest.mark.parametrize(
@@ -170,3 +170,8 @@ def test_a_factory_that_is_full_of_ended_jobs_is_stuck_until_they_go(personal_po
         jobs.wait(PATIENCE)
     personal_pool.jobs(jobs.ids[0]).remove()
     assert [each.succeeded for each in jobs.wait(PATIENCE)] == [True, True]
+
+
+def test_each_of_many_kinds_of_job_is_analysed(personal_pool):
+    jobs = personal_pool.submit(shell_job("true", request_cpus="1000 + $(ProcId)"), 60)
+    assert [(each.status, len(each.ids)) for each in jobs.explain()] == [("unmatchable", 1)] * 60

@@ -1,10 +1,12 @@
 """What a site's profile, images, stand-ins and pretend hardware do outside a rehearsal."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
+import personalpool
 from personalpool import JobHeldError, JobUnmatchableError, OptionError, PersonalPool
 
 from support.work import fill, write
@@ -75,3 +77,11 @@ def test_pretend_gpus_and_disk_are_advertised():
 def test_a_bad_option_is_refused(options, words):
     with pytest.raises(OptionError, match=words):
         PersonalPool.temporary(**options)
+
+
+def test_a_sites_pool_outlives_the_installation_that_started_it(cli):
+    shutil.copytree(personalpool.__path__[0], "old/src/personalpool")
+    shutil.copytree(Path(__file__).parents[2] / "configs", "old/configs")
+    cli("up", "--profile", "site", env=os.environ | {"PYTHONPATH": os.path.abspath("old/src")})
+    shutil.rmtree("old")
+    assert cli("run", "--", "/bin/echo", "hi").stdout == "hi\n"

@@ -13,11 +13,11 @@ from typing import Annotated, Any
 import typer
 
 from personalpool import __version__
-from personalpool.cli import console, flags
-from personalpool.config import profiles
+from personalpool.cli import console, flags, progress
 from personalpool.errors import CommandNotFoundError, JobTimeoutError, OptionError, PoolError
-from personalpool.runtime import system
-from personalpool.runtime.progress import reporter
+from personalpool.install import host
+from personalpool.install.progress import reporter
+from personalpool.spec import profiles
 
 _HELP = """A real, private HTCondor pool: no root, no Docker, nothing left behind.
 
@@ -87,11 +87,11 @@ def _add(group: typer.Typer, name: str, module_name: str) -> None:
     @functools.wraps(expanded)
     def guarded(**arguments: Any) -> None:
         try:
-            system.require_linux()
+            host.require_linux()
             for number in (signal.SIGTERM, signal.SIGHUP):
                 if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                     signal.signal(number, console.raise_terminated)
-            reporter.set(console.InstallReporter())
+            reporter.set(progress.InstallReporter())
             logging.getLogger("personalpool").addHandler(console.Warnings(logging.WARNING))
             expanded(**arguments)
             sys.stdout.flush()

@@ -3,16 +3,12 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from personalpool import OptionError, PersonalPool
 from personalpool.cli import console
-from personalpool.layout import DEFAULT_NAME, Layout
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-    from personalpool.config.options import StartOptions
+from personalpool.spec.pool_spec import StartOptions
+from personalpool.store.layout import DEFAULT_NAME, Layout
+from personalpool.system.hints import Unpack
 
 NAME_VARIABLE, DIR_VARIABLE = "PERSONALPOOL_NAME", "PERSONALPOOL_DIR"
 
@@ -30,7 +26,7 @@ class Choice:
             what = f"{flag} and a particular pool exclude each other."
             raise OptionError(what, remedy="Give one.")
 
-    def open(self, **options: "Unpack[StartOptions]") -> PersonalPool:
+    def open(self, **options: Unpack[StartOptions]) -> PersonalPool:
         self.point_out_another()
         return PersonalPool.open(self.layout.root, **options)
 

@@ -11,15 +11,11 @@ import logging
 import os
 import re
 import sys
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import typer
 
 from personalpool.errors import PoolError
-from personalpool.runtime.progress import Reporter
-
-if TYPE_CHECKING:
-    from personalpool.cli.bars import Bar
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -71,34 +67,3 @@ class Warnings(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage(), "yellow")
-
-
-class LazyBar:
-    """A progress bar, for which rich is loaded only on a terminal."""
-
-    _bar: Bar | None = None
-
-    def update(self, label: str, done: int, total: int | None) -> None:
-        if is_terminal(stderr=True):
-            from personalpool.cli.bars import Bar
-
-            self._bar = self._bar or Bar()
-            self._bar.update(label, done, total)
-
-    def close(self) -> None:
-        if self._bar:
-            self._bar.close()
-            self._bar = None
-
-
-class InstallReporter(Reporter):
-    """A progress bar on a terminal, and one line otherwise."""
-
-    def __init__(self) -> None:
-        self._bar = LazyBar()
-
-    def step(self, label: str, done: int = 0, total: int | None = None) -> None:
-        self._bar.update(label, done, total)
-
-    def end(self) -> None:
-        self._bar.close()

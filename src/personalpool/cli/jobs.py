@@ -15,10 +15,10 @@ from personalpool import (
     PersonalPoolState,
 )
 from personalpool.cli import console, flags, verdict
-from personalpool.config import units
-from personalpool.config.options import parse_settings
-from personalpool.jobs.dag import looks_like_one
-from personalpool.layout import DEFAULT_NAME
+from personalpool.jobs.submit.dag import looks_like_one
+from personalpool.spec import units
+from personalpool.spec.checks import parse_settings
+from personalpool.store.layout import DEFAULT_NAME
 
 
 def run(
@@ -105,7 +105,7 @@ def submit(
     else:
         source = sys.stdin.buffer if file == "-" else file
         jobs = pool.submit(source, macros=parse_settings(macros or []), capture=False)
-    for cluster in dict.fromkeys(id.partition(".")[0] for id in jobs.ids):
+    for cluster in jobs.clusters:
         print(cluster, flush=True)
     console.say(f"Submitted {'the DAG' if is_dag else units.counted(len(jobs), 'job')}.")
     if wait or timeout:

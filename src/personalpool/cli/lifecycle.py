@@ -9,14 +9,14 @@ from typing import Annotated
 import typer
 
 from personalpool import PersonalPool, PersonalPoolState, PoolError, PoolFailedError, PoolInUseError
-from personalpool.cli import console, flags
-from personalpool.config import units
-from personalpool.layout import Layout, known_pools
+from personalpool.cli import console, flags, pool_flags
+from personalpool.spec import units
 from personalpool.state import RUNNING
+from personalpool.store.layout import Layout, known_pools
 
 
 def up(
-    options: flags.Network,
+    options: pool_flags.WholePool,
     timeout: flags.StartTimeout,
     choice: flags.Pool,
     foreground: flags.Foreground = False,
@@ -41,7 +41,7 @@ def up(
 
 
 def restart(
-    options: flags.Network,
+    options: pool_flags.WholePool,
     timeout: flags.StartTimeout,
     choice: flags.Pool,
     reset: Annotated[bool, typer.Option("--reset", help="Forget the remembered options.")] = False,
@@ -107,7 +107,7 @@ def _stay(pool: PersonalPool, layout: Layout, say_it_is_ready: Callable[[], None
         while pool.state in RUNNING:
             os.wait()  # for the keeper. As PID 1, other orphans arrive too
     except ChildProcessError:
-        pass  # it has ended, and someone has begun another life
+        pass  # it has ended, and someone has begun another run
     except (KeyboardInterrupt, console.Terminated):
         console.say("Stopping. Press Ctrl-C again to hurry.")
         pool.stop()

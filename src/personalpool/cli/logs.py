@@ -8,7 +8,7 @@ import typer
 
 from personalpool import ConfigKeyError
 from personalpool.cli import console, flags
-from personalpool.layout import DAEMON_NAMES
+from personalpool.store.layout import DAEMON_NAMES
 
 
 def _daemon_names(incomplete: str) -> list[str]:

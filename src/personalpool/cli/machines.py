@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from personalpool import PersonalPool, Worker
-from personalpool.cli import console, flags, lifecycle, terminal
-from personalpool.config import units
-from personalpool.config.ticket import Ticket
-from personalpool.layout import check_name
+from personalpool.cli import console, flags, lifecycle, pool_flags, terminal
+from personalpool.spec import units
+from personalpool.spec.names import check_name
+from personalpool.store.ticket import Ticket
 
 WorkerName = Annotated[str, typer.Argument(metavar="WORKER", help="The worker's name.")]
 
@@ -39,7 +39,7 @@ def join(
     text: Annotated[
         str, typer.Argument(metavar="TICKET", help="From `pool invite`; - reads it from stdin.")
     ],
-    options: flags.Machine,
+    options: pool_flags.Machine,
     timeout: flags.StartTimeout,
     choice: flags.Pool,
     idle_timeout: Annotated[

@@ -12,9 +12,9 @@ from rich.text import Text
 from personalpool import PoolStatus
 from personalpool.cli import console, terminal
 from personalpool.cli.console import plain
-from personalpool.config import units
-from personalpool.layout import Layout
+from personalpool.spec import units
 from personalpool.state import RUNNING, PersonalPoolState
+from personalpool.store.layout import Layout
 
 _MOST_REASONS = 5
 _JOB_STYLES = {"running": "green", "held": "red", "unmatchable": "yellow", "stuck": "red"}

@@ -11,8 +11,9 @@ import typer
 
 from personalpool import JobError, JobInfo, Jobs, OptionError, PoolFailedError
 from personalpool.cli import console, flags, terminal, verdict
-from personalpool.config import units
+from personalpool.htcondor.ads import Ad
 from personalpool.jobs.output import is_written_in_place, path_of
+from personalpool.spec import units
 
 Ids = Annotated[
     list[str] | None, typer.Argument(metavar="[ID]...", help="Jobs like 12.0, or clusters like 12.")
@@ -114,7 +115,7 @@ def output(
     found = selected.info()
     if len(found) != 1:
         what = f"{id} is {units.counted(len(found), 'job')} in the queue or the history."
-        raise OptionError(what, remedy=f"Name one, like {selected.ids[0]}.")
+        raise OptionError(what, remedy=f"Name one, like {selected.cluster}.0.")
     [job] = found
     stream: Literal["stdout", "stderr"] = "stderr" if stderr else "stdout"
     printer = _Printer(selected, stream)
@@ -143,8 +144,8 @@ class _Printer:
         if self._path is None and time.monotonic() >= self._next_look:
             with contextlib.suppress(PoolFailedError):  # the schedd may be restarting
                 for ad in self._job.ads():
-                    if is_written_in_place(ad.get, self._stream):
-                        self._path = path_of(ad.get, self._stream)
+                    if is_written_in_place(Ad(ad.get), self._stream):
+                        self._path = path_of(Ad(ad.get), self._stream)
             self._next_look = time.monotonic() + _LOOK_EVERY
         if self._path and self._path.exists():
             with self._path.open("rb") as file:

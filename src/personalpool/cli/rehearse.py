@@ -8,9 +8,9 @@ import typer
 
 from personalpool import Finding, Rehearsal
 from personalpool import rehearse as run_rehearsal
-from personalpool.cli import console, flags
-from personalpool.config import units
-from personalpool.jobs.ids import abbreviate
+from personalpool.cli import console, flags, pool_flags
+from personalpool.htcondor.ids import abbreviate
+from personalpool.spec import units
 
 _MOST_FINDINGS = 20
 
@@ -18,7 +18,7 @@ _MOST_FINDINGS = 20
 def rehearse(
     file: Annotated[str, typer.Argument(help="A submit file or a DAG.", show_default=False)],
     _: flags.Logging,
-    options: flags.Machine,
+    options: pool_flags.Machine,
     as_json: flags.Json = False,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the pool's directory.")] = False,
     timeout: Annotated[str | None, flags.text("DURATION", "Give up after this long.")] = None,
@@ -31,7 +31,9 @@ def rehearse(
     \b
       pool rehearse fit.sub --profile ospool --stand-in osdf:///ospool/me=data
     """
-    logging.getLogger("personalpool.jobs.submit").disabled = True  # the verdict has its warnings
+    logging.getLogger(
+        "personalpool.jobs.submit.send"
+    ).disabled = True  # the verdict has its warnings
     report = run_rehearsal(file, timeout=timeout, keep=keep, **options)
     if as_json:
         console.print_json(report.to_json())

@@ -4,11 +4,10 @@ from typing import Annotated
 
 import typer
 
-from personalpool import runtimes
 from personalpool.cli import console, flags, terminal
 from personalpool.errors import RuntimeUnavailableError
-from personalpool.runtime import find, sources, system
-from personalpool.runtime.install import install as fetch
+from personalpool.install import find, host, runtimes, sources
+from personalpool.install.fetch import install as fetch
 
 
 def _names(incomplete: str) -> list[str]:
@@ -31,7 +30,7 @@ def install(
     entry = fetch(suite=suite, version=version, origin=origin, sha256=sha256)
     console.say(f"HTCondor {entry.version} is installed in {entry.directory}.")
     if entry.runtime != sources.at_hand():
-        console.say(f"To use it: --runtime {entry.name}, or {system.RUNTIME_VARIABLE}={entry.name}")
+        console.say(f"To use it: --runtime {entry.name}, or {host.RUNTIME_VARIABLE}={entry.name}")
     print(entry.name)
 
 

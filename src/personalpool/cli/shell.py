@@ -12,10 +12,10 @@ from typing import Annotated, NoReturn
 import typer
 
 from personalpool import CommandNotFoundError, OptionError, PersonalPool
-from personalpool.cli import console, flags
-from personalpool.config.options import PoolOptions
-from personalpool.layout import Layout
-from personalpool.runtime import environ
+from personalpool.cli import console, flags, pool_flags
+from personalpool.spec.pool_spec import PoolOptions
+from personalpool.store.layout import Layout
+from personalpool.system import environ
 
 _PREVIOUS = "PERSONALPOOL_PREVIOUS_CONFIG"  # for --unset; empty if there was none
 _SHELLS = ("bash", "zsh", "fish", "sh")
@@ -24,7 +24,7 @@ _SHELLS = ("bash", "zsh", "fish", "sh")
 def exec_(
     command: Annotated[list[str], typer.Argument(metavar="-- CMD...", show_default=False)],
     choice: flags.Pool,
-    options: flags.Network,
+    options: pool_flags.WholePool,
     temp: Annotated[
         bool, typer.Option("--temp", help="Use a throw-away pool, which the flags above describe.")
     ] = False,

@@ -10,7 +10,7 @@ import typer
 
 from personalpool import PersonalPool, PersonalPoolState, PoolStatus, list_pools
 from personalpool.cli import console, flags, picture, terminal
-from personalpool.config import units
+from personalpool.spec import units
 from personalpool.state import RUNNING
 
 _NOT_RUNNING, _UNHEALTHY = 3, 4  # exit statuses

@@ -5,10 +5,11 @@ import time
 
 from personalpool import Explanation, JobError, Jobs, PersonalPool, Progress
 from personalpool.cli import console
-from personalpool.config import units
+from personalpool.cli.progress import LazyBar
+from personalpool.htcondor.ids import abbreviate
 from personalpool.jobs import result
-from personalpool.jobs.ids import abbreviate
-from personalpool.layout import Layout
+from personalpool.spec import units
+from personalpool.store.layout import Layout
 
 _MOST_NODES, _MOST_REASONS = 3, 10
 
@@ -17,7 +18,7 @@ def wait(jobs: Jobs, layout: Layout, limit: float | None, *, is_dag: bool = Fals
     """Raises unless every job succeeds."""
     began = time.monotonic()
     try:
-        with contextlib.closing(console.LazyBar()) as bar:
+        with contextlib.closing(LazyBar()) as bar:
 
             def show(progress: Progress) -> None:
                 label = f"{'Nodes' if is_dag else 'Jobs'} {progress.done}/{progress.total or '?'}"
@@ -43,6 +44,7 @@ def wait(jobs: Jobs, layout: Layout, limit: float | None, *, is_dag: bool = Fals
 
 
 def lines(explanation: Explanation) -> list[str]:
-    first = f"{abbreviate(explanation.ids)} {explanation.status}: {explanation.reason}"
+    count = len(explanation.ids) + explanation.unlisted
+    first = f"{abbreviate(explanation.ids, total=count)} {explanation.status}: {explanation.reason}"
     rest = filter(None, (*explanation.details, explanation.remedy))
     return [first, *(f"  {line}" for line in rest)]

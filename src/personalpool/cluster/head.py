@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import signal
 from dataclasses import dataclass
 
-from personalpool import realtime, storage
 from personalpool.cluster import slots
-from personalpool.config import layers, tokens
-from personalpool.config.ticket import Ticket
+from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import OptionError, PoolError, PoolTimeoutError
-from personalpool.layout import check_name
-from personalpool.lifecycle import directory, invites, queue, reconfig
-from personalpool.lifecycle.invites import Invite
-from personalpool.lifecycle.snapshot import Snapshot, observe
-from personalpool.runtime.tools import NoAnswerError
-from personalpool.waiting import Deadline
+from personalpool.htcondor.tools import NoAnswerError
+from personalpool.spec import layers
+from personalpool.spec.names import check_name
+from personalpool.store import directory, fragments, invites, tokens
+from personalpool.store.invites import Invite
+from personalpool.store.ticket import Ticket
+from personalpool.system import realtime
+from personalpool.system.waiting import Deadline
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Worker:
 
 
 def require_head(snapshot: Snapshot) -> Snapshot:
-    if not snapshot.require_running("COLLECTOR").options.listen:
+    if not snapshot.require_running("COLLECTOR").spec.listen:
         raise PoolError(
             f"No other machine can reach {snapshot.layout.label}: it listens on loopback only.",
             remedy=f"Open it with `{snapshot.layout.command('restart')} --listen ADDRESS`, where"
@@ -47,8 +46,10 @@ def require_head(snapshot: Snapshot) -> Snapshot:
 def invite(snapshot: Snapshot, name: str, lifetime: float) -> Ticket:
     check_name(name, "worker")
     layout = snapshot.require_running("COLLECTOR").layout
+    if snapshot.foreign:
+        raise PoolError("This pool was started by another program.", remedy="Restart it first.")
     directory.require_space(layout)
-    token = snapshot.daemons_tools.output(
+    token = snapshot.daemons.own_tools.output(
         "condor_token_create", "-identity", f"{name}@workers",
         "-lifetime", str(math.ceil(lifetime)),
         "-authz", "ADVERTISE_STARTD", "-authz", "ADVERTISE_MASTER",
@@ -56,8 +57,8 @@ def invite(snapshot: Snapshot, name: str, lifetime: float) -> Ticket:
     claims = tokens.claims(token)
     with directory.editing(layout):
         invites.save(layout, [*invites.load(layout), Invite(name, claims.id, claims.expires)])
-        _update_config(snapshot)  # a loopback pool has no workers' settings until now
-    return Ticket(snapshot.collector_address or "", token)
+        _admit_workers(snapshot)  # a loopback pool has no workers' settings until now
+    return Ticket(snapshot.daemons.collector.endpoint or "", token)
 
 
 def workers(snapshot: Snapshot) -> list[Worker]:
@@ -65,7 +66,7 @@ def workers(snapshot: Snapshot) -> list[Worker]:
     for each in invites.load(snapshot.layout):
         tickets.setdefault(each.name, []).append(each)
     machines: dict[tuple[str, str], list[slots.Slot]] = {}
-    for slot in slots.look(snapshot.require_running("COLLECTOR")):
+    for slot in slots.look(snapshot.require_running("COLLECTOR").daemons):
         machines.setdefault((slot.worker or "", slot.name.partition("@")[2]), []).append(slot)
     found = []
     for name, issued in sorted(tickets.items()):
@@ -92,43 +93,40 @@ def revoke(snapshot: Snapshot, name: str) -> None:
         if name not in (names := {each.name for each in issued}):
             remedy = f"Invited: {', '.join(sorted(names)) or 'nobody'}."
             raise OptionError(f"No worker named {name!r} was invited.", remedy=remedy)
-        invites.save(
-            layout, [dataclasses.replace(i, revoked=i.revoked or i.name == name) for i in issued]
-        )
-        _update_config(snapshot)
-    names = {slot.name.partition("@")[2] for slot in slots.look(snapshot) if slot.worker == name}
+        invites.save(layout, [i._replace(revoked=i.revoked or i.name == name) for i in issued])
+        _admit_workers(snapshot)
+    names = {
+        slot.name.partition("@")[2] for slot in slots.look(snapshot.daemons) if slot.worker == name
+    }
     if names and "SCHEDD" in snapshot.daemons:
         # First, because the way to a worker leads through the collector.
         there = " || ".join(f'splitSlotName(RemoteHost)[1] =?= "{each}"' for each in names)
         snapshot.tools.run("condor_vacate_job", "-fast", "-constraint", there)
-        Deadline(5).until(lambda: not queue.query(snapshot, there, ["ProcId"]), 0.05)
+        Deadline(5).until(lambda: not snapshot.daemons.schedd.query(there, ["ProcId"]), 0.05)
     # A token is checked only when a session begins, and only a restart ends a collector's sessions.
     _restart_collector(snapshot)
 
 
-def _update_config(snapshot: Snapshot) -> None:
-    layout = snapshot.layout
-    old = layout.config_file.read_text(errors="surrogateescape")
-    if snapshot.foreign:
-        raise PoolError("This pool was started by another program.", remedy="Restart it first.")
-    new = layers.replace_layer(old, layers.WORKERS, layers.workers(invites.revoked_ids(layout)))
-    if new == old:
-        return
-    storage.replace(layout.config_file, new)
-    daemons = [name for name in ("COLLECTOR", "SCHEDD") if name in snapshot.daemons]
-    reconfig.take_up(snapshot, daemons, "PERSONALPOOL_REVOKED")
+def _admit_workers(snapshot: Snapshot) -> None:
+    """All but the revoked ones. The caller holds the editing lock."""
+    layout, daemons = snapshot.layout, snapshot.daemons
+    text = layers.workers(invites.revoked_ids(layout))
+    if fragments.save(layout, snapshot.record.settings, layers.WORKERS, text):
+        for daemon in (daemons.collector, daemons.schedd):
+            if daemon.key in daemons:
+                daemon.reconfigure("PERSONALPOOL_REVOKED")
 
 
 def _restart_collector(snapshot: Snapshot) -> None:
-    if old := snapshot.daemon_processes()["COLLECTOR"]:
+    if old := snapshot.daemons.collector.process:
         old.signal(signal.SIGTERM)  # the master starts another
 
     def back() -> bool:
         now = observe(snapshot.layout).require_running()
         try:
-            if now.daemon_processes()["COLLECTOR"] in (old, None):
+            if now.daemons.collector.process in (old, None):
                 return False
-            own = [slot for slot in slots.look(now, 5) if slot.worker is None]
+            own = [slot for slot in slots.look(now.daemons, 5) if slot.worker is None]
         except NoAnswerError:
             return False
         return bool(own) or "STARTD" not in now.daemons

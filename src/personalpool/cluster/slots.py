@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 
+from personalpool.control.snapshot import observe
 from personalpool.errors import PoolTimeoutError
-from personalpool.layout import Layout
-from personalpool.lifecycle.snapshot import Snapshot, observe
-from personalpool.runtime.tools import Ad, NoAnswerError
-from personalpool.waiting import Deadline
+from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.daemons import Daemons
+from personalpool.htcondor.tools import NoAnswerError
+from personalpool.store.layout import Layout
+from personalpool.system.waiting import Deadline
 
 _ATTRIBUTES = (
     *("Name", "Machine", "DynamicSlot", "Activity", "State", "AuthenticatedIdentity", "Cpus"),
@@ -33,35 +35,32 @@ class Slot:
     jobs: int
 
 
-def look(snapshot: Snapshot, timeout: float = 30) -> list[Slot]:
-    # A worker may not query its head.
-    direct = ("-direct", snapshot.local_address("STARTD")) if snapshot.options.head else ()
-    ads = snapshot.tools.ads("condor_status", *direct, attributes=_ATTRIBUTES, timeout=timeout)
+def look(daemons: Daemons, timeout: float = 30) -> list[Slot]:
+    source = daemons.startd if daemons.spec.head else daemons.collector  # a worker may not ask it
+    ads = source.slots(_ATTRIBUTES, timeout)
     busy: dict[str, list[Ad]] = {}
     for ad in ads:
-        if ad.get("State") in ("Claimed", "Preempting") and ad.get("Activity") != "Idle":
-            slot, _, machine = ad["Name"].partition("@")
-            parent = f"{slot.rpartition('_')[0]}@{machine}" if ad.get("DynamicSlot") else ad["Name"]
-            busy.setdefault(parent, []).append(ad)
-    whole = (
-        _slot(snapshot, ad, busy.get(ad["Name"], [])) for ad in ads if not ad.get("DynamicSlot")
-    )
+        if ad.text("State") in ("Claimed", "Preempting") and ad.text("Activity") != "Idle":
+            slot, at, machine = ad.text("Name").partition("@")
+            parent = slot.rpartition("_")[0] if ad.is_true("DynamicSlot") else slot
+            busy.setdefault(parent + at + machine, []).append(ad)
+    whole = [
+        _slot(ad, busy.get(ad.text("Name"), []), daemons.spec.worker_name)
+        for ad in ads
+        if not ad.is_true("DynamicSlot")
+    ]
     return sorted(whole, key=lambda slot: (slot.worker or "", slot.name))
 
 
-def _slot(snapshot: Snapshot, ad: Ad, busy: list[Ad]) -> Slot:
-    def amount(source: Ad, attribute: str) -> int:
-        value = source.get(attribute)
-        return int(value) if isinstance(value, (int, float)) else 0
-
-    name, _, domain = ad.get("AuthenticatedIdentity", "").partition("@")
+def _slot(ad: Ad, busy: list[Ad], own_name: str | None) -> Slot:
+    name, _, domain = ad.text("AuthenticatedIdentity").partition("@")
     cpus, memory, gpus = (
-        (amount(ad, f"TotalSlot{resource}"), sum(amount(part, resource) for part in busy))
+        (ad.integer(f"TotalSlot{resource}"), sum(part.integer(resource) for part in busy))
         for resource in ("Cpus", "Memory", "GPUs")
     )
-    worker = name if domain == "workers" else snapshot.options.worker_name
-    host = str(ad.get("PersonalPoolHost") or ad.get("Machine", ""))
-    return Slot(ad["Name"], worker, host, *cpus, *memory, *gpus, len(busy))
+    worker = name if domain == "workers" else own_name
+    host = ad.text("PersonalPoolHost") or ad.text("Machine")
+    return Slot(ad.text("Name"), worker, host, *cpus, *memory, *gpus, len(busy))
 
 
 def wait(layout: Layout, count: int, deadline: Deadline) -> list[Slot]:
@@ -70,7 +69,7 @@ def wait(layout: Layout, count: int, deadline: Deadline) -> list[Slot]:
     def enough() -> bool:
         snapshot = observe(layout).require_running()
         with contextlib.suppress(NoAnswerError):
-            found[:] = look(snapshot, min(5, deadline.left + 1))
+            found[:] = look(snapshot.daemons, min(5, deadline.left + 1))
         return len(found) >= count
 
     if not deadline.until(enough, 0.05):

@@ -8,22 +8,23 @@ import dataclasses
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
-from personalpool.config.options import Options
-from personalpool.config.ticket import Ticket
-from personalpool.control import deletion, join, start, stop
+from personalpool.control import deletion, handles, join, start, stop
+from personalpool.control.config_writing import NO_CLOCK_FOR_WORKERS
+from personalpool.control.master import MasterHandle
 from personalpool.control.ownership import Ownership
-from personalpool.control.relation import RULES, Reach, Relation, Rules
+from personalpool.control.readiness import OnReady
+from personalpool.control.relation import RULES, Covers, Relation, Rules
 from personalpool.control.request import CHOSEN_OPTIONS, EVERY_OPTION, StartRequest, new_author
-from personalpool.control.scratch import Fate, ScratchDirectory
-from personalpool.errors import AlreadyRunningError, DirectoryError, PoolError
-from personalpool.lifecycle.master import MasterHandle
-from personalpool.lifecycle.readiness import OnReady
-from personalpool.lifecycle.snapshot import Snapshot, observe
-from personalpool.runtime import activation
+from personalpool.control.scratch import Disposal, ScratchDirectory
+from personalpool.control.snapshot import Snapshot, observe
+from personalpool.errors import AlreadyRunningError, DirectoryError, OptionError, PoolError
+from personalpool.htcondor import activation
+from personalpool.spec.pool_spec import PoolSpec
 from personalpool.state import PersonalPoolState
-from personalpool.waiting import Deadline
+from personalpool.store.ticket import Ticket
+from personalpool.system.waiting import Deadline
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class PoolController:
         self.layout = request.layout
         self.scratch: ScratchDirectory | None = None  # a temporary pool's
         self.workers: list[PoolController] = []  # on this machine; they stop with the pool
+        self.handles = handles.of_pool(self.layout.root)
         self.lock = threading.RLock()
         self._relation = relation
         self._pid = os.getpid()
@@ -52,8 +54,8 @@ class PoolController:
         return Relation.BYSTANDER if inherited else self._relation
 
     def relation_to(self, snapshot: Snapshot) -> Relation:
-        """An owner is a bystander to a life that someone else has begun since."""
-        someone_elses = snapshot.running and not self._reaches(Reach.OWN_LIFE, snapshot)
+        """An owner is a bystander to a run that someone else has begun since."""
+        someone_elses = snapshot.running and not self._applies(Covers.OWN_RUN, snapshot)
         if self.relation is Relation.OWNER and someone_elses:
             return Relation.BYSTANDER
         return self.relation
@@ -64,22 +66,22 @@ class PoolController:
 
     def make_temporary(self) -> None:
         self.request = dataclasses.replace(self.request, temporary=True)
-        self.scratch = ScratchDirectory(self.layout)
+        self.scratch = ScratchDirectory(self.layout, self.handles.save_results)
 
     def keep(self) -> None:
         if self.scratch:
-            self.scratch.decide(Fate.KEEP)
+            self.scratch.decide(Disposal.KEEP)
             self._ownership.keep()
 
     def observe(self) -> Snapshot:
         snapshot = observe(self.layout)
-        if self.scratch and self.scratch.fate is Fate.GONE:
+        if self.scratch and self.scratch.disposal is Disposal.GONE:
             return dataclasses.replace(snapshot, state=PersonalPoolState.STOPPED)
         return snapshot
 
     def configured(self) -> Snapshot:
         """As `observe`, once a pool that never had a config has one."""
-        gone = self.scratch and self.scratch.fate is Fate.GONE
+        gone = self.scratch and self.scratch.disposal is Disposal.GONE
         if not (gone or self.layout.config_file.exists()):
             self.initialize(overwrite_config=True)
         return self.observe()
@@ -101,14 +103,14 @@ class PoolController:
 
     def attach(self) -> None:
         snapshot = self.observe().require_running()
-        self.request = dataclasses.replace(self.request, options=snapshot.options)
-        self._ownership.mark = snapshot.record.mark
+        self.request = dataclasses.replace(self.request, spec=snapshot.spec)
+        self._ownership.run_id = snapshot.record.run_id
         self._become(Relation.ATTACHED)
 
     def start(self, on_ready: OnReady | None = None) -> None:
         with self.lock:
             # A forked child may not stop its parent's pool, but may well use it.
-            if not self._reaches(RULES[self._relation].start_accepts, self.observe()):
+            if not self._applies(RULES[self._relation].start_accepts, self.observe()):
                 with self._launching(self._rules.after_start):
                     start.start(self.request, self._ownership, on_ready)
 
@@ -117,7 +119,7 @@ class PoolController:
         for _ in Deadline(self.request.start_timeout).ticks():
             snapshot = self.observe()
             if snapshot.state is PersonalPoolState.READY:
-                snapshot.require_options(self.request.options)
+                snapshot.require_options(self.request.spec)
                 return
             if snapshot.state not in _MOVING:
                 with contextlib.suppress(AlreadyRunningError):  # someone else was quicker
@@ -125,32 +127,39 @@ class PoolController:
                     return
         launch()
 
+    def check_as_worker(self) -> None:
+        """Raise for what is wrong with the options, before a head is asked for a ticket."""
+        spec, _ = self.request.resolve()
+        join.check(spec)
+        if spec.has_fast_clock:
+            raise OptionError(NO_CLOCK_FOR_WORKERS, remedy="Leave out clock, or give clock=1.")
+
     def join(
-        self, ticket: Ticket, options: Options, exist_ok: bool, on_ready: OnReady | None
+        self, ticket: Ticket, spec: PoolSpec, exist_ok: bool, on_ready: OnReady | None
     ) -> None:
         with self.lock:
-            request = join.with_ticket(self.request, ticket, options)
+            request = join.with_ticket(self.request, ticket, spec)
             if exist_ok and join.has_joined(self.layout, ticket):
-                self.observe().require_options(request.options)
+                self.observe().require_options(request.spec)
                 return
             self.request = request
             with self._launching(self._rules.after_start):
                 join.join(request, ticket, self._ownership, on_ready)
 
-    def restart(self, options: Options, reset: bool, own: bool, on_ready: OnReady | None) -> None:
+    def restart(self, spec: PoolSpec, reset: bool, own: bool, on_ready: OnReady | None) -> None:
         """A restart that is refused changes nothing. One that fails brings the old pool back."""
         with self.lock:
             before = self.observe()
             request = dataclasses.replace(
                 self.request,
-                options=options if reset else options.over(self.request.options),
+                spec=spec if reset else spec.over(self.request.spec),
                 forget=CHOSEN_OPTIONS if reset else self.request.forget,
                 author=new_author(),
             )
             start.check(request, before)
             rules = RULES[self.relation_to(before)]
             relation = rules.after_restart if before.running else rules.after_start
-            if not before.options.listen:
+            if not before.spec.listen:
                 self.stop_workers()  # the pool comes back on another port
             stop.stop(self.layout, self._stop_timeout(before))
             with self._launching(Relation.OWNER if own else relation):
@@ -163,8 +172,8 @@ class PoolController:
         try:
             start.start(request, self._ownership, on_ready)
         except PoolError as error:
-            if before.running and request.resolve()[0] != before.options:
-                old = dataclasses.replace(request, options=before.options, forget=EVERY_OPTION)
+            if before.running and request.resolve()[0] != before.spec:
+                old = dataclasses.replace(request, spec=before.spec, forget=EVERY_OPTION)
                 with contextlib.suppress(PoolError):
                     start.start(old, self._ownership, on_ready)
                     error.remedy += "\nThe pool is running again, with its old options."
@@ -176,7 +185,7 @@ class PoolController:
 
     def may_stop(self, force: bool) -> bool:
         """Whether `stop` concerns this object at all. An unstarted scratch directory does."""
-        if force or self._rules.stop_ends is not Reach.NONE:
+        if force or self._rules.stop_ends is not Covers.NO_RUN:
             return True
         return self._pid == os.getpid() and self.relation is Relation.BYSTANDER
 
@@ -192,17 +201,17 @@ class PoolController:
             return
         # No lock yet: this may be what ends another thread's start.
         before = self.observe()
-        reach = Reach.ANY_LIFE if force else self._rules.stop_ends
+        covers = Covers.ANY_RUN if force else self._rules.stop_ends
         try:
-            if drain and self._reaches(reach, before):
+            if drain and self._applies(covers, before):
                 stop.drain(self.layout, Deadline(timeout))
         finally:
             self.stop_workers()
             seconds = self._stop_timeout(before) if drain or timeout is None else timeout
-            if reach is Reach.ANY_LIFE:
+            if covers is Covers.ANY_RUN:
                 stop.stop(self.layout, seconds)
-            elif mark := self._ownership.mark:
-                stop.stop(self.layout, seconds, mark=mark, keep_failure=keep_failure)
+            elif run_id := self._ownership.run_id:
+                stop.stop(self.layout, seconds, run_id=run_id, keep_failure=keep_failure)
         with self.lock:
             self._ownership.end()
             self._become(self._rules.after_stop)
@@ -212,7 +221,7 @@ class PoolController:
 
     def kill(self) -> None:
         if self.scratch:
-            self.scratch.decide(Fate.DELETE)
+            self.scratch.decide(Disposal.DELETE)
         stop.kill(self.layout)
 
     def delete(self, force: bool) -> None:
@@ -220,25 +229,30 @@ class PoolController:
             return
         deletion.check(self.layout, force=force)
         if self.scratch:
-            self.scratch.fate = Fate.DELETE
+            self.scratch.disposal = Disposal.DELETE
         with contextlib.suppress(DirectoryError):  # on a full disk, deleting is the cure
             self.stop(force=True, timeout=_DELETE_STOP_SECONDS)
         if self.layout.root.exists():
+            self.handles.save_results()
             deletion.delete(self.layout)
 
-    def stop_workers(self) -> None:
-        while self.workers:
-            self.workers.pop().stop(force=True)
+    def stop_workers(self, spare: Collection[PoolController] = ()) -> bool:
+        """Returns whether there were any."""
+        leaving = [worker for worker in self.workers if worker not in spare]
+        self.workers = [worker for worker in self.workers if worker not in leaving]
+        for worker in reversed(leaving):
+            worker.stop(force=True)
+        return bool(leaving)
 
     def on_exit(self) -> None:
         if self._rules.stops_at_exit or (self.scratch and self.relation is Relation.BYSTANDER):
             self.stop(keep_failure=True)
 
-    def _reaches(self, reach: Reach, snapshot: Snapshot) -> bool:
-        """Whether the pool is running, in a life that `reach` covers."""
-        if reach is Reach.OWN_LIFE:
-            return snapshot.running and snapshot.record.mark == self._ownership.mark != 0
-        return snapshot.running and reach is Reach.ANY_LIFE
+    def _applies(self, covers: Covers, snapshot: Snapshot) -> bool:
+        """Whether the pool is running, and that run is one of those meant."""
+        if covers is Covers.OWN_RUN:
+            return snapshot.running and snapshot.record.run_id == self._ownership.run_id != 0
+        return snapshot.running and covers is Covers.ANY_RUN
 
     def _stop_timeout(self, snapshot: Snapshot) -> float:
         return self.request.stop_timeout or snapshot.record.stop_timeout
@@ -251,7 +265,7 @@ class PoolController:
 
     def _will_use_directory(self) -> None:
         if self.scratch:
-            self.scratch.decide(Fate.DELETE_UNLESS_FAILED)
+            self.scratch.decide(Disposal.DELETE_UNLESS_FAILED)
         _in_use[self] = None
 
     @contextlib.contextmanager
@@ -261,7 +275,7 @@ class PoolController:
         So an interrupted start leaves nothing. A start that never gets that far changes nothing.
         """
         self._will_use_directory()
-        last_life = self._ownership.mark
+        last_run = self._ownership.run_id
         try:
             yield
         except BaseException as error:
@@ -269,19 +283,19 @@ class PoolController:
                 self._settle_failed_start(self.scratch, error)
             raise
         finally:
-            if self._ownership.mark != last_life:
+            if self._ownership.run_id != last_run:
                 self._become(relation)
                 self.master()
                 activation.refresh(self.layout.config_file)
-                if self.scratch and self.scratch.fate is Fate.KEEP:
+                if self.scratch and self.scratch.disposal is Disposal.KEEP:
                     self._ownership.keep()
 
     def _settle_failed_start(self, scratch: ScratchDirectory, error: BaseException) -> None:
         if isinstance(error, PoolError) and any(self.layout.log_dir.glob("*Log")):
             error.remedy += f"\nIts logs are kept in {self.layout.log_dir}"
-            scratch.decide(Fate.KEEP_FOR_LOGS)
+            scratch.decide(Disposal.KEEP_FOR_LOGS)
         else:
-            scratch.decide(Fate.DELETE)
+            scratch.decide(Disposal.DELETE)
         scratch.settle(self.observe())
 
 

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
-from pathlib import Path
 
-from personalpool import processes, storage
-from personalpool.config import units
+from personalpool.control.snapshot import observe
 from personalpool.errors import DirectoryError, PoolInUseError
-from personalpool.layout import Layout
-from personalpool.lifecycle import directory, queue
-from personalpool.lifecycle.snapshot import observe
-
-# Each is called with a pool's directory before that goes. Job results save their output then.
-before_deletion: list[Callable[[Path], None]] = []
+from personalpool.spec import units
+from personalpool.store import directory
+from personalpool.store.layout import Layout
+from personalpool.system import processes, storage
 
 
 def check(layout: Layout, *, force: bool) -> None:
@@ -23,7 +18,7 @@ def check(layout: Layout, *, force: bool) -> None:
         return
     snapshot = observe(layout)
     objections = ["is running"] if snapshot.running else []
-    if jobs := queue.stored_counts(snapshot).total():
+    if jobs := snapshot.daemons.schedd.stored_counts().total():
         objections.append(f"has {units.counted(jobs, 'job')}")
     if objections:
         raise PoolInUseError(
@@ -34,8 +29,6 @@ def check(layout: Layout, *, force: bool) -> None:
 
 def delete(layout: Layout) -> None:
     """Delete what personalpool made of a pool that is at rest."""
-    for save in before_deletion:
-        save(layout.root)
     with directory.editing(layout):
         # Besides the pool itself, another may be running on a runtime in its directory.
         if observe(layout).running or processes.masters_from(str(layout.root)):

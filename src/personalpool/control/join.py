@@ -5,18 +5,17 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
-from personalpool import storage
-from personalpool.config import tokens
-from personalpool.config.options import Options
-from personalpool.config.ticket import Ticket
-from personalpool.control import start
+from personalpool.control import ports, start
 from personalpool.control.ownership import Ownership
+from personalpool.control.readiness import OnReady
 from personalpool.control.request import StartRequest
+from personalpool.control.snapshot import observe
 from personalpool.errors import AlreadyRunningError, DirectoryError, OptionError, PoolError
-from personalpool.layout import Layout
-from personalpool.lifecycle import directory, ports
-from personalpool.lifecycle.readiness import OnReady
-from personalpool.lifecycle.snapshot import observe
+from personalpool.spec.pool_spec import PoolSpec
+from personalpool.store import directory, tokens
+from personalpool.store.layout import Layout
+from personalpool.store.ticket import Ticket
+from personalpool.system import storage
 
 
 def has_joined(layout: Layout, ticket: Ticket) -> bool:
@@ -24,16 +23,18 @@ def has_joined(layout: Layout, ticket: Ticket) -> bool:
     return running and layout.token_file.read_text().strip() == ticket.token
 
 
-def with_ticket(request: StartRequest, ticket: Ticket, more: Options) -> StartRequest:
-    if request.options.cpus == 0 or request.options.listen or request.options.port:
+def check(spec: PoolSpec) -> None:
+    if spec.cpus == 0 or spec.listen or spec.port:
         raise OptionError(
             "A worker needs at least one CPU, and listens on no address or port of its own.",
             remedy="Leave that option out.",
         )
-    options = dataclasses.replace(
-        more.over(request.options), head=ticket.head, worker_name=ticket.name
-    )
-    return dataclasses.replace(request, options=options)
+
+
+def with_ticket(request: StartRequest, ticket: Ticket, more: PoolSpec) -> StartRequest:
+    check(request.spec)
+    spec = dataclasses.replace(more.over(request.spec), head=ticket.head, worker_name=ticket.name)
+    return dataclasses.replace(request, spec=spec)
 
 
 def join(
@@ -42,11 +43,11 @@ def join(
     """Start a worker. If that fails, its directory is as it was."""
     layout = request.layout
     tokens.check_not_expired(ticket.token)
-    ports.reach(ticket.head)  # before a runtime is downloaded for nothing
+    ports.interface_to(ticket.head)  # before a runtime is downloaded for nothing
     is_new = directory.read_manifest(layout) is None and not layout.config_file.exists()
     with directory.opened(layout, ours=request.temporary) as manifest:
         snapshot = observe(layout)
-        if layout.queue_file.exists() and not manifest.options.head:
+        if layout.queue_file.exists() and not manifest.spec.head:
             raise DirectoryError(
                 f"There is already {layout.label} here, with a queue of its own.",
                 remedy="Give the worker another name: `pool join --name NAME`.",

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from personalpool.keeper import supervisor
-from personalpool.spawning import subprocess
+from personalpool.system.spawning import subprocess
 
 # Keepers of detached pools stay this process's children, and are reaped once they have ended.
 _released: list[subprocess.Popen[bytes]] = []
@@ -17,7 +17,7 @@ class Ownership:
     """While it is held, the pool stops when this process exits, however it exits."""
 
     def __init__(self) -> None:
-        self.mark = 0  # which life of the pool; 0 before the first start and after a stop
+        self.run_id = 0  # 0 before the first start and after a stop
         self.keeper: subprocess.Popen[bytes] | None = None
         self._pipe: int | None = None
         self._pid = os.getpid()
@@ -25,18 +25,18 @@ class Ownership:
     @property
     def inherited(self) -> bool:
         """Whether this is the copy in a forked child, which must leave the pool alone."""
-        return bool(self.mark) and self._pid != os.getpid()
+        return bool(self.run_id) and self._pid != os.getpid()
 
     @property
     def held(self) -> bool:
         return self._pipe is not None and not self.inherited
 
     @contextlib.contextmanager
-    def begin(self, mark: int) -> Iterator[int]:
+    def begin(self, run_id: int) -> Iterator[int]:
         """Yields the keeper's end of the pipe."""
         self.end()
         theirs, self._pipe = os.pipe()
-        self.mark, self._pid = mark, os.getpid()
+        self.run_id, self._pid = run_id, os.getpid()
         try:
             yield theirs
         finally:
@@ -59,7 +59,7 @@ class Ownership:
 
     def end(self) -> None:
         self.hang_up()
-        self.mark = 0
+        self.run_id = 0
 
     def hang_up(self) -> None:
         pipe, self._pipe = self._pipe, None

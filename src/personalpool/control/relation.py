@@ -10,21 +10,21 @@ class Relation(enum.Enum):
     BYSTANDER = enum.auto()  # it only knows the directory; so does a fork of any other
     OWNER = enum.auto()  # it started the pool, which ends with its process
     DETACHED = enum.auto()  # the pool is to outlive it
-    ATTACHED = enum.auto()  # it has taken up a pool that someone else started
+    ATTACHED = enum.auto()  # it uses a pool that someone else started
 
 
-class Reach(enum.Enum):
-    """Which running pool an object takes for its own."""
+class Covers(enum.Enum):
+    """To which run of the pool a rule applies."""
 
-    NONE = enum.auto()
-    OWN_LIFE = enum.auto()  # the one that it started, and none that was started since
-    ANY_LIFE = enum.auto()
+    NO_RUN = enum.auto()
+    OWN_RUN = enum.auto()  # the one that the object started, and none that was started since
+    ANY_RUN = enum.auto()
 
 
 class Rules(NamedTuple):
-    start_accepts: Reach  # start() returns at once for such a pool, and refuses another
+    start_accepts: Covers  # start() returns at once for such a pool, and refuses another
     after_start: Relation
-    stop_ends: Reach  # with force, any life
+    stop_ends: Covers  # with force, any run
     after_stop: Relation
     after_restart: Relation  # of a running pool. Any other is a start
     after_detach: Relation
@@ -33,36 +33,36 @@ class Rules(NamedTuple):
 
 RULES = {
     Relation.BYSTANDER: Rules(
-        start_accepts=Reach.NONE,
+        start_accepts=Covers.NO_RUN,
         after_start=Relation.OWNER,
-        stop_ends=Reach.NONE,
+        stop_ends=Covers.NO_RUN,
         after_stop=Relation.BYSTANDER,
         after_restart=Relation.ATTACHED,
         after_detach=Relation.DETACHED,
         stops_at_exit=False,
     ),
     Relation.OWNER: Rules(
-        start_accepts=Reach.OWN_LIFE,
+        start_accepts=Covers.OWN_RUN,
         after_start=Relation.OWNER,
-        stop_ends=Reach.OWN_LIFE,
+        stop_ends=Covers.OWN_RUN,
         after_stop=Relation.BYSTANDER,
         after_restart=Relation.OWNER,
         after_detach=Relation.DETACHED,
         stops_at_exit=True,
     ),
     Relation.DETACHED: Rules(
-        start_accepts=Reach.OWN_LIFE,
+        start_accepts=Covers.OWN_RUN,
         after_start=Relation.DETACHED,
-        stop_ends=Reach.NONE,
+        stop_ends=Covers.NO_RUN,
         after_stop=Relation.DETACHED,
         after_restart=Relation.DETACHED,
         after_detach=Relation.DETACHED,
         stops_at_exit=False,
     ),
     Relation.ATTACHED: Rules(
-        start_accepts=Reach.ANY_LIFE,
+        start_accepts=Covers.ANY_RUN,
         after_start=Relation.OWNER,
-        stop_ends=Reach.ANY_LIFE,
+        stop_ends=Covers.ANY_RUN,
         after_stop=Relation.BYSTANDER,
         after_restart=Relation.ATTACHED,
         after_detach=Relation.DETACHED,

@@ -6,26 +6,20 @@ import dataclasses
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from personalpool.config.options import Options
-from personalpool.deferred import Deferred
-from personalpool.layout import Layout, user_name
+from personalpool.control.snapshot import Snapshot
+from personalpool.install import find
+from personalpool.install.runtime import Runtime
+from personalpool.spec.pool_spec import PoolSpec
 from personalpool.state import PersonalPoolState
-
-if TYPE_CHECKING:
-    from personalpool.lifecycle import directory
-    from personalpool.lifecycle.snapshot import Snapshot
-    from personalpool.runtime import find, installation
-else:
-    directory = Deferred("personalpool.lifecycle.directory")
-    find = Deferred("personalpool.runtime.find")
-    installation = Deferred("personalpool.runtime.installation")
+from personalpool.store import directory
+from personalpool.store.layout import Layout
+from personalpool.system.identity import user_name
 
 START_TIMEOUT = 60
 STOP_TIMEOUT = 10
 
-EVERY_OPTION = frozenset(option.name for option in dataclasses.fields(Options))
+EVERY_OPTION = frozenset(option.name for option in dataclasses.fields(PoolSpec))
 # What a reset forgets. A worker stays a worker.
 CHOSEN_OPTIONS = EVERY_OPTION - {"head", "worker_name"}
 # A program written for htcondor2.personal expects the config that it passes, alone.
@@ -39,7 +33,7 @@ def new_author() -> str:
 @dataclass(frozen=True)
 class StartRequest:
     layout: Layout
-    options: Options  # as given; the remembered ones fill the gaps
+    spec: PoolSpec  # as given; the remembered options fill the gaps
     start_timeout: float = START_TIMEOUT
     stop_timeout: float | None = None  # None: that of the running pool, or else the default
     temporary: bool = False
@@ -51,12 +45,12 @@ class StartRequest:
         initialized = snapshot.state is PersonalPoolState.INITIALIZED
         return initialized and snapshot.record.author == self.author
 
-    def resolve(self) -> tuple[Options, installation.Runtime]:
+    def resolve(self) -> tuple[PoolSpec, Runtime]:
         if uid := os.geteuid():
             user_name(uid)  # first: such a user seldom has a home that could hold a runtime
         manifest = directory.read_manifest(self.layout)
-        remembered = manifest.options if manifest else Options()
-        options = self.options.over(remembered.without(self.forget))
+        remembered = manifest.spec if manifest else PoolSpec()
+        spec = self.spec.over(remembered.without(self.forget))
         last = manifest.runtime if manifest and "runtime" not in self.forget else None
-        runtime = find.find(self.options.runtime, last)
-        return dataclasses.replace(options, runtime=str(runtime.root)), runtime
+        runtime = find.find(self.spec.runtime, last)
+        return dataclasses.replace(spec, runtime=str(runtime.root)), runtime

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import enum
 import logging
+from collections.abc import Callable
 
 from personalpool.control import deletion
-from personalpool.layout import Layout
-from personalpool.lifecycle.snapshot import Snapshot
+from personalpool.control.snapshot import Snapshot
 from personalpool.state import PersonalPoolState
+from personalpool.store.layout import Layout
 
 log = logging.getLogger(__name__)
 
 
-class Fate(enum.Enum):
+class Disposal(enum.Enum):
     DELETE_UNLESS_FAILED = enum.auto()
     DELETE = enum.auto()  # its failure was asked for
     KEEP_FOR_LOGS = enum.auto()  # until it is started again
@@ -22,22 +23,24 @@ class Fate(enum.Enum):
 
 
 class ScratchDirectory:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, before_deletion: Callable[[], None]) -> None:
+        self._before_deletion = before_deletion
         self._layout = layout
-        self.fate = Fate.DELETE_UNLESS_FAILED
+        self.disposal = Disposal.DELETE_UNLESS_FAILED
 
-    def decide(self, fate: Fate) -> None:
+    def decide(self, disposal: Disposal) -> None:
         """A wish to keep the directory outweighs whatever happens later."""
-        if self.fate is not Fate.KEEP:
-            self.fate = fate
+        if self.disposal is not Disposal.KEEP:
+            self.disposal = disposal
 
     def settle(self, before_stop: Snapshot) -> None:
         failed = before_stop.state is PersonalPoolState.FAILED
-        if failed and self.fate is Fate.DELETE_UNLESS_FAILED:
-            reason, logs = before_stop.reason, before_stop.log_dir
+        if failed and self.disposal is Disposal.DELETE_UNLESS_FAILED:
+            reason, logs = before_stop.reason, before_stop.daemons.log_dir
             log.warning("A pool failed. %s Its logs are kept in %s", reason, logs)
-            self.fate = Fate.KEEP_FOR_LOGS
-        if self.fate in (Fate.DELETE, Fate.DELETE_UNLESS_FAILED):
+            self.disposal = Disposal.KEEP_FOR_LOGS
+        if self.disposal in (Disposal.DELETE, Disposal.DELETE_UNLESS_FAILED):
+            self._before_deletion()
             deletion.delete_scratch(self._layout)
             if not self._layout.root.exists():
-                self.fate = Fate.GONE
+                self.disposal = Disposal.GONE

@@ -8,12 +8,11 @@ import logging
 import os
 from collections.abc import Iterator
 
-from personalpool import processes
-from personalpool.config import tokens, units
-from personalpool.config.options import Options
-from personalpool.control import stop
+from personalpool.control import config_writing, readiness, stop
+from personalpool.control.config_writing import Plan
 from personalpool.control.ownership import Ownership
 from personalpool.control.request import STOP_TIMEOUT, StartRequest
+from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import (
     AlreadyRunningError,
     ConfigExistsError,
@@ -21,18 +20,19 @@ from personalpool.errors import (
     PoolError,
     PortInUseError,
 )
+from personalpool.htcondor.tools import NoAnswerError
+from personalpool.install.runtime import Runtime
 from personalpool.keeper import supervisor
 from personalpool.keeper.record import RUNNING_LOCK, lock_file, stop_request_file
-from personalpool.layout import Layout
-from personalpool.lifecycle import config_writing, directory, logs, readiness
-from personalpool.lifecycle.config_writing import Plan
-from personalpool.lifecycle.directory import Manifest
-from personalpool.lifecycle.snapshot import Snapshot, observe
-from personalpool.runtime.installation import Runtime
-from personalpool.runtime.tools import NoAnswerError
-from personalpool.spawning import subprocess
+from personalpool.spec import units
+from personalpool.spec.pool_spec import PoolSpec
 from personalpool.state import Event, PersonalPoolState
-from personalpool.waiting import Deadline
+from personalpool.store import directory, logs, tokens
+from personalpool.store.directory import Manifest
+from personalpool.store.layout import Layout
+from personalpool.system import processes
+from personalpool.system.spawning import subprocess
+from personalpool.system.waiting import Deadline
 
 log = logging.getLogger(__name__)
 
@@ -63,9 +63,9 @@ def initialize(request: StartRequest, overwrite_config: bool) -> None:
             f"{layout.config_file} exists already.",
             remedy="Pass overwrite_config=True to replace it.",
         )
-    options, runtime = request.resolve()
+    spec, runtime = request.resolve()
     with _at_rest(request) as (snapshot, manifest):
-        plan = config_writing.plan(layout, manifest, options, runtime)
+        plan = config_writing.plan(layout, manifest, spec, runtime)
         record = config_writing.write(
             layout, plan, request.author, snapshot.record, keep_config=False
         )
@@ -76,27 +76,27 @@ def initialize(request: StartRequest, overwrite_config: bool) -> None:
 def check(request: StartRequest, snapshot: Snapshot) -> None:
     """Raise what a start would, as far as that can be told without touching the pool."""
     layout = request.layout
-    options, runtime = request.resolve()
+    spec, runtime = request.resolve()
     manifest = directory.read_manifest(layout)
     if manifest is None or not layout.run_dir.is_dir():
         return  # there is no pool yet that a refusal could harm
     directory.require_space(layout)
-    address = snapshot.collector_address if snapshot.running else None
+    address = snapshot.daemons.collector.endpoint if snapshot.running else None
     own_port = int(address.rpartition(":")[2]) if address else None
     with directory.explaining_errors(layout):
-        plan = config_writing.plan(layout, manifest, options, runtime, own_port=own_port)
-        config_writing.check(layout, options, plan.settings)
+        plan = config_writing.plan(layout, manifest, spec, runtime, own_port=own_port)
+        config_writing.check(layout, spec, plan.settings)
 
 
 def start(request: StartRequest, ownership: Ownership, on_ready: readiness.OnReady | None) -> None:
     """Return with the pool ready and `ownership` holding it, or raise with nothing left running."""
-    options, runtime = request.resolve()
+    spec, runtime = request.resolve()
     deadline = Deadline(request.start_timeout)
     lost: list[int] = []
     while True:
-        plan, last_life = None, ownership.mark
+        plan, last_run = None, ownership.run_id
         try:
-            plan = _launch(request, options, runtime, lost, ownership)
+            plan = _launch(request, spec, runtime, lost, ownership)
             readiness.wait(observe(request.layout), deadline, on_ready)
             _remember(request.layout, plan)
             ownership.tell(supervisor.READY)
@@ -106,35 +106,35 @@ def start(request: StartRequest, ownership: Ownership, on_ready: readiness.OnRea
             log.info("%s is ready after %.2f s", request.layout.root, deadline.elapsed)
             return
         except BaseException as error:
-            if ownership.mark != last_life:
+            if ownership.run_id != last_run:
                 _abandon(request.layout, ownership, error)
-            has_choice = not options.port or len(units.ports(options.port)) > 1
+            has_choice = not spec.port or len(units.ports(spec.port)) > 1
             if not (isinstance(error, PortInUseError) and plan and plan.port and has_choice):
                 raise
             lost.append(plan.port)  # another program bound it between our look and the daemon's
 
 
 def _launch(
-    request: StartRequest, options: Options, runtime: Runtime, lost: list[int], ownership: Ownership
+    request: StartRequest, spec: PoolSpec, runtime: Runtime, lost: list[int], ownership: Ownership
 ) -> Plan:
     layout = request.layout
     with _at_rest(request) as (snapshot, manifest):
         own = snapshot.record if request.wrote(snapshot) and layout.config_file.exists() else None
-        plan = config_writing.plan(layout, manifest, options, runtime, avoid=lost, checked=own)
+        plan = config_writing.plan(layout, manifest, spec, runtime, avoid=lost, checked=own)
         # A config that this object wrote, and that its user may have edited since, stays.
-        keep = bool(own) and not (plan.port or options.head)
+        keep = bool(own) and not (plan.port or spec.head)
         if not keep:
-            config_writing.check(layout, options, plan.settings)
+            config_writing.check(layout, spec, plan.settings)
         record = config_writing.write(
             layout, plan, request.author, snapshot.record, keep_config=keep
         )
         if keep:
-            config_writing.check(layout, options, record.settings)
+            config_writing.check(layout, spec, record.settings)
         snapshot = dataclasses.replace(snapshot, record=record)
-        record.command = [*plan.who.wrapper, record.settings["MASTER"], "-f"]
-        if options.head:
+        record.command = [*plan.who.wrapper, record.settings.program("MASTER"), "-f"]
+        if spec.head:
             _check_token(snapshot)
-        record.mark = processes.new_mark()
+        record.run_id = processes.new_run_id()
         record.stop_timeout = request.stop_timeout or STOP_TIMEOUT
         record.temporary = request.temporary
         _start_keeper(snapshot, ownership)
@@ -143,10 +143,10 @@ def _launch(
 
 def _start_keeper(snapshot: Snapshot, ownership: Ownership) -> None:
     root, record = snapshot.layout.root, snapshot.record
-    keeper_log = snapshot.log_dir / "KeeperLog"
+    keeper_log = snapshot.daemons.log_dir / "KeeperLog"
     if keeper_log.exists() and keeper_log.stat().st_size > _KEEPER_LOG_LIMIT:
         keeper_log.replace(f"{keeper_log}.old")
-    record.log_offsets = logs.offsets(snapshot.log_dir)
+    record.log_offsets = logs.offsets(snapshot.daemons.log_dir)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(stop_request_file(root))
     env = {name: value for name, value in snapshot.tools.own_env().items() if name not in _WITHHELD}
@@ -154,7 +154,7 @@ def _start_keeper(snapshot: Snapshot, ownership: Ownership) -> None:
     with keeper_log.open("ab") as output, open(lock_file(root), "r+b") as lock:
         if not processes.try_lock(lock.fileno(), RUNNING_LOCK):
             raise AssertionError("the running lock is only taken under the editing lock")
-        with ownership.begin(record.mark) as pipe:
+        with ownership.begin(record.run_id) as pipe:
             record.advance(Event.START)
             record.save(root)
             ownership.keeper = subprocess.Popen(
@@ -170,7 +170,7 @@ def _start_keeper(snapshot: Snapshot, ownership: Ownership) -> None:
 
 
 def _check_token(snapshot: Snapshot) -> None:
-    head = snapshot.options.head
+    head = snapshot.spec.head
     tokens.check_not_expired(snapshot.layout.token_file.read_text())
     try:
         accepted = readiness.head_accepts(snapshot, 5)
@@ -187,9 +187,9 @@ def _remember(layout: Layout, plan: Plan) -> None:
         if stored := directory.read_manifest(layout):
             manifest = dataclasses.replace(
                 stored,
-                runtime=plan.options.runtime,
-                options=plan.options.without(["runtime"]),
-                head_port=plan.port if plan.options.listen else stored.head_port,
+                runtime=plan.spec.runtime,
+                spec=plan.spec.without(["runtime"]),
+                head_port=plan.port if plan.spec.listen else stored.head_port,
             )
             if manifest != stored:
                 manifest.save(layout)
@@ -199,7 +199,7 @@ def _abandon(layout: Layout, ownership: Ownership, error: BaseException) -> None
     fault = error.what if isinstance(error, PoolError) else ""
     try:
         stop.stop(
-            layout, _ABANDON_SECONDS, mark=ownership.mark, fault=fault, keep_failure=bool(fault)
+            layout, _ABANDON_SECONDS, run_id=ownership.run_id, fault=fault, keep_failure=bool(fault)
         )
     finally:
         ownership.hang_up()

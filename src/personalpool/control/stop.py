@@ -6,32 +6,32 @@ import contextlib
 import logging
 import signal
 
-from personalpool import processes
+from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import PoolFailedError
+from personalpool.htcondor.tools import NoAnswerError
 from personalpool.keeper import clock, shutdown, supervisor
 from personalpool.keeper.record import request_stop
-from personalpool.layout import Layout
-from personalpool.lifecycle import directory, queue
-from personalpool.lifecycle.snapshot import Snapshot, observe
-from personalpool.processes import Process
-from personalpool.runtime.tools import NoAnswerError
 from personalpool.state import RUNNING, Event, PersonalPoolState
-from personalpool.waiting import Deadline
+from personalpool.store import directory
+from personalpool.store.layout import Layout
+from personalpool.system import processes
+from personalpool.system.processes import Process
+from personalpool.system.waiting import Deadline
 
 log = logging.getLogger(__name__)
 
 
 def stop(
-    layout: Layout, timeout: float, *, mark: int = 0, fault: str = "", keep_failure: bool = False
+    layout: Layout, timeout: float, *, run_id: int = 0, fault: str = "", keep_failure: bool = False
 ) -> None:
     """Return once no process of the pool is left.
 
-    With `mark`, only that life of the pool is stopped, and never one that somebody began since.
+    With `run_id`, only that run of the pool is stopped, and never one that somebody began since.
     """
     deadline = Deadline(timeout)
     snapshot = observe(layout)
     if snapshot.foreign:
-        if not mark:
+        if not run_id:
             _stop_foreign(snapshot, timeout)
         return
     # A keeper that has only just been started has not yet said who it is.
@@ -40,8 +40,8 @@ def stop(
             starting.signal(signal.SIGCONT)  # it may have been frozen before it could
         deadline.pause(0.002)
         snapshot = observe(layout)
-    if mark and snapshot.record.mark != mark:
-        _sweep(mark)  # its directory was deleted, or started again by someone else
+    if run_id and snapshot.record.run_id != run_id:
+        _sweep(run_id)  # its directory was deleted, or started again by someone else
         return
     if keeper := _keeper(snapshot):
         _ask_keeper(snapshot, keeper, deadline, fault)
@@ -86,12 +86,12 @@ def _ask_keeper(snapshot: Snapshot, keeper: Process, deadline: Deadline, fault: 
 def _overrule(snapshot: Snapshot, keeper: Process) -> None:
     processes.sweep(lambda: processes.descendants(keeper.pid) if keeper.alive else [])
     processes.sweep(lambda: [keeper] if keeper.alive else [])
-    _sweep(snapshot.record.mark)
+    _sweep(snapshot.record.run_id)
     clock.release(snapshot.record)
 
 
-def _sweep(mark: int) -> None:
-    if mark and (left := processes.sweep(lambda: processes.marked(mark))):
+def _sweep(run_id: int) -> None:
+    if run_id and (left := processes.sweep(lambda: processes.of_run(run_id))):
         raise PoolFailedError(
             "Some of the pool's processes survived SIGKILL.",
             [f"pid {process.pid}: {process.program}" for process in left[:5]],
@@ -105,7 +105,7 @@ def sweep_remains(snapshot: Snapshot) -> Snapshot:
     if not snapshot.running and record.state in RUNNING:
         if record.master:
             record.master.signal(signal.SIGKILL)
-        _sweep(record.mark)
+        _sweep(record.run_id)
         clock.release(record)
         record.state, record.reason = snapshot.state, "Its keeper was killed."
     return snapshot
@@ -132,7 +132,7 @@ def drain(layout: Layout, deadline: Deadline) -> None:
         return
     # A schedd that is leaving peacefully starts nothing, on workers either.
     daemon = "SCHEDD" if "SCHEDD" in snapshot.daemons else "STARTD"
-    process = snapshot.daemon_processes().get(daemon)
+    process = snapshot.daemons[daemon].process
     if process is None:
         return
     snapshot.tools.output("condor_off", "-peaceful", "-daemon", daemon.lower())
@@ -142,7 +142,7 @@ def drain(layout: Layout, deadline: Deadline) -> None:
             # DAGMan would wait for ever for nodes that cannot start. It resumes after `up`.
             with contextlib.suppress(NoAnswerError):
                 running = "(JobStatus == 2 || JobStatus == 6) && JobUniverse != 7"
-                return not queue.query(snapshot, running, ["ProcId"])
+                return not snapshot.daemons.schedd.query(running, ["ProcId"])
         return not process.alive
 
     if not deadline.until(drained, 0.2):

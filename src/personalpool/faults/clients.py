@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from personalpool import storage
-from personalpool.config.language import assignment
+from personalpool.control.snapshot import Snapshot
 from personalpool.errors import OptionError, PoolFailedError
-from personalpool.layout import check_name
-from personalpool.lifecycle import directory
-from personalpool.lifecycle.snapshot import Snapshot
-from personalpool.runtime import environ
+from personalpool.spec.language import assignment
+from personalpool.spec.names import check_name
+from personalpool.store import directory
+from personalpool.system import environ, storage
 
 # What the schedd takes for the pool's own users, or refuses.
 _RESERVED = ("root", "condor", "nobody")
@@ -17,14 +16,14 @@ _RESERVED = ("root", "condor", "nobody")
 def env(snapshot: Snapshot, user: str) -> dict[str, str]:
     check_name(user, "user")
     layout, settings = snapshot.require_running("SCHEDD").layout, snapshot.record.settings
-    if user in (*_RESERVED, settings.get("PERSONALPOOL_USER")):
+    if user in (*_RESERVED, settings.user):
         what = f"{user!r} would be no ordinary user of this pool."
         raise OptionError(what, remedy='Choose another name, like "alice".')
-    if "PERSONALPOOL_CLIENT_DOMAIN" not in settings:
+    if not settings.client_domain:
         what = f"{layout.subject} was started without the settings for remote users."
         raise PoolFailedError(what, remedy=f"Run `{layout.command('restart')}`.")
-    identity = f"{user}@{settings['PERSONALPOOL_CLIENT_DOMAIN']}"
-    token = snapshot.daemons_tools.output(
+    identity = f"{user}@{settings.client_domain}"
+    token = snapshot.daemons.own_tools.output(
         "condor_token_create", "-identity", identity, "-authz", "READ", "-authz", "WRITE"
     )
     home = layout.run_dir / "clients" / user
@@ -39,7 +38,7 @@ def env(snapshot: Snapshot, user: str) -> dict[str, str]:
     with directory.editing(layout):
         (home / "tokens.d").mkdir(0o700, parents=True, exist_ok=True)
         storage.replace(home / "tokens.d" / "token", token)
-        config = layout.config_file.read_text(errors="surrogateescape")
+        config = f"include : {layout.config_file}"
         lines = [assignment(key, str(value)) for key, value in own.items()]
         storage.replace(home / "condor_config", "\n".join([config, *lines, ""]))
     variables = environ.for_pool(home / "condor_config", snapshot.tools.path)

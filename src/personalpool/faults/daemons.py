@@ -10,14 +10,16 @@ import signal
 import socket
 from collections.abc import Iterator
 
-from personalpool import storage
+from personalpool.control import readiness
+from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import OptionError, PoolFailedError, PoolTimeoutError
-from personalpool.lifecycle import directory, logs, readiness, reconfig
-from personalpool.lifecycle.snapshot import FROZEN_PROCD, Snapshot, observe
-from personalpool.processes import Process
-from personalpool.runtime.tools import NoAnswerError
-from personalpool.spawning import subprocess
-from personalpool.waiting import Deadline
+from personalpool.htcondor.daemon import FROZEN_PROCD
+from personalpool.htcondor.tools import NoAnswerError
+from personalpool.spec import layers
+from personalpool.store import directory, fragments, logs
+from personalpool.system.processes import Process
+from personalpool.system.spawning import subprocess
+from personalpool.system.waiting import Deadline
 
 _DAEMONS = ("schedd", "collector", "negotiator", "startd")
 _SECONDS = 30  # for the master to act on a daemon
@@ -30,9 +32,9 @@ _SESSION_SECONDS = 1.01  # until clients have let the old daemon's sessions go: 
 @contextlib.contextmanager
 def outage(snapshot: Snapshot, daemon: str) -> Iterator[None]:
     name, process = _find(snapshot, daemon)
-    master = ("-addr", snapshot.local_address("MASTER"), "-daemon", name.lower())
+    master = ("-addr", snapshot.daemons.master.address, "-daemon", name.lower())
     switch_on = [str(snapshot.tools.runtime.program("condor_on")), *master]
-    address = snapshot.local_address(name)
+    address = snapshot.daemons[name].address
     if not (snapshot.record.master and snapshot.record.master.working):
         what = "The master is frozen, and only it can take a daemon away."
         raise PoolFailedError(what, remedy="Restart the pool.")
@@ -65,7 +67,7 @@ def _find(snapshot: Snapshot, daemon: str) -> tuple[str, Process]:
     if word not in _DAEMONS:
         remedy = f"Choose from {', '.join(_DAEMONS)}."
         raise OptionError(f"{daemon!r} is not a daemon that can be taken away.", remedy=remedy)
-    process = snapshot.require_running(word.upper()).daemon_processes()[word.upper()]
+    process = snapshot.require_running(word.upper()).daemons[word.upper()].process
     if not (process and process.working):
         raise PoolFailedError(f"The {word} is already frozen or away.", remedy="End that first.")
     _require_procd(snapshot)
@@ -73,7 +75,7 @@ def _find(snapshot: Snapshot, daemon: str) -> tuple[str, Process]:
 
 
 def _require_procd(snapshot: Snapshot) -> None:
-    if not Deadline(_THAW_SECONDS).until(lambda: "PROCD" not in snapshot.frozen_daemons()):
+    if not Deadline(_THAW_SECONDS).until(lambda: "PROCD" not in snapshot.daemons.frozen()):
         raise PoolFailedError(FROZEN_PROCD, remedy="Restart the pool.")
 
 
@@ -93,7 +95,7 @@ def _undone_by(
     try:
         yield
     finally:
-        offsets = logs.offsets(snapshot.log_dir)
+        offsets = logs.offsets(snapshot.daemons.log_dir)
         now = observe(snapshot.layout)
         if now.running and now.record.master == snapshot.record.master:
             try:
@@ -115,27 +117,20 @@ def _undone_by(
 def _wait_until_back(snapshot: Snapshot, name: str) -> None:
     _require_procd(snapshot)
     deadline = Deadline(_READY_SECONDS)
-    others = (it for other, it in snapshot.daemon_processes().items() if other != name)
+    others = (it for other, it in snapshot.daemons.processes().items() if other != name)
     if all(it and it.working for it in others) and _has_its_head(snapshot):
         readiness.wait(snapshot, deadline, None)
         return
 
     # The pool cannot be ready while another block has a daemon away, so only this one is asked.
-    def answers() -> bool:
-        if address := snapshot.local_address(name):
-            with contextlib.suppress(NoAnswerError):
-                query = ["condor_config_val", "-address", address, "LOG"]
-                return bool(snapshot.tools.ask(query, {}, _QUERY_SECONDS))
-        return False
-
-    if not deadline.until(answers):
+    if not deadline.until(lambda: snapshot.daemons[name].value_in_force("LOG")):
         raise PoolTimeoutError(f"The {name.lower()} was not back after {_READY_SECONDS} s.")
 
 
 def _has_its_head(snapshot: Snapshot) -> bool:
     """False for a worker whose head's collector is away."""
     with contextlib.suppress(NoAnswerError):
-        return not snapshot.options.head or readiness.head_accepts(snapshot, _QUERY_SECONDS)
+        return not snapshot.spec.head or readiness.head_accepts(snapshot, _QUERY_SECONDS)
     return False
 
 
@@ -149,13 +144,12 @@ def _pin_port(snapshot: Snapshot, name: str, address: str) -> None:
     """Have the master bring the daemon back where clients and the other daemons expect it."""
     if name not in ("SCHEDD", "COLLECTOR") or not (place := _port(address)):
         return
-    setting = f"\n# For the rest of this life.\n{name}_ARGS = $({name}_ARGS) -p {place[1]}\n"
-    with directory.editing(snapshot.layout):
-        config = snapshot.layout.config_file.read_text(errors="surrogateescape")
-        if setting in config:
-            return
-        storage.replace(snapshot.layout.config_file, config + setting)
-    reconfig.take_up(snapshot, ["MASTER"], f"{name}_ARGS")
+    layout, setting = snapshot.layout, f"{name}_ARGS"
+    text = f"{setting} = $({setting}) -p {place[1]}\n"
+    with directory.editing(layout):
+        is_new = fragments.save(layout, snapshot.record.settings, layers.port_fragment(name), text)
+    if is_new:
+        snapshot.daemons.master.reconfigure(setting)
 
 
 def _reserve_port(address: str, held: contextlib.ExitStack) -> None:

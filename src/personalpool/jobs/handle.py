@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from personalpool.config import units
-from personalpool.config.units import Duration
+from personalpool.control.snapshot import observe
 from personalpool.errors import JobError, OptionError, PoolError
-from personalpool.jobs import dag_log, listing, queue, result, staging, why
-from personalpool.jobs.events import JobEvent
-from personalpool.jobs.ids import abbreviate, format_id
-from personalpool.jobs.listing import JobInfo
+from personalpool.htcondor.events import JobEvent
+from personalpool.htcondor.ids import JobId, abbreviate
+from personalpool.htcondor.queue import COMPLETED, ENDED, HELD, REMOVED, RUNNING, STATUSES
+from personalpool.htcondor.schedd import Schedd
+from personalpool.jobs import actions, removal
+from personalpool.jobs.explain import dag_log, ended, queued, words
+from personalpool.jobs.explain.reasons import JobGroup
+from personalpool.jobs.explain.words import Explanation
+from personalpool.jobs.report import listing
+from personalpool.jobs.report.listing import JobInfo
 from personalpool.jobs.result import JobResult
-from personalpool.jobs.tracker import Tracker
-from personalpool.jobs.watch import Watch
-from personalpool.lifecycle.queue import COMPLETED, ENDED, HELD, REMOVED, RUNNING, STATUSES
-from personalpool.lifecycle.snapshot import Snapshot, observe
-from personalpool.waiting import Deadline, offload
+from personalpool.jobs.track import choosing
+from personalpool.jobs.track.follower import Follower
+from personalpool.jobs.waiting import Watch
+from personalpool.spec import units
+from personalpool.spec.units import Duration
+from personalpool.system.waiting import Deadline, offload
 
 _REMOVE_SECONDS = 60
+_EXPLAIN_SECONDS = 30
 _PROGRESS_EVERY = 0.03
+_IDS_IN_A_REPR = 3
 
 
 @dataclass(frozen=True)
@@ -41,27 +50,39 @@ class Jobs:
     No wait just times out. A held job raises `JobHeldError`, one that can never match
     `JobUnmatchableError`, one that cannot go on for another reason `JobStuckError`, and a pool
     that has ended its own error. The jobs stay in the queue.
+
+    Whatever needs the queue raises `NotRunningError` if the pool is down, and `PoolFailedError`
+    if its schedd does not answer.
     """
 
     def __init__(
-        self, tracker: Tracker, warnings: Sequence[str] = (), dag_log: Path | None = None
+        self, follower: Follower, warnings: Sequence[str] = (), dag_log: Path | None = None
     ) -> None:
-        self._tracker = tracker
+        self._follower, self._ledger = follower, follower.ledger
+        self._layout = follower.schedd.layout
         self._warnings = tuple(warnings)
         self._dag_log = dag_log
 
     @property
     def cluster(self) -> int:
-        """The first, if there are several."""
-        self._confirmed().follow()
-        if clusters := self._tracker.selection.clusters or [job[0] for job in self._tracker.ids]:
-            return min(clusters)
+        """The first, if there are several. Raises `JobError` if there is no job."""
+        if clusters := self.clusters:
+            return clusters[0]
         raise JobError("There is no job, and so no cluster.")
 
     @property
+    def clusters(self) -> list[int]:
+        """The number of each cluster, in order. Raises `JobError` for an id that names no job."""
+        with self._up_to_date():
+            ledger = self._ledger
+            made = {job.cluster for job in (*ledger.pending, *ledger.ended, *ledger.lost)}
+            return sorted({*made, *ledger.unfinished_clusters(), *ledger.selection.clusters})
+
+    @property
     def ids(self) -> list[str]:
-        self._confirmed().follow()
-        return [format_id(job) for job in self._tracker.ids]
+        """Like "12.0", with a factory's unmade jobs. Raises `JobError` for an unknown id."""
+        with self._up_to_date():
+            return [str(job) for job in self._ledger.ids()]
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -69,11 +90,14 @@ class Jobs:
         return self._warnings
 
     def __len__(self) -> int:
-        return len(self.ids)
+        with self._up_to_date():
+            return len(self._ledger)
 
     def __repr__(self) -> str:
-        self._tracker.follow()
-        return f"Jobs({abbreviate([format_id(job) for job in self._tracker.ids], 3)})"
+        with self._follower.lock:
+            self._follower.follow()
+            first = list(itertools.islice(self._ledger.ids(), _IDS_IN_A_REPR))
+            return f"Jobs({abbreviate(first, total=len(self._ledger))})"
 
     # Waiting
 
@@ -83,32 +107,41 @@ class Jobs:
         *,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> list[JobResult]:
-        """Wait until every job has ended and left the queue. The results are in job order."""
-        results = self._results(Deadline(units.time_limit(timeout)), on_progress)
-        return sorted(results, key=lambda each: tuple(map(int, each.id.split("."))))
+        """Wait until every job has ended and left the queue. The results are in job order.
+
+        Raises `PoolTimeoutError` with each job's reason, `DagFailedError` for the DAG of
+        `submit_dag`, or one of the errors that the class describes.
+        """
+        results = dict(self._results(Deadline(units.time_limit(timeout)), on_progress))
+        return [results[job] for job in sorted(results)]
 
     def as_completed(self, timeout: Duration | None = None) -> Iterator[JobResult]:
-        """Yield each job's result as it ends. The time-out counts from this call."""
-        return self._results(Deadline(units.time_limit(timeout)), None)
+        """Yield each job's result as it ends. The time-out counts from this call.
+
+        Raises as `wait` does.
+        """
+        return (each for _, each in self._results(Deadline(units.time_limit(timeout)), None))
 
     def _results(
         self, deadline: Deadline, on_progress: Callable[[Progress], object] | None
-    ) -> Iterator[JobResult]:
-        tracker, given, next_report = self._tracker, 0, 0.0
-        watch = Watch(tracker, deadline)
+    ) -> Iterator[tuple[JobId, JobResult]]:
+        follower, given, next_report = self._follower, 0, 0.0
+        watch = Watch(follower, deadline)
         for _ in watch.rounds():
-            done = tracker.done
+            with follower.lock:
+                done, newly_ended = self._ledger.done, self._ledger.end_order[given:]
             if on_progress and (done or deadline.elapsed >= next_report):
                 next_report = deadline.elapsed + _PROGRESS_EVERY
                 on_progress(self._progress(watch))
-            while given < len(tracker.ended):
-                ended = tracker.results[tracker.ended[given]]
-                if self._dag_log and not (ended.succeeded or ended.removed):
-                    raise dag_log.failure(result.outcome(ended), self._dag_log, tracker.stderr_of)
-                yield ended
-                given += 1
+            for job in newly_ended:
+                result = follower.results[job]
+                if self._dag_log and not (result.succeeded or result.removed):
+                    failure = ended.of_dag(follower, result, self._dag_log)
+                    raise words.error(JobGroup(failure, [job]), self._layout)
+                yield job, result
+            given += len(newly_ended)
             if done:
-                tracker.require_all_made()
+                self._require_all_made()
                 return
 
     def _progress(self, watch: Watch) -> Progress:
@@ -116,13 +149,18 @@ class Jobs:
         nodes = tuple(dict.fromkeys(job.node for job in running_first if job.node))
         if self._dag_log:
             return Progress(*dag_log.progress(self._dag_log), nodes)
-        done = len(self._tracker.ended)
-        return Progress(done, done + len(self._tracker.pending), nodes)
+        with self._follower.lock:
+            return Progress(len(self._ledger.ended), len(self._ledger), nodes)
+
+    def _require_all_made(self) -> None:
+        for group in ended.never_made(self._follower):
+            raise words.error(group, self._layout)
 
     def wait_for(self, status: str, timeout: Duration | None = None) -> None:
         """Wait until every job is idle, running, suspended, held, completed or removed.
 
         A job that has completed counts as running, since a short one may never be seen so.
+        Raises `JobError` if one has ended in another status, and otherwise as `wait` does.
         """
         wanted = str(getattr(status, "name", status)).lower()  # also takes htcondor2.JobStatus
         if wanted not in STATUSES:
@@ -130,84 +168,108 @@ class Jobs:
             raise OptionError(f"{status!r} is not a job status.", remedy=remedy)
         enough = {wanted, COMPLETED} if wanted == RUNNING else {wanted}
         deadline = Deadline(units.time_limit(timeout))
-        for _ in Watch(self._tracker, deadline, stuck_is_fine=wanted in (HELD, REMOVED)).rounds():
-            others = self._tracker.counts().keys() - enough
+        for _ in Watch(self._follower, deadline, stuck_is_fine=wanted in (HELD, REMOVED)).rounds():
+            with self._follower.lock:
+                others = self._ledger.counts().keys() - enough
             if wanted != REMOVED:
-                self._tracker.require_all_made()
-            if not others and self._tracker.knows_all:
+                self._require_all_made()
+            if not others and self._ledger.knows_all:
                 return
-            if ended := others.intersection(ENDED):
-                raise JobError(f"A job of {self} will never be {wanted}: it is {ended.pop()}.")
+            if over := others.intersection(ENDED):
+                raise JobError(f"A job of {self} will never be {wanted}: it is {over.pop()}.")
 
     def __await__(self) -> Generator[Any, None, list[JobResult]]:
-        """As `wait`, without blocking the loop. Cancelling removes the jobs."""
+        """As `wait`, without blocking the loop. Cancelling removes what this handle submitted."""
 
         def undo() -> None:
             with contextlib.suppress(PoolError):
                 self.remove()
 
-        return offload(self.wait, undo).__await__()
+        return offload(self.wait, undo if self._follower.is_a_submission else None).__await__()
 
     # Looking
 
     def events(self) -> list[JobEvent]:
-        """What has happened to them so far, in order."""
-        return list(self._tracker.events())
+        """What has happened to them so far, in order. Raises `JobError` without an event log."""
+        return list(self._follower.events())
 
     def ads(self) -> list[Any]:
-        """Their current `classad2.ClassAd`s, in job order. An ended job has its last."""
-        tracker = self._confirmed()
-        tracker.follow()
-        ads = queue.classads(self._snapshot(), list(tracker.pending)) if tracker.pending else {}
-        tracker.follow()
-        ads.update({job: ended.ad for job, ended in list(tracker.results.items())})
+        """Their current `classad2.ClassAd`s, in job order. An ended job has its last.
+
+        Raises `JobError` if one has ended in a pool that keeps no history.
+        """
+        with self._up_to_date():
+            pending = list(self._ledger.pending)
+        ads = self._schedd().classads(pending) if pending else {}
+        with self._up_to_date():
+            ads.update({job: each.ad for job, each in self._follower.results.items()})
         return [ads[job] for job in sorted(ads)]
 
     def info(self) -> list[JobInfo]:
-        """A short description of each, as `pool jobs` shows them."""
-        return listing.describe(self._confirmed())
+        """A short description of each. Raises `JobError` for an id that names no job."""
+        return listing.describe(self._checked())
 
-    def explain(self) -> list[why.Explanation]:
-        """Why those that have not succeeded are where they are. DAGs' nodes are included."""
-        tracker, groups = self._confirmed(), []
-        tracker.follow()
-        if not tracker.done:
-            snapshot = self._snapshot()
-            jobs = tracker.sync(snapshot)
-            groups = why.queued(snapshot, jobs, tracker.pending, tracker.factories, timeout=30)
-        results = [tracker.results[job] for job in sorted(tracker.results)]
-        failures = why.ended(results, tracker.stderr_of)
-        failures += why.never_made(tracker.shortfall_errors())
-        failures.sort(key=lambda each: int(each.ids[0].partition(".")[0]))
-        return [*(group.explanation() for group in groups), *failures]
+    def explain(self) -> list[Explanation]:
+        """Why those that have not succeeded are where they are. DAGs' nodes are included.
+
+        Raises `JobError` for an id that names no job.
+        """
+        return [words.explanation(group, self._layout) for group in reasons_of(self)]
 
     # Acting
 
     def hold(self, reason: str = "Held for a test", *, code: int = 1, subcode: int = 0) -> None:
-        """Hold them with this `HoldReason` and these codes. 34 is "over its memory limit"."""
-        staging.hold(self._snapshot(), self._confirmed(), reason, code, subcode)
+        """Hold them with this `HoldReason` and these codes. 34 is "over its memory limit".
+
+        Raises `JobError` if none is in the queue.
+        """
+        actions.hold(self._schedd(), self._checked(), reason, code, subcode)
 
     def release(self) -> None:
-        """Release those that are held."""
-        staging.release(self._snapshot(), self._confirmed())
+        """Release those that are held. Raises `JobError` if none is."""
+        actions.release(self._schedd(), self._checked())
 
     def evict(self) -> None:
-        """Take their slots from those that are running. They start again by themselves."""
-        staging.evict(self._snapshot(), self._confirmed())
+        """Take their slots from those that are running. They start again by themselves.
+
+        Raises `JobError` if none is running.
+        """
+        actions.evict(self._schedd(), self._checked())
 
     def remove(self) -> None:
         """Remove the jobs, and a DAG's nodes. Returns once they have ended.
 
         A completed job that stays in the queue, as a spooled one does, goes only if it was chosen.
+        Raises `PoolTimeoutError` if they have not ended after a minute.
         """
-        deadline = Deadline(_REMOVE_SECONDS)
-        queue.remove(self._snapshot(), self._confirmed().selection, deadline, spare_completed=True)
+        snapshot, selection = observe(self._layout), self._checked().selection
+        schedd, deadline = snapshot.running_schedd(), Deadline(_REMOVE_SECONDS)
+        removal.remove(schedd, snapshot.daemons.startd, selection, deadline, spare_completed=True)
+        self._follower.follow()
 
-    def _confirmed(self) -> Tracker:
+    def _checked(self) -> Follower:
         """For whatever has no time-out, if the schedd was silent when these jobs were chosen."""
-        if self._tracker.is_provisional:
-            listing.synced(observe(self._tracker.layout), self._tracker)
-        return self._tracker
+        if not self._follower.ids_are_checked:
+            choosing.checked(observe(self._layout), self._follower)
+        return self._follower
 
-    def _snapshot(self) -> Snapshot:
-        return observe(self._tracker.layout).require_running("SCHEDD")
+    @contextlib.contextmanager
+    def _up_to_date(self) -> Iterator[None]:
+        with self._checked().lock:
+            self._follower.follow()
+            yield
+
+    def _schedd(self) -> Schedd:
+        return observe(self._layout).running_schedd()
+
+
+def reasons_of(jobs: Jobs) -> list[JobGroup]:
+    """What `Jobs.explain` puts into words."""
+    follower, groups = jobs._follower, []
+    with jobs._up_to_date():
+        done = follower.ledger.done
+    if not done:
+        snapshot = observe(follower.schedd.layout)
+        waiting = follower.sync(snapshot.running_schedd())
+        groups = queued.of_followed(snapshot.daemons, follower, waiting, _EXPLAIN_SECONDS)
+    return [*groups, *ended.of_followed(follower)]

@@ -7,18 +7,37 @@ import datetime
 import io
 import math
 import signal
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 from personalpool.errors import JobError, JobFailedError, OptionError
+from personalpool.htcondor import bindings
+from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.history import FinalAd
+from personalpool.htcondor.ids import JobId
+from personalpool.htcondor.queue import COMPLETED, REMOVED, STATUS_CODES
 from personalpool.jobs import output
-from personalpool.jobs.history import FinalAd, Literals
-from personalpool.jobs.ids import JobId, format_id
-from personalpool.jobs.output import STREAMS, Output
-from personalpool.lifecycle.queue import COMPLETED, REMOVED, STATUS_NAMES
-from personalpool.runtime import bindings
+from personalpool.jobs.output import STREAMS
+from personalpool.store.output import Output, Outputs
 
 _STDERR_LINES = 5
+_COMPLETED = STATUS_CODES[COMPLETED]
+
+
+class Exit(NamedTuple):
+    """How a job's process ended."""
+
+    code: int | None
+    signal: int | None = None
+    success_code: int = 0
+
+    def __str__(self) -> str:
+        if self.code is None:
+            return f"was killed by signal {self.signal}"
+        if self.success_code not in (0, self.code):
+            return f"exited with status {self.code}, not its success_exit_code {self.success_code}"
+        return f"exited with status {self.code}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,10 +82,12 @@ class JobResult:
 
     @property
     def stdout(self) -> str:
+        """As text. Raises `JobError` if it was discarded, deleted or overwritten."""
         return self._text("stdout")
 
     @property
     def stderr(self) -> str:
+        """As text. Raises `JobError` if it was discarded, deleted or overwritten."""
         return self._text("stderr")
 
     def _text(self, stream: Literal["stdout", "stderr"]) -> str:
@@ -74,7 +95,10 @@ class JobResult:
             return file.read().decode(errors="replace")
 
     def open(self, stream: Literal["stdout", "stderr"] = "stdout") -> IO[bytes]:
-        """The output as a binary file, for output that is large or is not text."""
+        """The output as a binary file, for output that is large or is not text.
+
+        Raises `JobError` if it was discarded, deleted or overwritten.
+        """
         if self.removed and self.started_at is None:
             return io.BytesIO()
         if found := self._artifacts.output(stream):
@@ -88,7 +112,7 @@ class JobResult:
 
     @property
     def ad(self) -> Any:
-        """The job's final `classad2.ClassAd`."""
+        """The job's final `classad2.ClassAd`. Raises `JobError` if the pool keeps no history."""
         self._require_ad()
         classad = bindings.classad()
         text = self._artifacts.ad.text.encode(errors="surrogateescape").decode(errors="replace")
@@ -100,47 +124,75 @@ class JobResult:
             raise JobError(what, remedy="Leave HISTORY set in the pool's config.")
 
     def check_returncode(self) -> None:
-        """Raise `JobFailedError` unless the job succeeded."""
+        """Raises `JobFailedError` unless the job succeeded."""
         if not self.succeeded:
             error = JobFailedError(f"Job {self.id} {outcome(self)}.", self._artifacts.stderr_tail())
             error.result = self
             raise error
 
 
-def of(job: JobId, ad: FinalAd) -> JobResult:
-    values = ad.literals()
-    status, before = (
-        STATUS_NAMES.get(int(values.number(name) or 0)) for name in ("JobStatus", "LastJobStatus")
-    )
-    removed = status == REMOVED and before != COMPLETED  # removal is how a spooled job leaves
-    signalled = values.get("ExitBySignal") is True
-    exit_code = None if removed or signalled else int(values.number("ExitCode") or 0)
+def of(job: JobId, ad: FinalAd, values: Ad, outputs: Outputs) -> JobResult:
+    removed = ad.status == REMOVED
+    signalled = values.is_true("ExitBySignal")
+    exit_code = None if removed or signalled else values.integer("ExitCode")
     started = values.number("JobCurrentStartExecutingDate") or values.number("JobCurrentStartDate")
+    completed = values.number("CompletionDate")
     cpu_seconds = sum(values.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
-    paths = (output.path_of(values.get, stream) for stream in STREAMS)
+    paths = (output.path_of(values, stream) for stream in STREAMS)
+    files = tuple(outputs.at(path, completed) if path else None for path in paths)
     return JobResult(
-        id=format_id(job),
+        id=str(job),
         exit_code=exit_code,
-        signal=int(values.number("ExitSignal") or 0) if signalled and not removed else None,
+        signal=values.integer("ExitSignal") if signalled and not removed else None,
         removed=removed,
-        succeeded=exit_code == int(values.number("JobSuccessExitCode") or 0),
+        succeeded=exit_code == values.integer("JobSuccessExitCode"),
         submitted_at=moment(values.number("QDate")),
         started_at=moment(started),
-        ended_at=moment(values.number("CompletionDate") or values.number("EnteredCurrentStatus")),
+        ended_at=moment(completed or values.number("EnteredCurrentStatus")),
         memory_mb=_mib(values, "ResidentSetSize") if started else None,
         disk_mb=_mib(values, "DiskUsage") if started else None,
         cpu_seconds=cpu_seconds if started else None,
-        _artifacts=JobArtifacts(ad, tuple(Output.at(path) if path else None for path in paths)),
+        _artifacts=JobArtifacts(ad, files),
     )
 
 
 def moment(stamp: float | None) -> datetime.datetime | None:
-    return datetime.datetime.fromtimestamp(stamp).astimezone() if stamp else None
+    try:
+        return datetime.datetime.fromtimestamp(stamp).astimezone() if stamp else None
+    except (OverflowError, ValueError, OSError):  # a job may set its dates to any number
+        return None
 
 
-def _mib(values: Literals, name: str) -> int:
+def _mib(values: Ad, name: str) -> int:
     """The schedd rounds these KiB up coarsely, and keeps the measured number beside them."""
     return math.ceil((values.number(f"{name}_RAW") or values.number(name) or 0) / 1024)
+
+
+class Writers:
+    """Which job wrote each file last, as jobs end. An earlier one's output is gone from it."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, list[Output]] = {}
+
+    def note(self, ended: JobResult) -> None:
+        own = [it for it in ended._artifacts.outputs if it and not it.is_in_the_pool]
+        if ended.started_at:
+            self._overwrite(it.path for it in own)
+            for each in own:
+                self._last.setdefault(each.path, []).append(each)
+
+    def note_anothers(self, final_ad: bytes) -> None:
+        if not self._last:
+            return
+        values = Ad.from_lines(final_ad.decode(errors="surrogateescape"))
+        # A job that stayed in the queue comes into the history long after it has ended.
+        if values.number("JobCurrentStartDate") and values.integer("LastJobStatus") != _COMPLETED:
+            self._overwrite(str(output.path_of(values, stream)) for stream in STREAMS)
+
+    def _overwrite(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            for earlier in self._last.pop(path, ()):
+                earlier.note_overwritten()
 
 
 def with_outputs(result: JobResult, outputs: tuple[Output, ...]) -> JobResult:
@@ -163,15 +215,14 @@ def failures(in_job_order: list[JobResult]) -> list[JobResult]:
 
 
 def _dagman_of(node: JobResult) -> str:
-    return format_id((int(node._artifacts.ad.literals().number("DAGManJobId") or 0), 0))
+    return str(JobId(node._artifacts.ad.values().integer("DAGManJobId"), 0))
+
+
+def exit_of(result: JobResult) -> Exit:
+    """For a job that was not removed."""
+    wanted = result._artifacts.ad.values().integer("JobSuccessExitCode")
+    return Exit(result.exit_code, result.signal, wanted)
 
 
 def outcome(result: JobResult) -> str:
-    if result.removed:
-        return "was removed"
-    if result.exit_code is None:
-        return f"was killed by signal {result.signal}"
-    wanted = result._artifacts.ad.literals().number("JobSuccessExitCode")
-    if wanted and not result.succeeded:
-        return f"exited with status {result.exit_code}, not its success_exit_code {wanted:.0f}"
-    return f"exited with status {result.exit_code}"
+    return "was removed" if result.removed else str(exit_of(result))

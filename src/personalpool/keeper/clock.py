@@ -10,13 +10,13 @@ import contextlib
 import os
 import shlex
 
-from personalpool import realtime, storage
-from personalpool.processes import Process
+from personalpool.system import realtime, storage
+from personalpool.system.processes import Process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from personalpool.keeper.record import RunRecord
-    from personalpool.storage import StrPath
+    from personalpool.system.storage import StrPath
 
 # The procd compares the kernel's times with its own, and transfer plugins check certificates.
 _PROGRAMS = (
@@ -30,7 +30,7 @@ def variables_file(root: StrPath) -> str:
     return os.path.join(root, "run", "clock.sh")
 
 
-def wind(record: RunRecord) -> None:
+def resume(record: RunRecord) -> None:
     """Before each start of a master: the clock goes on from where the last daemons left it."""
     if record.clock_started:
         last_sign = max(_log_times(record), default=0)
@@ -42,7 +42,7 @@ def wind(record: RunRecord) -> None:
 
 
 def _log_times(record: RunRecord) -> list[float]:
-    with contextlib.suppress(OSError), os.scandir(record.settings["LOG"]) as logs:
+    with contextlib.suppress(OSError), os.scandir(record.settings.log_dir) as logs:
         return [log.stat().st_mtime for log in logs if log.name != "KeeperLog"]
     return []
 

@@ -6,20 +6,15 @@ import os
 import re
 import signal
 
-from personalpool import processes
+from personalpool.system import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from personalpool.keeper.record import RunRecord
-    from personalpool.processes import Process
+    from personalpool.system.processes import Process
 
 # The daemons that write their address to a file.
 PUBLISHING = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
-
-
-def names(settings: dict[str, str]) -> list[str]:
-    listed = re.findall(r"[^,\s]+", settings.get("DAEMON_LIST", "").upper())
-    return list(dict.fromkeys(["MASTER", *listed]))
 
 
 def running(record: RunRecord) -> dict[str, Process | None]:
@@ -27,8 +22,8 @@ def running(record: RunRecord) -> dict[str, Process | None]:
     master = record.master if record.master and record.master.alive else None
     children = processes.children(master.pid) if master else []
     found = {"MASTER": master}
-    for name in names(record.settings)[1:]:
-        programs = {os.path.basename(record.settings.get(name, "")), f"condor_{name.lower()}"}
+    for name in record.settings.daemons[1:]:
+        programs = {os.path.basename(record.settings.program(name)), f"condor_{name.lower()}"}
         child = next((child for child in children if _runs(child, programs)), None)
         found[name] = child
         if child:
@@ -62,9 +57,9 @@ def wake(record: RunRecord, daemon: str) -> None:
 def address(record: RunRecord, daemon: str) -> tuple[str, str] | None:
     """A daemon's address and version line, once it has published them."""
     try:
-        with open(record.settings[f"{daemon}_ADDRESS_FILE"]) as file:
+        with open(record.settings.address_file(daemon)) as file:
             lines = file.read().splitlines()
-    except (KeyError, OSError):
+    except OSError:
         return None
     return (lines[0], lines[1]) if len(lines) > 1 else None
 

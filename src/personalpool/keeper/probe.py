@@ -9,8 +9,8 @@ import contextlib
 import os
 import re
 
-from personalpool import realtime
 from personalpool.keeper import daemons
+from personalpool.system import realtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Probe:
         self.record = record
         self._ask = ask
         self._startd_log_start = startd_log_start
-        self._daemons = daemons.names(record.settings)
+        self._daemons = record.settings.daemons
         self._head = record.options.get("head")
         has_slots = "STARTD" in self._daemons and ("COLLECTOR" in self._daemons or self._head)
         self.awaited = self._daemons + ([SLOTS] if has_slots else [])
@@ -113,7 +113,7 @@ class Probe:
 
     def _has_advertised(self) -> bool:
         rotated = startd_log_size(self.record) < self._startd_log_start
-        with contextlib.suppress(OSError), open(startd_log(self.record), "rb") as log:
+        with contextlib.suppress(OSError), open(self.record.settings.startd_log(), "rb") as log:
             log.seek(0 if rotated else self._startd_log_start)
             return b"Initial update sent" in log.read()
         return False
@@ -131,12 +131,8 @@ def head_accepts(head: str, ask: Ask) -> bool:
     return ask(ping, {"_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS"}) is not None
 
 
-def startd_log(record: RunRecord) -> str:
-    return record.settings.get("STARTD_LOG") or os.path.join(record.settings["LOG"], "StartLog")
-
-
 def startd_log_size(record: RunRecord) -> int:
     try:
-        return os.path.getsize(startd_log(record))
+        return os.path.getsize(record.settings.startd_log())
     except OSError:
         return 0

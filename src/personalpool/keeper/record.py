@@ -1,4 +1,4 @@
-"""The state file of a pool's latest life. It only describes: the lock says whether a pool runs.
+"""The state file of a pool's latest run. It only describes: the lock says whether a pool runs.
 
 While a pool runs, its keeper is the only writer.
 """
@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import os
 
-from personalpool import storage
-from personalpool.processes import Process
+from personalpool.keeper.settings import Settings
 from personalpool.state import Event, PersonalPoolState, advance
+from personalpool.system import storage
+from personalpool.system.processes import Process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from personalpool.storage import StrPath
+    from personalpool.system.storage import StrPath
 
 STATE_FORMAT = 1
 STOP_REQUEST_FORMAT = 1
@@ -35,6 +36,14 @@ def invites_file(root: StrPath) -> str:
     return os.path.join(root, "pool-invites.json")
 
 
+def fragments_dir(root: StrPath) -> str:
+    return os.path.join(root, "run", "fragments")
+
+
+def fragment_file(root: StrPath, name: str) -> str:
+    return os.path.join(fragments_dir(root), f"{name}.conf")
+
+
 def state_file(root: StrPath) -> str:
     return os.path.join(root, "run", "state.json")
 
@@ -52,11 +61,11 @@ class RunRecord:
         self.author = ""  # which PersonalPool object wrote it
         self.runtime = ""
         self.version = ""
-        self.options: dict[str, Any] = {}
-        self.settings: dict[str, str] = {}  # the ones that personalpool needs, expanded
+        self.options: dict[str, Any] = {}  # the PoolSpec, as JSON
+        self.settings = Settings({})
         # Written before the keeper starts.
         self.command: list[str] = []
-        self.mark = 0  # see processes.set_mark
+        self.run_id = 0  # see processes.set_run_id
         self.stop_timeout = 10.0
         self.temporary = False
         self.log_offsets: dict[str, list[int]] = {}
@@ -79,9 +88,9 @@ class RunRecord:
             "runtime": self.runtime,
             "version": self.version,
             "options": self.options,
-            "settings": self.settings,
+            "settings": self.settings.to_json(),
             "command": self.command,
-            "mark": self.mark,
+            "mark": self.run_id,
             "stop_timeout": self.stop_timeout,
             "temporary": self.temporary,
             "log_offsets": self.log_offsets,
@@ -107,9 +116,9 @@ class RunRecord:
         record.runtime = data["runtime"]
         record.version = data["version"]
         record.options = data["options"]
-        record.settings = data["settings"]
+        record.settings = Settings(dict(data["settings"]))
         record.command = data["command"]
-        record.mark = data["mark"]
+        record.run_id = data["mark"]
         record.stop_timeout = data["stop_timeout"]
         record.temporary = data["temporary"]
         record.log_offsets = data["log_offsets"]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import signal
 
-from personalpool import processes, realtime
+from personalpool.system import processes, realtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from personalpool.processes import Process
+    from personalpool.system.processes import Process
 
 # What is left for the last two steps once someone is in a hurry. It keeps the promise that a
 # pool is gone 3 s after its owner.

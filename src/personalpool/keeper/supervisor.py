@@ -17,12 +17,12 @@ import signal
 import subprocess
 import time
 
-from personalpool import processes, storage
-from personalpool.keeper import clock, daemons, shutdown, workarounds
+from personalpool.keeper import clock, daemons, environments, shutdown, workarounds
 from personalpool.keeper.probe import Probe, startd_log_size
-from personalpool.keeper.record import RUNNING_LOCK, RunRecord, invites_file, requested_stop
-from personalpool.processes import Process
+from personalpool.keeper.record import RUNNING_LOCK, RunRecord, requested_stop
 from personalpool.state import Event, PersonalPoolState
+from personalpool.system import processes, storage
+from personalpool.system.processes import Process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -97,6 +97,7 @@ class Keeper:
         self.record.reason = reason
         self.fire(Event.FAULT if is_fault else Event.STOP, reason)
         self.record.stopped_by = self.end_processes(timeout)
+        environments.delete_those_of_ended_jobs(self.root)
         self.fire(Event.ENDED_BY_FAULT if is_fault else Event.ENDED, self.record.stopped_by)
         if self.orphaned and self.record.temporary and not is_fault:
             with contextlib.suppress(OSError):
@@ -135,17 +136,17 @@ class Keeper:
 
     def launch(self) -> None:
         record = self.record
-        for key, path in record.settings.items():
-            if key.endswith("_ADDRESS_FILE"):
-                with contextlib.suppress(OSError):
-                    os.unlink(path)
+        for daemon in record.settings.daemons:
+            with contextlib.suppress(OSError):
+                os.unlink(record.settings.address_file(daemon))
         chores = (
-            workarounds.StuckJobs(record, invites_file(self.root), _log).do,
+            workarounds.StuckJobs(record, self.root, _log).do,
             workarounds.NextClaim(record).do,
+            lambda: environments.delete_those_of_ended_jobs(self.root),
         )
         self.due = dict.fromkeys(chores, 0.0)
         record.exit_code, self.probe_failed = None, False
-        clock.wind(record)
+        clock.resume(record)
         record.master = Process.of(self.spawn(clock.command(record)))
         clock.publish(record, self.root)
         _log(f"Started the master, pid {record.master and record.master.pid}")
@@ -168,7 +169,7 @@ class Keeper:
             signal.set_wakeup_fd(-1)
             for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
                 signal.signal(number, signal.SIG_DFL)
-            processes.set_mark(self.record.mark)
+            processes.set_run_id(self.record.run_id)
             processes.signal_when_parent_dies(signal.SIGQUIT)
             work()
         finally:

@@ -6,10 +6,11 @@ import os
 import re
 import signal
 
-from personalpool import processes, realtime, storage
 from personalpool.keeper import daemons, probe
-from personalpool.processes import Process
+from personalpool.keeper.record import fragment_file, invites_file
 from personalpool.state import PersonalPoolState
+from personalpool.system import processes, realtime, storage
+from personalpool.system.processes import Process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 _NEVER = float("inf")
 _TICK, _SOON = 0.005, 0.25  # seconds
-_TAIL_BYTES, _CONFIG_BYTES = 2**16, 2**24
+_TAIL_BYTES = 2**16
 
 
 class _StaleJobs:
@@ -33,7 +34,7 @@ class _StaleJobs:
     def __init__(self, record: RunRecord, log: Callable[[str], None]) -> None:
         self._record, self._log = record, log
         self._schedd: Process | None = None
-        had_queue = os.path.exists(record.settings["JOB_QUEUE_LOG"])
+        had_queue = os.path.exists(record.settings.queue_file())
         self._wanted = had_queue and not record.options.get("listen")
 
     def do(self) -> float:
@@ -46,7 +47,7 @@ class _StaleJobs:
                 if child.program == "condor_shadow" and "--reconnect" in child.argv:
                     self._log("Requeueing a job whose starter is gone")
                     child.signal(signal.SIGKILL)
-        return _SOON if self._wanted and "SCHEDD" in self._record.settings else _NEVER
+        return _SOON if self._wanted and "SCHEDD" in self._record.settings.daemons else _NEVER
 
 
 class StuckJobs:
@@ -54,8 +55,8 @@ class StuckJobs:
 
     _NO_SESSION = b"failed to get security session info from shadow"
 
-    def __init__(self, record: RunRecord, invites_file: str, log: Callable[[str], None]) -> None:
-        self._record, self._invites_file, self._log = record, invites_file, log
+    def __init__(self, record: RunRecord, root: str, log: Callable[[str], None]) -> None:
+        self._record, self._root, self._log = record, root, log
         self._startd: Process | None = None
         self._has_seen_a_startd = False
         self._stale_jobs = _StaleJobs(record, log)
@@ -72,17 +73,13 @@ class StuckJobs:
                 if died:  # a new schedd may have yet to start its shadows
                     self._stale_jobs = _StaleJobs(self._record, self._log)
         self._end_hung_starters()
-        awaits_a_startd = not self._startd and "STARTD" in self._record.settings
+        awaits_a_startd = not self._startd and "STARTD" in self._record.settings.daemons
         return min(_SOON if awaits_a_startd else 1, self._stale_jobs.do())
 
     def _has_workers(self) -> bool:
-        """Then a shadow may be a worker's, and the lease is short.
-
-        The invites outlast a restart, which takes a loopback pool's workers out of its config.
-        """
-        if not os.path.exists(self._invites_file):
-            return False
-        return b"PERSONALPOOL_REVOKED" in storage.tail(os.environ["CONDOR_CONFIG"], _CONFIG_BYTES)
+        """Then a shadow may be a worker's, and the lease is short."""
+        files = (invites_file(self._root), fragment_file(self._root, "workers"))
+        return all(map(os.path.exists, files))
 
     def _requeue_its_jobs(self) -> None:
         """Their shadows would wait out the lease."""
@@ -108,7 +105,7 @@ class StuckJobs:
     def _log_of(self, starter: Process) -> bytes:
         argv = starter.argv
         slot = argv[argv.index("-a") + 1] if "-a" in argv[:-1] else ""
-        text = storage.tail(f"{self._record.settings['LOG']}/StarterLog.{slot}", _TAIL_BYTES)
+        text = storage.tail(f"{self._record.settings.log_dir}/StarterLog.{slot}", _TAIL_BYTES)
         *earlier, own = re.split(rb"\*\* PID = %d\b" % starter.pid, text)
         return own if earlier else b""
 
@@ -125,7 +122,7 @@ class NextClaim:
 
     def __init__(self, record: RunRecord) -> None:
         self._record = record
-        self._wanted = "STARTD" in record.settings and not record.clock_library
+        self._wanted = "STARTD" in record.settings.daemons and not record.clock_library
         self._second = self._log_size = 0
         self._negotiators_turn = _NEVER
 
@@ -151,5 +148,5 @@ class NextClaim:
         if log_size == self._log_size:
             return False
         added = log_size - self._log_size if log_size > self._log_size else log_size
-        log = probe.startd_log(self._record)
+        log = self._record.settings.startd_log()
         return b"Changing state" in storage.tail(log, min(added, _TAIL_BYTES))

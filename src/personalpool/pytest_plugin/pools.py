@@ -10,8 +10,8 @@ from typing import Any
 import pytest
 
 from personalpool import PersonalPool, PoolError, Scope
-from personalpool.config.options import parse_settings
-from personalpool.layout import Layout
+from personalpool.spec.checks import parse_settings
+from personalpool.store.layout import Layout
 
 _MOST_SHARED = 8  # idle pools are cheap, but a suite may ask for hundreds of different ones
 

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from personalpool.jobs import result
-from personalpool.runtime import environ
 from personalpool.sites.report import Finding
 from personalpool.sites.runs import Run
 from personalpool.slot import guard, hiding, setup
+from personalpool.system import environ
 
 _MISSING = re.compile(guard.MISSING, re.IGNORECASE)
 _QUOTES = "\"'`\u2018\u2019"

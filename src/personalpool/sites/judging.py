@@ -7,12 +7,15 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 
-from personalpool.config import units
 from personalpool.errors import PoolError
-from personalpool.jobs import scripts, why
+from personalpool.jobs.explain import reasons, scripts, words
+from personalpool.jobs.explain.reasons import Reason
 from personalpool.sites import causes
 from personalpool.sites.report import Finding, Usage
 from personalpool.sites.runs import Run, SubmitFile
+from personalpool.slot import setup
+from personalpool.spec import units
+from personalpool.store.layout import Layout
 
 _RAN_TOO_LONG = (46, 47)  # HoldReasonCode
 _OUTPUT_FAILED, _INPUT_FAILED = 12, 13
@@ -63,13 +66,17 @@ def _breach(run: Run) -> Finding:
         remedy = "Leave out file://, or give a stand-in if the site has that path."
         return finding("host-file", reason, remedy, url, "file://")
     if what == "start" and run.seen["in_container"]:
-        return finding("url" if "stand-in" in reason else "container", reason, "", *_IMAGE)
+        return finding(
+            "url" if run.seen.get("lacks_stand_in") else "container", reason, "", *_IMAGE
+        )
     if what == "start":
         program = run.folder / run.text("Cmd")
         flaw = scripts.flaw(program) if program.is_file() else None
         first = program.read_bytes()[:256].split(b"\n")[0] if program.is_file() else b""
-        remedy = flaw.text if flaw and "execute bit" not in flaw.text else "Send it with the job."
-        if first.startswith(b"#!") and (not flaw or "execute bit" in flaw.text):
+        if flaw and flaw.kind is scripts.FlawKind.NO_EXECUTE_BIT:
+            flaw = None  # the transfer gives it one
+        remedy = flaw.text if flaw else "Send it with the job."
+        if first.startswith(b"#!") and not flaw:
             reason += f", for its first line: {first.decode(errors='replace')}"
             remedy = "Name an interpreter that the site has, or use container_image."
         return finding("executable", f"{reason}.", remedy, "executable")
@@ -93,10 +100,8 @@ def _hold(run: Run) -> Finding:
         return finding("run-time", cause, remedy, "allowed_execute_duration", *_DURATION)
     command = "transfer_output_files" if code == _OUTPUT_FAILED else "transfer_input_files"
     if code in (_INPUT_FAILED, _OUTPUT_FAILED) and (url := _URL.search(reason)):
-        ours = re.search(
-            r"(\S+ has no stand-in|The stand-in for).*?(=PATH|\w)\.(?=\s|\||$)", reason
-        )
-        cause = ours[0] if ours else f"{url[0]} has no stand-in, and cannot be reached from here."
+        is_served = run.setup.stand_in_for(url[0])
+        cause = f"The stand-in for {url[0]} failed." if is_served else setup.no_stand_in(url[0])
         clues = (
             url[0],
             *(_IMAGE if url[0].endswith(".sif") else ()),
@@ -104,7 +109,7 @@ def _hold(run: Run) -> Finding:
             "transfer_output_remaps",
             command,
         )
-        return finding("url", cause, "", *clues, details=() if ours else (reason,))
+        return finding("url", cause, "", *clues, details=(reason,))
     name = re.search(
         r"(?:from|to) file (?:\S*/execute/dir_\d+/(?:scratch/)?)?(.+?): \(errno 2\)", reason
     )
@@ -119,21 +124,30 @@ def _hold(run: Run) -> Finding:
     return finding("held", f"The job would be held: {reason}", "", *clues, details=said)
 
 
-def of_waiting(explanation: why.Explanation, run: Run) -> Iterator[Finding]:
-    reason, finding = explanation.reason, run.source.finding
-    if explanation.status == why.UNMATCHABLE:
-        clues = ["requirements"]
-        if short := re.match(r"requests .*?(cpus|gpus|memory|disk);", reason):
-            clues = [f"request_{short[1]}"]
-        elif "GPU" in reason:
-            clues = ["require_gpus", "gpus_minimum_capability", "gpus_minimum_memory", *clues]
-        elif "shared file system" in reason:
-            clues = ["should_transfer_files"]
-        cause = f"No kind of machine at the site could run the job: it {reason}."
-        yield finding("requirements", cause, "Ask for what the site has.", *clues)
-    elif explanation.status == why.STUCK:
-        cause = f"The job cannot go on: {reason}"
-        yield finding("stuck", cause, explanation.remedy, details=explanation.details)
+def of_waiting(reason: Reason, run: Run, layout: Layout) -> Iterator[Finding]:
+    finding, (sentence, details, remedy) = run.source.finding, words.of(reason, layout)
+    if isinstance(reason, reasons.Unmatchable):
+        cause = f"No kind of machine at the site could run the job: it {sentence}."
+        yield finding("requirements", cause, "Ask for what the site has.", *_commands(reason))
+    elif reasons.status_of(reason) == reasons.STUCK:
+        yield finding("stuck", f"The job cannot go on: {sentence}", remedy, details=details)
+
+
+def _commands(reason: reasons.Unmatchable) -> list[str]:
+    """Those of a submit file that may have caused it, the likeliest first."""
+    match reason.obstacle:
+        case reasons.TooLarge(resource=resource):
+            return [f"request_{resource}"]
+        case reasons.UnmetClause(clause=clause) if "GPU" in clause:
+            return [
+                "require_gpus",
+                "gpus_minimum_capability",
+                "gpus_minimum_memory",
+                "requirements",
+            ]
+        case reasons.Lack.SHARED_FILE_SYSTEM:
+            return ["should_transfer_files"]
+    return ["requirements"]
 
 
 def merged(found: Iterable[tuple[str, Finding]]) -> list[Finding]:

@@ -9,22 +9,22 @@ import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from personalpool.config import profiles, textfile, units
-from personalpool.config.options import PoolOptions, StrPath
 from personalpool.errors import JobError, PoolError, PoolFailedError, PoolTimeoutError, SubmitError
-from personalpool.jobs import dag, queue, repair
-from personalpool.jobs.handle import Jobs
+from personalpool.htcondor import queue
+from personalpool.jobs.explain.reasons import DagFailed, JobGroup
+from personalpool.jobs.handle import Jobs, reasons_of
 from personalpool.jobs.result import JobResult
-from personalpool.layout import Layout
+from personalpool.jobs.submit import dag, repair
 from personalpool.pool import PersonalPool
 from personalpool.sites import causes, judging, runs
 from personalpool.sites.report import Finding, Rehearsal
 from personalpool.sites.runs import Run, SubmitFile
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from personalpool.spec import profiles, textfile, units
+from personalpool.spec.pool_spec import PoolOptions, StrPath
+from personalpool.store.layout import Layout
+from personalpool.system.hints import Unpack
 
 _SETTINGS = {
     "CONDOR_FSYNC": False,
@@ -49,6 +49,9 @@ def rehearse(
     """Run a submit file or a DAG on a throw-away pool that behaves like a site, and judge it.
 
     The profile is `site` unless another is given. `keep` keeps the pool's directory.
+
+    Raises `OptionError` for a file that cannot be read, and as `PersonalPool.start` does. Whatever
+    is wrong with the work is a finding.
     """
     path, limit = Path(file).absolute(), units.time_limit(timeout)
     repair.read(path, "submit file or DAG")  # a file that cannot be read is no verdict
@@ -60,15 +63,15 @@ def rehearse(
         try:
             if keep:
                 pool.keep()
-            stage = Stage(pool, path)
-            stage.perform(is_dag, limit)
+            trial = Trial(pool, path)
+            trial.run(is_dag, limit)
             return Rehearsal(
                 profile=name,
-                findings=judging.merged(stage.findings),
-                warnings=judging.merged(stage.warnings),
-                unchecked=list(dict.fromkeys(_unchecked(stage.runs, options))),
-                usage=list(judging.usage(stage.runs)),
-                results=[run.result for run in stage.runs if run.result],
+                findings=judging.merged(trial.findings),
+                warnings=judging.merged(trial.warnings),
+                unchecked=list(dict.fromkeys(_unchecked(trial.runs, options))),
+                usage=list(judging.usage(trial.runs)),
+                results=[run.result for run in trial.runs if run.result],
                 directory=str(pool.local_dir) if keep else None,
             )
         finally:
@@ -101,16 +104,17 @@ def _leaving_no_files_of_dagman(file: Path) -> Iterator[None]:
                 path.unlink(missing_ok=True)
 
 
-class Stage:
+class Trial:
     """Collects findings and warnings, each with the id of its job."""
 
     def __init__(self, pool: PersonalPool, file: Path) -> None:
         self._pool, self._source = pool, SubmitFile(file)
+        self._layout = Layout(pool.local_dir)
         self.findings: list[tuple[str, Finding]] = []
         self.warnings: list[tuple[str, Finding]] = []
         self.runs: list[Run] = []
 
-    def perform(self, is_dag: bool, limit: float | None) -> None:
+    def run(self, is_dag: bool, limit: float | None) -> None:
         try:
             jobs = self._submit(is_dag)
         except PoolFailedError:  # no verdict on the work
@@ -141,7 +145,7 @@ class Stage:
     def _judge(self, error: PoolError | None, is_dag: bool) -> None:
         everything = self._pool.jobs()
         results: list[JobResult] = []
-        waiting = everything.explain() if error else []
+        groups = reasons_of(everything) if error else []
         ads = everything.ads()
         with contextlib.suppress(JobError, PoolTimeoutError):
             results += everything.as_completed(0)
@@ -156,28 +160,28 @@ class Stage:
             if run.succeeded:
                 self._look_closer(run)
         by_id = {run.id: run for run in found}
-        for explanation in waiting:
-            for id in filter(by_id.__contains__, explanation.ids):
-                self.findings += [(id, it) for it in judging.of_waiting(explanation, by_id[id])]
+        for group in groups:
+            for run in filter(None, (by_id.get(str(job)) for job in group.ids)):
+                found_here = judging.of_waiting(group.reason, run, self._layout)
+                self.findings += [(run.id, finding) for finding in found_here]
         if error and (not self.findings or isinstance(error, PoolTimeoutError)):
-            self.findings.append(("", self._unexplained(error)))
+            self.findings.append(("", self._unexplained(error, groups)))
 
     def _look_closer(self, run: Run) -> None:
         for finding, is_here in causes.missing_software(run):
             (self.findings if is_here else self.warnings).append((run.id, finding))
-        if lost := causes.lost_output(run, Layout(self._pool.local_dir).jobs_dir):
+        if lost := causes.lost_output(run, self._layout.jobs_dir):
             finding, is_all = lost
             (self.findings if is_all else self.warnings).append((run.id, finding))
 
-    def _unexplained(self, error: PoolError) -> Finding:
+    def _unexplained(self, error: PoolError, groups: list[JobGroup]) -> Finding:
         if isinstance(error, PoolTimeoutError):
             cause = f"The work did not end in time, so it is not known to succeed. {error.what}"
             return Finding("timeout", cause, "Allow more time, or rehearse less.", error.details)
-        if node := re.search(
-            r"^(\S+): it could not be submitted: (.*)", "\n".join(error.details), re.M
-        ):
-            refused = SubmitError(error.what, [node[2]])
-            return judging.refusal(refused, runs.source_of_node(self._source.path, node[1]))
+        dags = (group.reason for group in groups if isinstance(group.reason, DagFailed))
+        for node in (node for each in dags for node in each.nodes if node.submit_error):
+            refused = SubmitError(error.what, [node.submit_error])
+            return judging.refusal(refused, runs.source_of_node(self._source.path, node.name))
         return Finding("failed", error.what, "", error.details, self._source.name)
 
 

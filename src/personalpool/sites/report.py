@@ -56,9 +56,11 @@ class Rehearsal:
 
     @property
     def passed(self) -> bool:
+        """Whether there is no finding."""
         return not self.findings
 
     def to_json(self) -> dict[str, Any]:
+        """Ready for `json.dumps`. Raises nothing."""
         outcomes = ("id", "succeeded", "exit_code", "signal", "removed")
         return {
             "passed": self.passed,

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from personalpool import storage
 from personalpool.errors import PoolError
-from personalpool.jobs import repair
-from personalpool.jobs.events import JobEvent
+from personalpool.htcondor.events import JobEvent
+from personalpool.htcondor.queue import HELD, STATUS_NAMES
 from personalpool.jobs.result import JobResult, artifacts
-from personalpool.lifecycle.queue import HELD, STATUS_NAMES
+from personalpool.jobs.submit import repair
 from personalpool.sites.report import Finding
 from personalpool.slot import setup
+from personalpool.system import storage
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class Run:
     result: JobResult | None  # None while it is in the queue
     hold: JobEvent | None  # its last
     seen: dict[str, Any]  # the guard's report; empty if it never ran in a slot
+    setup: setup.Setup
 
     @property
     def succeeded(self) -> bool:
@@ -102,14 +103,14 @@ def collect(
 ) -> list[Run]:
     ended = {result.id: result for result in results}
     holds = {event.job: event for event in events if event.kind == "hold"}
-    runs = []
+    runs, told = [], setup.Setup.load(str(root))
     for ad in ads:
         id = f"{ad['ClusterId']}.{ad['ProcId']}"
         seen = storage.load(setup.report_file(str(root), id), format=setup.FORMAT) or {}
         source = (
             source_of_node(file, ad["DAGNodeName"]) if "DAGNodeName" in ad else SubmitFile(file)
         )
-        runs.append(Run(id, ad, source, ended.get(id), holds.get(id), seen))
+        runs.append(Run(id, ad, source, ended.get(id), holds.get(id), seen, told))
     return runs
 
 

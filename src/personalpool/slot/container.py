@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 
-from personalpool.slot.job import CannotStartError, StartingJob
+from personalpool.slot.job import CannotStartError, StandInError, StartingJob
 from personalpool.slot.setup import Setup, is_within, no_stand_in
 
 INSTALL = "Install Apptainer (conda-forge and Debian have it), and restart the pool."
@@ -47,12 +47,12 @@ def _place_of_the_image(job: StartingJob) -> int:
 def _local(image: str, job: StartingJob, setup: Setup, hidden: list[str]) -> str:
     if stand_in := setup.stand_in_for(image):
         if not os.path.exists(stand_in):
-            raise CannotStartError(f"The stand-in for the image {image} is missing: {stand_in}.")
+            raise StandInError(f"The stand-in for the image {image} is missing: {stand_in}.")
         return stand_in
     if image.startswith(_PULLED):
         return image
     if re.match(r"\w+://", image) or (image.startswith("/cvmfs/") and not os.path.exists(image)):
-        raise CannotStartError(f"The image {no_stand_in(image)}")
+        raise StandInError(f"The image {no_stand_in(image)}")
     path = os.path.abspath(image)
     is_callers = not is_within(path, job.scratch) and any(is_within(path, it) for it in hidden)
     if is_callers or not os.path.exists(path):

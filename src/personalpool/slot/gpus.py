@@ -25,7 +25,7 @@ MODELS = {
 _DRIVER = "DriverVersion=12.8; MaxSupportedVersion=12080"
 
 
-def parse(text: str) -> list[tuple[int, str]]:
+def parse_models(text: str) -> list[tuple[int, str]]:
     """`2xA100, T4` as counts and models. Raises KeyError for a model that is not known."""
     known = {name.lower(): name for name in MODELS}
     found = []
@@ -41,6 +41,7 @@ def inventory(models: list[str]) -> str:
     for id, model in zip(ids, models, strict=True):
         name, capability, memory = MODELS[model]
         facts = f'DeviceName="{name}"; Capability={capability}; GlobalMemoryMb={memory}; {_DRIVER}'
+        facts += f'; ECCEnabled=true; DeviceUuid="{id[4:]}-0000-0000-0000-000000000000"'
         lines.append(f'{id.replace("-", "_")}=[ id="{id}"; {facts}; ]')
     return "\n".join(lines)
 
@@ -48,7 +49,7 @@ def inventory(models: list[str]) -> str:
 def main(root: str, machines: str, *words: str) -> None:
     """Each of the machines, which the startd fills in turn, gets the whole list."""
     try:
-        counted = parse("".join(words)) if words else []
+        counted = parse_models("".join(words)) if words else []
     except KeyError as error:
         sys.exit(f"There is no GPU model {error}. Choose from {', '.join(MODELS)}.")
     print(inventory([model for count, model in counted for _ in range(count)] * int(machines)))

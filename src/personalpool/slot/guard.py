@@ -12,10 +12,10 @@ import re
 import signal
 import stat
 
-from personalpool import processes, realtime, storage
 from personalpool.slot import hiding, setup, usage
-from personalpool.slot.job import CannotStartError, StartingJob
+from personalpool.slot.job import CannotStartError, StandInError, StartingJob
 from personalpool.slot.setup import Setup
+from personalpool.system import processes, realtime, storage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class Guard:
             status = self.watch(self.start())
         except CannotStartError as error:
             self.report |= {"breach": "start", "reason": str(error)}
+            self.report["lacks_stand_in"] = isinstance(error, StandInError)
             status = 127 << 8
         earlier = self.before_a_checkpoint()
         made = [

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from personalpool.processes import mount, unshare_mounts
 from personalpool.slot.setup import is_within
+from personalpool.system.processes import mount, unshare_mounts
 
 PRIVATE = ("/tmp", "/var/tmp")  # the job gets empty ones, as with MOUNT_UNDER_SCRATCH
 

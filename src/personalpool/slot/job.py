@@ -13,6 +13,10 @@ class CannotStartError(Exception):
     """With the cause and the remedy."""
 
 
+class StandInError(CannotStartError):
+    """The job's image is a URL that no local file serves."""
+
+
 class StartingJob:
     def __init__(self, argv: list[str]) -> None:
         self.argv = argv

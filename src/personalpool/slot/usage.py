@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 
-from personalpool import processes
+from personalpool.system import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,0 +1,42 @@
+"""Showing progress, on stderr. Only a terminal gets a bar, and pays for importing rich."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from personalpool.cli.console import is_terminal
+from personalpool.install.progress import Reporter
+
+if TYPE_CHECKING:
+    from personalpool.cli.bars import Bar
+
+
+class LazyBar:
+    """A progress bar, for which rich is loaded only on a terminal."""
+
+    _bar: Bar | None = None
+
+    def update(self, label: str, done: int, total: int | None) -> None:
+        if is_terminal(stderr=True):
+            from personalpool.cli.bars import Bar
+
+            self._bar = self._bar or Bar()
+            self._bar.update(label, done, total)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.close()
+            self._bar = None
+
+
+class InstallReporter(Reporter):
+    """A progress bar on a terminal, and one line otherwise."""
+
+    def __init__(self) -> None:
+        self._bar = LazyBar()
+
+    def step(self, label: str, done: int = 0, total: int | None = None) -> None:
+        self._bar.update(label, done, total)
+
+    def end(self) -> None:
+        self._bar.close()

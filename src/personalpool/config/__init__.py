@@ -1,1 +1,0 @@
-"""Settings to text. Nothing here starts a process or writes a file."""

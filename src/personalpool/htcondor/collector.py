@@ -1,0 +1,31 @@
+"""A pool's collector, and the machines that report to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from personalpool.htcondor import bindings
+from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.daemon import PoolDaemon
+
+
+class Collector(PoolDaemon):
+    def slots(self, attributes: Iterable[str], timeout: float = 30) -> list[Ad]:
+        return self.tools.ads("condor_status", attributes=attributes, timeout=timeout)
+
+    def whole_slots(self, timeout: float) -> list[Any]:
+        """The ClassAd of each slot that was not split off another."""
+        return self._classads("-constraint", "DynamicSlot =!= true", timeout=timeout)
+
+    def schedds(self, timeout: float) -> list[Any]:
+        return self._classads("-schedd", timeout=timeout)
+
+    def _classads(self, *selection: str, timeout: float) -> list[Any]:
+        text = self.tools.output("condor_status", *selection, "-long:new", timeout=timeout)
+        return bindings.parse_ads(text)
+
+    def client(self) -> Any:
+        """A stock `htcondor2.Collector`."""
+        address, _ = self.await_address()
+        return bindings.collector(address, self.settings.for_clients)

@@ -1,0 +1,115 @@
+"""The directory that `pool exec` puts on PATH: the runtime's tools that can run, and no other.
+
+The runtime's own bin/ will not do. For a system-wide HTCondor it is /usr/bin, which would hide
+the user's Python, and its Python tools name an interpreter that has no bindings.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from personalpool.htcondor import bindings
+from personalpool.install import faketime
+from personalpool.install.runtime import Runtime
+from personalpool.spec.units import version_tuple
+
+_TOOL = re.compile(r"condor_\w+|classad_(eval|version)|htcondor")
+# What only the daemons start.
+_INTERNAL = re.compile(
+    r"condor_(master|collector|negotiator|schedd|startd|starter|shadow|procd|credd|had|replication"
+    r"|gridmanager|librarian|kbdd|preen|\w+_gahp|aklog)"
+)
+# Scripts that need packages, services or files that a runtime does not bring.
+_NEED_MORE = re.compile(
+    r"condor_(adstash|credmon_\w+|check_password|diagnostics|gather_info|join_pool|pool_job_report"
+    r"|remote_cluster|ssh_start|test_token|upgrade_check|\w+_storer|docker_pat_producer|qsub)"
+)
+_TAKE_AN_OWNER = ("condor_q", "condor_history", "condor_rm", "condor_hold", "condor_release")
+_OLD_BINDINGS = re.compile(rb"^\s*(import|from) (htcondor|classad)\b(?!\w)", re.MULTILINE)
+
+
+def fill(directory: Path, runtime: Runtime, caller: str, owner: str) -> None:
+    """Make `directory` hold exactly the tools of `runtime`. `owner` owns the jobs of `caller`."""
+    for stale in directory.iterdir():
+        stale.unlink()
+    for folder in ("sbin", "bin"):
+        for tool in (runtime.root / folder).iterdir():
+            link = directory / tool.name
+            left_out = _INTERNAL.fullmatch(tool.name) or _NEED_MORE.fullmatch(tool.name)
+            if left_out or link.exists() or not _TOOL.fullmatch(tool.name):
+                continue
+            try:
+                with tool.open("rb") as file:
+                    script = file.read() if file.read(2) == b"#!" else None
+            except OSError:
+                continue
+            interpreter = script.split(b"\n")[0].decode(errors="replace") if script else ""
+            if script and "python" in interpreter:
+                if launcher := _python_launcher(tool, script, runtime, directory):
+                    # These tools take the user's name from the environment.
+                    write_script(link, f"LOGNAME={shlex.quote(owner)} {launcher}")
+            elif caller != owner and tool.name in _TAKE_AN_OWNER:
+                write_script(link, _renaming(tool, caller, owner))
+            elif not interpreter or shutil.which(
+                interpreter.replace("/usr/bin/env", "").split()[0]
+            ):
+                link.symlink_to(tool)
+
+
+def put_dagman_on_the_clock(directory: Path, runtime: Runtime, variables_file: str) -> None:
+    """The loader preloads the library for DAGMan alone. LD_PRELOAD would reach its nodes too."""
+    dagman, loader = str(runtime.program("condor_dagman")), faketime.loader(runtime)
+    (directory / "condor_dagman").unlink()
+    write_script(
+        directory / "condor_dagman",
+        f". {shlex.quote(variables_file)}\n"
+        f'exec {shlex.quote(loader)} --preload "$library" {shlex.quote(dagman)} "$@"\n',
+    )
+
+
+def write_script(path: Path, body: str) -> None:
+    path.write_bytes(os.fsencode(f"#!/bin/sh\n{body}"))
+    path.chmod(0o700)
+
+
+def _renaming(tool: Path, caller: str, owner: str) -> str:
+    """So that `condor_q $USER` shows the caller's jobs."""
+    return f"""\
+last=
+for word; do
+    shift
+    [ "$word" != {shlex.quote(caller)} ] || [ "$last" = -reason ] || word={shlex.quote(owner)}
+    set -- "$@" "$word"
+    last=$word
+done
+exec {shlex.quote(str(tool))} "$@"
+"""
+
+
+def _python_launcher(tool: Path, script: bytes, runtime: Runtime, directory: Path) -> str | None:
+    if _OLD_BINDINGS.search(script):
+        return None
+    package = None
+    if b"htcondor_cli" in script:
+        places = ("lib*/python3*/*-packages/htcondor_cli", "lib/python3/htcondor_cli")
+        package = next((path for place in places for path in runtime.root.glob(place)), None)
+        if package is None or _OLD_BINDINGS.search((package / "job.py").read_bytes()):
+            return None
+    # The tools use private parts of the bindings of their own release.
+    if (package or b"htcondor2" in script) and (
+        version_tuple(bindings.installed_version())[:1] < version_tuple(runtime.version)[:1]
+    ):
+        return None
+    if package:
+        (directory / "htcondor_cli").symlink_to(package)
+    # Only that package is put on the path: its neighbours are bindings for another Python.
+    code = (
+        f"import runpy, sys; sys.path[0] = {str(directory)!r}; sys.argv[0] = {tool.name!r};"
+        f" runpy.run_path({str(tool)!r}, run_name='__main__')"
+    )
+    return f'exec {shlex.join([sys.executable, "-B", "-c", code])} "$@"\n'

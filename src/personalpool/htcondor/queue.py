@@ -1,0 +1,130 @@
+"""What a schedd's queue says of its jobs, and what its file says while there is no schedd."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.ids import JobId
+
+IDLE, RUNNING, HELD, SUSPENDED = "idle", "running", "held", "suspended"
+COMPLETED, REMOVED = "completed", "removed"
+STATUSES = (IDLE, RUNNING, SUSPENDED, HELD, COMPLETED, REMOVED)
+ENDED = (COMPLETED, REMOVED)
+STATUS_CODES = {IDLE: 1, RUNNING: 2, REMOVED: 3, COMPLETED: 4, HELD: 5, SUSPENDED: 7}  # JobStatus
+_TRANSFERRING_OUTPUT = 6
+STATUS_NAMES = {code: name for name, code in STATUS_CODES.items()} | {_TRANSFERRING_OUTPUT: RUNNING}
+
+SCHEDULER, GRID, PARALLEL, LOCAL = 7, 9, 11, 12  # JobUniverse
+BESIDE_THE_SCHEDD = (SCHEDULER, LOCAL)
+
+_REQUESTS = ("RequestCpus", "RequestMemory", "RequestGPUs")
+QUEUED_ATTRIBUTES = (
+    *("ClusterId", "ProcId", "JobStatus", "JobUniverse", "AutoClusterId", "DAGManJobId"),
+    *("DAGNodeName", "HoldReason", "NumShadowStarts", "NumJobStarts", "NumHolds", *_REQUESTS),
+)
+FACTORY_ATTRIBUTES = (
+    *("ClusterId", "TotalSubmitProcs", "JobMaterializeNextProcId", "JobMaterializeLimit"),
+    *("JobMaterializePaused", "JobMaterializePauseReason"),
+)
+
+# The file's operations are 101 (a new ad), 102 (its end) and 103 (an attribute).
+_CHANGE = re.compile(rb"10([123]) ([1-9]\d*\.\d+)(?: JobStatus (\d)| Job \S+)?\s*$")
+_NEXT_CLUSTER = b"\n103 0.0 NextClusterNum "
+_USER_DISABLED = re.compile(rb"^103 \S+ Enabled (0|false)", re.MULTILINE)
+
+
+class Queued(NamedTuple):
+    id: JobId
+    status: str
+    universe: int = 0
+    group: int = 0  # equal for jobs that match the same slots, once the schedd has grouped them
+    requests: tuple[str, ...] = ()  # which tell a cluster's jobs apart until then
+    dag: int = 0  # the cluster of the DAGMan that submitted it
+    node: str = ""
+    hold_reason: str = ""
+    tries: int = 0  # shadows that were started for it
+    starts: int = 0
+    holds: int = 0
+
+    @classmethod
+    def of(cls, ad: Ad) -> Queued:
+        group = ad.integer("AutoClusterId")
+        return cls(
+            id=JobId.of(ad),
+            status=status_of(ad),
+            universe=ad.integer("JobUniverse"),
+            group=group,
+            requests=() if group else tuple(str(ad.get(name)) for name in _REQUESTS),
+            dag=ad.integer("DAGManJobId"),
+            node=ad.text("DAGNodeName"),
+            hold_reason=ad.text("HoldReason"),
+            tries=ad.integer("NumShadowStarts"),
+            starts=ad.integer("NumJobStarts"),
+            holds=ad.integer("NumHolds"),
+        )
+
+    @property
+    def wants_slot(self) -> bool:
+        return self.status == IDLE and self.universe not in (*BESIDE_THE_SCHEDD, GRID)
+
+
+class Factory(NamedTuple):
+    """A cluster whose jobs the schedd makes a few at a time."""
+
+    made: int
+    total: int
+    pause_reason: str = ""
+    limit: float | None = None  # max_materialize
+
+    @classmethod
+    def of(cls, ad: Ad) -> Factory:
+        # 1 is a hold of the factory, and below 0 an error. 2 and 3 are ways to be finished.
+        mode = ad.integer("JobMaterializePaused")
+        is_paused = mode == 1 or mode < 0
+        return cls(
+            made=ad.integer("JobMaterializeNextProcId"),
+            total=ad.integer("TotalSubmitProcs"),
+            pause_reason=(ad.text("JobMaterializePauseReason") or "paused") if is_paused else "",
+            limit=ad.number("JobMaterializeLimit"),
+        )
+
+
+def status_of(ad: Ad) -> str:
+    return STATUS_NAMES.get(ad.integer("JobStatus"), IDLE)
+
+
+def stored_counts(file: Path) -> Counter[str]:
+    """The jobs by status, as the next schedd will find them."""
+    statuses: dict[bytes, int] = {}
+    with contextlib.suppress(FileNotFoundError), file.open("rb") as lines:
+        for change in filter(None, map(_CHANGE.match, lines)):
+            operation, job, status = change.groups()
+            if operation == b"2":
+                statuses.pop(job, None)
+            else:
+                statuses[job] = int(status or STATUS_CODES[IDLE])
+    names = (STATUS_NAMES.get(status, IDLE) for status in statuses.values())
+    return Counter(IDLE if name == RUNNING else name for name in names)
+
+
+def next_cluster(file: Path) -> int:
+    """The number that the next submission will get. The file is ten times as quick as a query."""
+    with (
+        contextlib.suppress(FileNotFoundError, ValueError),  # the latter if it is empty
+        file.open("rb") as opened,
+        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as text,
+    ):
+        if (start := text.rfind(_NEXT_CLUSTER)) >= 0:
+            text.seek(start + len(_NEXT_CLUSTER))
+            return int(text.readline())
+    return 0
+
+
+def disables_a_user(changes: bytes) -> bool:
+    return bool(_USER_DISABLED.search(changes))

@@ -1,0 +1,159 @@
+"""A schedd: its queue, its history and its event log."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from personalpool.htcondor import bindings, events, history, queue
+from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.cursor import Cursor
+from personalpool.htcondor.daemon import FROZEN_PROCD, PoolDaemon
+from personalpool.htcondor.ids import IDS_PER_CALL, JobId, Selection
+from personalpool.htcondor.queue import Factory, Queued
+from personalpool.keeper import daemons
+from personalpool.store import directory
+
+_HISTORY_SECONDS = 300
+
+
+class Bookmark(NamedTuple):
+    """A place in a schedd's event log and history. One that it does not keep has no records."""
+
+    events: Cursor
+    history: Cursor
+
+    def copy(self) -> Bookmark:
+        return Bookmark(self.events.copy(), self.history.copy())
+
+
+class Schedd(PoolDaemon):
+    """Whatever asks the daemon raises `NoAnswerError` if that fails. Its files need no daemon."""
+
+    def client(self) -> Any:
+        """A stock `htcondor2.Schedd`."""
+        return bindings.schedd(*self.await_address(), self.settings.for_clients)
+
+    def freezes(self) -> list[str]:
+        """Those that stall a submission. A schedd with new jobs looks up the negotiator."""
+        effects = {
+            self.key: "The schedd is frozen.",
+            "COLLECTOR": "The collector is frozen, and the schedd waits for it.",
+            "PROCD": FROZEN_PROCD,
+        }
+        return [effects[key] for key in daemons.frozen(self._record) if key in effects]
+
+    # Its files
+
+    @property
+    def queue_file(self) -> Path:
+        """A config that was written but never started may name a file that is not the queue."""
+        configured = Path(self.settings.queue_file() or self.layout.queue_file)
+        return configured if configured.exists() else self.layout.queue_file
+
+    @property
+    def keeps_events(self) -> bool:
+        return bool(self.settings.event_log())
+
+    @property
+    def keeps_history(self) -> bool:
+        return bool(self.settings.history_file())
+
+    def beginning(self) -> Bookmark:
+        return Bookmark(
+            events.cursor(self.settings.event_log()), history.cursor(self.settings.history_file())
+        )
+
+    def now(self) -> Bookmark:
+        return Bookmark(*(cursor.skip_to_end() for cursor in self.beginning()))
+
+    def stored_counts(self) -> Counter[str]:
+        with directory.explaining_errors(self.layout):
+            return queue.stored_counts(self.queue_file)
+
+    def next_cluster(self) -> int:
+        with directory.explaining_errors(self.layout):
+            return queue.next_cluster(self.queue_file)
+
+    # Asking it
+
+    def query(
+        self, constraint: str, attributes: Iterable[str], *flags: str, timeout: float = 30
+    ) -> list[Ad]:
+        """Everyone's jobs that satisfy `constraint`."""
+        selection = (*flags, "-allusers", "-constraint", constraint)
+        return self.tools.ads("condor_q", *selection, attributes=attributes, timeout=timeout)
+
+    def count(self, constraint: str, timeout: float = 30) -> int:
+        totals = self._condor_q("-totals", "-constraint", constraint, timeout=timeout)
+        found = re.search(r"Total for query: (\d+)", totals)
+        return int(found[1]) if found else 0
+
+    def queued(self, constraint: str, *flags: str, timeout: float = 30) -> list[Queued]:
+        ads = self.query(constraint, queue.QUEUED_ATTRIBUTES, *flags, timeout=timeout)
+        return sorted(map(Queued.of, ads))
+
+    def with_nodes(self, selection: Selection, timeout: float = 30) -> list[Queued]:
+        """The selected jobs, and the nodes of any DAG among them, in job order."""
+        found = []
+        dags = set()
+        for job in self.queued(selection.constraint, timeout=timeout):
+            if job.id in selection or job.dag in dags:
+                found.append(job)
+                if job.universe == queue.SCHEDULER:
+                    dags.add(job.id.cluster)
+            elif job.dag and JobId(job.dag, 0) in selection:  # its DAGMan has left already
+                found.append(job)
+        return found
+
+    def factories(self, selection: Selection, timeout: float) -> dict[int, Factory]:
+        ads = self.query(
+            selection.constraint, queue.FACTORY_ATTRIBUTES, "-factory", timeout=timeout
+        )
+        return {ad.integer("ClusterId"): Factory.of(ad) for ad in ads}
+
+    def staying(self, selection: Selection, timeout: float) -> list[str]:
+        """The ads of ended jobs that stay in the queue, and so are not in the history yet."""
+        ended = f"({selection.constraint}) && member(JobStatus, {{3, 4}}) && LeaveJobInQueue"
+        listing = self._condor_q("-constraint", ended, "-long", timeout=timeout)
+        return [text for text in listing.split("\n\n") if text.strip()]
+
+    def classads(self, jobs: Collection[JobId], timeout: float = 30) -> dict[JobId, Any]:
+        """The whole ads of those of `jobs` that are still in the queue."""
+        if not jobs:
+            return {}
+        wanted = Selection(jobs=frozenset(jobs))
+        few = len(jobs) <= IDS_PER_CALL
+        which = next(wanted.arguments()) if few else ["-constraint", wanted.constraint]
+        ads = bindings.parse_ads(self._condor_q(*which, "-long:new", timeout=timeout))
+        return {job: ad for ad in ads if (job := JobId.of(Ad(ad.get))) in wanted}
+
+    def search_history(self, constraint: str, most_read: int) -> list[JobId]:
+        search = ("-constraint", constraint, "-scanlimit", str(most_read))
+        ads = self.tools.ads(
+            "condor_history", *search, attributes=("ClusterId", "ProcId"), timeout=_HISTORY_SECONDS
+        )
+        return [JobId.of(ad) for ad in ads]
+
+    def _condor_q(self, *arguments: str, timeout: float) -> str:
+        return self.tools.output("condor_q", "-allusers", *arguments, timeout=timeout)
+
+    # Telling it
+
+    def act(self, selection: Selection, tool: str, *flags: str, timeout: float) -> None:
+        """Run condor_rm or one of its kin. That a job has ended meanwhile is no error."""
+        for ids in selection.arguments():
+            self.tools.run(tool, *flags, *ids, timeout=timeout)
+
+    def edit(self, selection: Selection, expressions: dict[str, str]) -> None:
+        pairs = [word for pair in expressions.items() for word in pair]
+        for ids in selection.arguments():
+            self.tools.output("condor_qedit", *ids, *pairs)
+
+    def enable_users(self) -> None:
+        disabled = self.tools.output("condor_qusers", "-constraint", "!Enabled", "-af", "User")
+        for user in disabled.split():
+            self.tools.output("condor_qusers", "-enable", user)

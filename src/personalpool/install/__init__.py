@@ -1,0 +1,1 @@
+"""Finding, fetching and relocating a runtime, which is one installation of HTCondor."""

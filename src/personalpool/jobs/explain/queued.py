@@ -1,0 +1,218 @@
+"""Finding the reason for each job that is in a queue, or is yet to be made."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from personalpool.htcondor import queue
+from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.daemons import Daemons
+from personalpool.htcondor.ids import JobId
+from personalpool.htcondor.queue import BESIDE_THE_SCHEDD, HELD, IDLE, RUNNING, Queued
+from personalpool.htcondor.schedd import Schedd
+from personalpool.jobs.explain import dag_log, policy, reasons, scripts
+from personalpool.jobs.explain.matching import Matcher
+from personalpool.jobs.explain.reasons import HoldOutlook, JobGroup, Reason, Usual
+from personalpool.jobs.result import Exit
+from personalpool.jobs.track.follower import Follower
+from personalpool.jobs.track.ledger import JobState, Ledger
+from personalpool.store import invites, logs
+from personalpool.system.waiting import Deadline
+
+_BATCH = 100  # kinds of job whose whole ads are fetched at once. The first batch always is
+_SHARE_OF_THE_TIMEOUT = 1 / 8  # after which no further batch is begun
+_MOST_UNMADE_IDS = 10_000
+_HOPELESS_TRIES = 4  # three have failed, and the fourth is going the same way
+_HOPELESS_CRASHES = 5
+_WANTED_HOLDS = (1, 15, 16)  # HoldReasonCode: by a user, submitted on hold, spooling
+_CANNOT_RUN = re.compile(r"\bexecute\b(?!/)|not executable", re.IGNORECASE)  # in a hold reason
+
+
+def of_followed(
+    daemons: Daemons, follower: Follower, jobs: Iterable[Queued], timeout: float
+) -> list[JobGroup]:
+    """`jobs` are what the follower's last `sync` returned."""
+    with follower.lock:
+        unmade = list(_unmade(follower.ledger))
+    found = of_jobs(daemons, daemons.schedd, jobs, follower.ledger.pending, timeout)
+    return sorted([*found, *unmade], key=_urgency)
+
+
+def of_jobs(
+    daemons: Daemons,
+    schedd: Schedd,
+    jobs: Iterable[Queued],
+    states: Mapping[JobId, JobState],
+    timeout: float,
+) -> list[JobGroup]:
+    """Every job in one group, the groups that need a person first."""
+    alike: dict[object, list[Queued]] = {}
+    for job in jobs:
+        troubled = _keeps_failing(job, states.get(job.id)) or _may_be_looping(job)
+        likeness = job.group or job.id.cluster, troubled and job.id.cluster
+        history = job.status, job.hold_reason, job.holds, job.starts
+        alike.setdefault((likeness, job.universe, job.requests, history), []).append(job)
+    # Many holds differ only in a file's name, and a running job's ad only adds detail.
+    kinds = sorted(alike.values(), key=lambda kind: _priority(kind[0]))
+
+    judge, time_for_ads = (
+        _Judge(daemons, schedd, timeout),
+        Deadline(timeout * _SHARE_OF_THE_TIMEOUT),
+    )
+    members: dict[object, tuple[Reason, list[Queued]]] = {}
+    for start in range(0, len(kinds), _BATCH):
+        batch = kinds[start : start + _BATCH]
+        wanted = [first.id for first, *_ in batch if _needs_its_ad(first)]
+        ads = {} if start and time_for_ads.passed else schedd.classads(wanted, timeout)
+        for kind in batch:
+            reason = judge.reason(kind[0], ads.get(kind[0].id), states.get(kind[0].id))
+            members.setdefault(reasons.key(reason), (reason, []))[1].extend(kind)
+    groups = [
+        JobGroup(reason, sorted(job.id for job in same), first=min(same))
+        for reason, same in members.values()
+    ]
+    return sorted(groups, key=_urgency)
+
+
+def _priority(job: Queued) -> tuple[bool, bool]:
+    return job.status == RUNNING and not _may_be_looping(job), job.status == HELD
+
+
+def _urgency(group: JobGroup) -> tuple[bool, bool, JobId]:
+    passes = reasons.patience(group.reason) is None
+    return passes, not isinstance(group.reason, reasons.Held), group.ids[0]
+
+
+def _unmade(ledger: Ledger) -> Iterator[JobGroup]:
+    for id in ledger.unfinished_clusters():
+        cluster, procs = ledger.clusters[id], ledger.unmade(id)
+        reason: Reason = Usual.NOT_MADE_YET
+        if cluster.pause_reason:
+            reason = reasons.FactoryPaused(cluster.pause_reason)
+        elif cluster.is_full:
+            reason = reasons.FactoryFull(cluster.made)
+        listed = [JobId(id, proc) for proc in itertools.islice(procs, _MOST_UNMADE_IDS)]
+        yield JobGroup(reason, listed, unlisted=len(procs) - len(listed))
+
+
+def _needs_its_ad(job: Queued) -> bool:
+    return job.status in (IDLE, HELD) or job.holds > 0 or max(job.starts, job.tries) > 1
+
+
+def _keeps_failing(job: Queued, state: JobState | None) -> bool:
+    if job.status == HELD:
+        return False
+    if state and state.crashes >= _HOPELESS_CRASHES:
+        return True
+    ever_ran = job.starts or (state and state.executed)
+    return not ever_ran and job.tries - job.holds >= _HOPELESS_TRIES
+
+
+def _may_be_looping(job: Queued) -> bool:
+    return job.universe in BESIDE_THE_SCHEDD and job.starts >= _HOPELESS_TRIES
+
+
+class _Judge:
+    """Finds one job's reason. What it asks of the pool, it asks once."""
+
+    def __init__(self, daemons: Daemons, schedd: Schedd, timeout: float) -> None:
+        self._daemons, self._schedd = daemons, schedd
+        self._matcher = Matcher(daemons, timeout)
+        self._processes = daemons.processes()
+
+    def reason(self, job: Queued, classad: Any, state: JobState | None) -> Reason:
+        """`classad` is None if the job has just left the queue, or time was short."""
+        if job.status == HELD:
+            return self._held(job, classad)
+        if _keeps_failing(job, state):
+            return self._crash_loop(state)
+        if classad and _may_be_looping(job) and (loop := _loop(job, Ad(classad.get))):
+            return loop
+        if job.status == IDLE:
+            return self._missing_daemon(job) or self._idle(job, classad)
+        if job.status != RUNNING:
+            return Usual.SUSPENDED
+        if classad and (again := _runs_again(job, Ad(classad.get))):
+            return again
+        if job.starts > 1:
+            return reasons.Restarted(job.starts)
+        return Usual.RUNNING_BESIDE_THE_SCHEDD if job.universe == queue.SCHEDULER else Usual.RUNNING
+
+    def _held(self, job: Queued, classad: Any) -> Reason:
+        if classad is None:
+            return reasons.Held(job.hold_reason, HoldOutlook.NOT_ANALYSED)
+        ad, outlook = Ad(classad.get), policy.outlook(classad, self._schedd.settings)
+        if outlook is not HoldOutlook.LASTS:
+            return reasons.Held(job.hold_reason, outlook, job.starts, job.holds)
+        cannot_run = _CANNOT_RUN.search(job.hold_reason)
+        flaw = scripts.flaw(Path(ad.text("Iwd"), ad.text("Cmd"))) if cannot_run else None
+        return reasons.Held(job.hold_reason, outlook, flaw=flaw)
+
+    def _crash_loop(self, state: JobState | None) -> Reason:
+        lines = [state.complaint] if state and state.complaint else []
+        for daemon in ("starter", "shadow", "schedd"):
+            records = logs.LogReader(self._daemons.log_dir, {}, [daemon]).read()
+            problems = [_without_pid(str(record)) for record in records if record.is_problem]
+            last_two = list(dict.fromkeys(reversed(problems)))[:2]
+            lines += reversed(last_two)
+        return reasons.CrashLoop(tuple(lines))
+
+    def _missing_daemon(self, job: Queued) -> Reason | None:
+        for key in ("COLLECTOR", "NEGOTIATOR", "STARTD") if job.wants_slot else ():
+            process = self._processes.get(key)
+            if key not in self._daemons and key != "STARTD":
+                return reasons.DaemonNotListed(key)
+            if key in self._daemons and not (process and process.working):
+                others_may_serve = key == "STARTD" and bool(invites.load(self._daemons.layout))
+                return reasons.DaemonDown(key.lower(), bool(process), others_may_serve)
+        return None
+
+    def _idle(self, job: Queued, classad: Any) -> Reason:
+        if classad is None or job.universe == queue.GRID:
+            return reasons.NotAnalysed(is_for_a_grid=job.universe == queue.GRID)
+        ad = Ad(classad.get)
+        again = _runs_again(job, ad)
+        if job.universe in BESIDE_THE_SCHEDD:
+            return self._matcher.on_the_schedd(classad) or again or Usual.AWAITS_THE_SCHEDD
+        if unmatchable := self._matcher.on_slots(classad):
+            return unmatchable
+        if job.universe == queue.PARALLEL and (obstacle := self._matcher.in_parallel(classad)):
+            return obstacle
+        if "DeferralTime" in classad:
+            return Usual.AWAITS_ITS_TIME
+        if "limit" in (refusal := ad.text("LastRejMatchReason")):
+            return reasons.HeldBack(refusal.strip())
+        return again or Usual.AWAITS_A_SLOT
+
+
+def _runs_again(job: Queued, ad: Ad) -> Reason | None:
+    by_schedd = job.universe in BESIDE_THE_SCHEDD and not dag_log.path_of(ad)
+    exit = _last_exit(ad) if by_schedd or ad.integer("NumJobCompletions") else None
+    is_wanted = ad.integer("LastHoldReasonCode") in _WANTED_HOLDS
+    hold = "" if is_wanted else ad.text("LastHoldReason")
+    return (
+        reasons.RunsAgain(job.status, job.starts, job.holds, exit, hold) if exit or hold else None
+    )
+
+
+def _last_exit(ad: Ad) -> Exit | None:
+    if ad.is_true("ExitBySignal"):
+        return Exit(None, ad.integer("ExitSignal"))
+    return None if ad.number("ExitCode") is None else Exit(ad.integer("ExitCode"))
+
+
+def _loop(job: Queued, ad: Ad) -> Reason | None:
+    if log := dag_log.path_of(ad):
+        return dag_log.repeated_exit(log)
+    is_uncounted = ad.number("JobMaxRetries") is not None and not ad.integer("NumJobCompletions")
+    if is_uncounted and job.starts >= ad.integer("JobMaxRetries") + _HOPELESS_TRIES:
+        return reasons.UncountedRetries(ad.integer("JobMaxRetries"))
+    return None
+
+
+def _without_pid(line: str) -> str:
+    return re.sub(r"\(\d+\): |\b[Pp]id \d+ ", "", line)

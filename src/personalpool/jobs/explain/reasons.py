@@ -1,0 +1,269 @@
+"""Why a job waits or has failed, as data.
+
+To add a reason, define it here, find it in `queued.py` or `ended.py`, and word it in `words.py`.
+If it makes waiting pointless, `patience` says after how long.
+"""
+
+from __future__ import annotations
+
+import enum
+from pathlib import Path
+from typing import NamedTuple
+
+from personalpool.htcondor.ids import JobId
+from personalpool.htcondor.queue import HELD, IDLE, REMOVED, RUNNING, SUSPENDED, Queued
+from personalpool.jobs.explain.scripts import Flaw
+from personalpool.jobs.result import Exit
+
+# Besides a job's own statuses.
+UNMATCHABLE, STUCK, FAILED = "unmatchable", "stuck", "failed"
+
+_DAEMON_SECONDS = 30  # for the master to restart a daemon
+_SCHEDD_SECONDS = 2  # for the schedd to start a job of its own, which we judge by a copy of its ad
+_COLLECTING_SECONDS = 5  # for the user's program to remove ended jobs that stay in the queue
+
+
+# Why no slot could ever run a job
+
+
+class TooLarge(NamedTuple):
+    resource: str  # "cpus", "gpus", "memory" or "disk"
+    wanted: float  # MiB for the last two
+    most: float
+
+
+class UnmetClause(NamedTuple):
+    clause: str
+    is_met_alone: bool  # by a slot that fails another clause
+
+
+class RefusedByStart(NamedTuple):
+    expression: str
+
+
+class Lack(enum.Enum):
+    SLOTS = enum.auto()
+    APPTAINER = enum.auto()
+    SHARED_FILE_SYSTEM = enum.auto()
+
+
+Obstacle = TooLarge | UnmetClause | RefusedByStart | Lack
+
+
+# Jobs in the queue
+
+
+class Usual(enum.Enum):
+    """What needs no evidence, and passes by itself."""
+
+    RUNNING = enum.auto()
+    RUNNING_BESIDE_THE_SCHEDD = enum.auto()
+    SUSPENDED = enum.auto()
+    AWAITS_A_SLOT = enum.auto()
+    AWAITS_THE_SCHEDD = enum.auto()
+    AWAITS_ITS_TIME = enum.auto()
+    NOT_MADE_YET = enum.auto()
+
+
+class NotAnalysed(NamedTuple):
+    """Nothing is known of this idle job, which may never run."""
+
+    is_for_a_grid: bool = False  # or else there was no time, or it has just left the queue
+
+
+class Policy(NamedTuple):
+    name: str  # of the setting, or of the job's own command
+    action: str  # "release" or "remove"
+
+
+class HoldOutlook(enum.Enum):
+    LASTS = enum.auto()  # until a person acts
+    HAS_ENDED = enum.auto()
+    SPOOLING = enum.auto()
+    NOT_ANALYSED = enum.auto()
+
+
+class Held(NamedTuple):
+    hold_reason: str
+    outlook: HoldOutlook | Policy
+    starts: int = 0
+    holds: int = 0
+    flaw: Flaw | None = None
+
+
+class Unmatchable(NamedTuple):
+    obstacle: Obstacle
+    seconds_for_workers: float = 0  # that are invited and missing, to come back
+
+
+class ScheddTooSmall(NamedTuple):
+    clause: str
+    cpus: int
+    memory_mb: float
+
+
+class RefusedBySchedd(NamedTuple):
+    attribute: str
+    expression: str
+
+
+class NoDedicatedSlot(NamedTuple):
+    scheduler: str
+
+
+class TooManyNodes(NamedTuple):
+    wanted: int
+    room: int
+
+
+class DaemonNotListed(NamedTuple):
+    key: str
+
+
+class DaemonDown(NamedTuple):
+    name: str
+    is_frozen: bool
+    others_may_serve: bool
+
+
+class CrashLoop(NamedTuple):
+    """Its shadow or starter dies at each try."""
+
+    log_lines: tuple[str, ...]
+
+
+class DagmanLoop(NamedTuple):
+    log: Path
+    log_lines: tuple[str, ...]  # none if it dies as it starts
+
+
+class UncountedRetries(NamedTuple):
+    max_retries: int
+
+
+class RunsAgain(NamedTuple):
+    """A policy has put it back after an exit or a hold, which time may not cure."""
+
+    status: str
+    starts: int
+    holds: int
+    last_exit: Exit | None
+    last_hold: str
+
+
+class Restarted(NamedTuple):
+    starts: int
+
+
+class HeldBack(NamedTuple):
+    by_negotiator: str
+
+
+class FactoryPaused(NamedTuple):
+    pause_reason: str
+
+
+class FactoryFull(NamedTuple):
+    made: int
+
+
+# Jobs that have ended
+
+
+class Failed(NamedTuple):
+    exit: Exit
+    stderr: tuple[str, ...]
+
+
+class Removed(NamedTuple):
+    remove_reason: str
+    stderr: tuple[str, ...]
+
+
+class NeverMade(NamedTuple):
+    job: JobId
+    schedds_words: str
+
+
+class FailedNode(NamedTuple):
+    name: str
+    dagmans_words: str
+    submit_error: str = ""
+    stderr: tuple[str, ...] = ()
+
+
+class DagFailed(NamedTuple):
+    log: Path
+    exit: Exit
+    nodes: tuple[FailedNode, ...]
+    was_aborted: bool
+    log_lines: tuple[str, ...]  # its errors, if no node is at fault
+    files_with_a_bom: tuple[str, ...]
+
+
+Reason = (
+    Usual | NotAnalysed | Held | Unmatchable | ScheddTooSmall | RefusedBySchedd | NoDedicatedSlot
+    | TooManyNodes | DaemonNotListed | DaemonDown | CrashLoop | DagmanLoop | UncountedRetries
+    | RunsAgain | Restarted | HeldBack | FactoryPaused | FactoryFull
+    | Failed | Removed | NeverMade | DagFailed
+)  # fmt: skip
+
+
+class JobGroup(NamedTuple):
+    """The jobs that share a reason."""
+
+    reason: Reason
+    ids: list[JobId]  # in job order
+    unlisted: int = 0  # how many more there are, of a factory too large to list
+    first: Queued | None = None  # if they are in the queue
+
+    @property
+    def size(self) -> int:
+        return len(self.ids) + self.unlisted
+
+
+def status_of(reason: Reason) -> str:
+    match reason:
+        case Usual.RUNNING | Usual.RUNNING_BESIDE_THE_SCHEDD | Restarted():
+            return RUNNING
+        case Usual.SUSPENDED:
+            return SUSPENDED
+        case Usual() | NotAnalysed() | HeldBack():
+            return IDLE
+        case RunsAgain(status=status):
+            return status
+        case Held():
+            return HELD
+        case Unmatchable():
+            return UNMATCHABLE
+        case Removed():
+            return REMOVED
+        case Failed() | NeverMade() | DagFailed():
+            return FAILED
+    return STUCK
+
+
+def patience(reason: Reason) -> float | None:
+    """For how many seconds it must last before waiting is pointless. None if it never is."""
+    match reason:
+        case Held(outlook=outlook):
+            return 0 if outlook is HoldOutlook.LASTS else None
+        case Unmatchable(seconds_for_workers=seconds):
+            return seconds
+        case ScheddTooSmall() | RefusedBySchedd():
+            return _SCHEDD_SECONDS
+        case DaemonDown(is_frozen=is_frozen, others_may_serve=others_may_serve):
+            return None if is_frozen or others_may_serve else _DAEMON_SECONDS
+        case FactoryFull():
+            return _COLLECTING_SECONDS
+    return 0 if status_of(reason) == STUCK else None
+
+
+def needs_a_try(reason: Reason) -> bool:
+    """Whether it counts only once the job has been tried again: its cause may have been fixed."""
+    return isinstance(reason, (CrashLoop, DagmanLoop))
+
+
+def key(reason: Reason) -> object:
+    """Tuples of different types may be equal, and these are not."""
+    return type(reason), reason

@@ -1,0 +1,52 @@
+"""What is wrong with a script that exists, when Linux only says "not found" or "denied"."""
+
+from __future__ import annotations
+
+import enum
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+CANNOT_EXECUTE, NOT_FOUND = 126, 127  # a shell's exit statuses
+_FIRST_LINE_LIMIT = 256
+
+
+class FlawKind(enum.Enum):
+    WINDOWS_LINE_ENDS = "has Windows line ends (CRLF). Convert it with dos2unix."
+    NO_EXECUTE_BIT = "has no execute bit. Give it one with chmod +x."
+    NO_INTERPRETER = "needs the interpreter {}, which is missing. Correct its #! line."
+
+
+class Flaw(NamedTuple):
+    kind: FlawKind
+    path: Path
+    interpreter: str = ""  # if the flaw is only that this machine lacks it
+
+    @property
+    def text(self) -> str:
+        return f"{self.path} {self.kind.value.format(self.interpreter)}"
+
+    @property
+    def status(self) -> int:
+        return CANNOT_EXECUTE if self.kind is FlawKind.NO_EXECUTE_BIT else NOT_FOUND
+
+
+def flaw(path: Path) -> Flaw | None:
+    try:
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            first = file.readline(_FIRST_LINE_LIMIT)
+        executable = path.stat().st_mode & 0o111
+    except OSError:
+        return None
+    interpreter, *arguments = os.fsdecode(first[2:]).strip(" \t\n").split(" ")
+    if interpreter.endswith("/env") and arguments:
+        interpreter = arguments[0] if arguments[0].endswith("\r") else interpreter
+    if first.startswith(b"#!") and interpreter.endswith("\r"):
+        return Flaw(FlawKind.WINDOWS_LINE_ENDS, path)
+    if not executable:
+        return Flaw(FlawKind.NO_EXECUTE_BIT, path)
+    if first.startswith(b"#!/") and not os.path.exists(interpreter):
+        return Flaw(FlawKind.NO_INTERPRETER, path, interpreter)
+    return None

@@ -1,0 +1,1 @@
+"""Describing jobs, one row for each."""

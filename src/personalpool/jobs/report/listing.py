@@ -1,0 +1,103 @@
+"""Describing each job in a line. `pool jobs --json` prints these fields."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from personalpool.control.snapshot import observe
+from personalpool.htcondor import queue
+from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.ids import JobId
+from personalpool.jobs import output, result
+from personalpool.jobs.result import JobResult
+from personalpool.jobs.track.follower import Follower
+
+_ATTRIBUTES = (
+    *("ClusterId", "ProcId", "JobStatus", "Owner", "QDate", "DAGNodeName", "HoldReason"),
+    *("Cmd", "Args", "Arguments", "JobDescription", "Iwd", "PersonalPoolRun"),
+    *("Out", "Err", "TransferOutputRemaps"),
+    *("MATCH_EXP_Out", "MATCH_EXP_Err", "MATCH_EXP_TransferOutputRemaps"),
+)
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    """One job, as `pool jobs` lists it."""
+
+    id: str
+    status: str
+    owner: str | None
+    command: str
+    node: str | None  # of a DAG
+    hold_reason: str | None
+    exit_code: int | None
+    signal: int | None
+    succeeded: bool | None  # None until it has ended
+    submitted_at: datetime.datetime | None
+    stdout_file: Path | None
+    stderr_file: Path | None
+
+    def as_dict(self) -> dict[str, Any]:
+        """Ready for `json.dumps`. Raises nothing."""
+        return vars(self) | {
+            "submitted_at": self.submitted_at and self.submitted_at.isoformat(),
+            "stdout_file": self.stdout_file and str(self.stdout_file),
+            "stderr_file": self.stderr_file and str(self.stderr_file),
+        }
+
+
+def describe(follower: Follower) -> list[JobInfo]:
+    follower.follow()
+    selection, found = follower.selection, {}
+    if not follower.ledger.done or selection.first is not None:
+        snapshot = observe(follower.schedd.layout)
+        if snapshot.running or follower.ledger.pending:
+            for ad in snapshot.running_schedd().query(selection.constraint, _ATTRIBUTES):
+                if (job := JobId.of(ad)) in selection:
+                    found[job] = _info(job, ad)
+    follower.follow()
+    for job, ended in list(follower.results.items()):
+        found[job] = _ended(job, ended)
+    return [found[job] for job in sorted(found)]
+
+
+def command_of(ad: Ad) -> str:
+    program = shlex.quote(os.path.basename(ad.text("Cmd")))
+    arguments = ad.text("Arguments") or ad.text("Args")
+    return ad.text("JobDescription") or f"{program} {arguments}".strip()
+
+
+def _info(job: JobId, ad: Ad) -> JobInfo:
+    status = queue.status_of(ad)
+    return JobInfo(
+        id=str(job),
+        status=status,
+        owner=ad.text("Owner") or None,
+        command=command_of(ad),
+        node=ad.text("DAGNodeName") or None,
+        hold_reason=ad.text("HoldReason") if status == queue.HELD else None,
+        exit_code=None,
+        signal=None,
+        succeeded=None,
+        submitted_at=result.moment(ad.number("QDate")),
+        stdout_file=output.path_of(ad, "stdout"),
+        stderr_file=output.path_of(ad, "stderr"),
+    )
+
+
+def _ended(job: JobId, ended: JobResult) -> JobInfo:
+    ad = result.artifacts(ended).ad
+    return dataclasses.replace(
+        _info(job, ad.values()),
+        status=ad.status,
+        hold_reason=None,
+        exit_code=ended.exit_code,
+        signal=ended.signal,
+        succeeded=ended.succeeded,
+    )

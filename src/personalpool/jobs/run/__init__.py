@@ -1,0 +1,1 @@
+"""Running one command as a job, in the manner of `subprocess.run`."""

@@ -1,0 +1,1 @@
+"""Getting a submit description or a DAG into a schedd's queue."""

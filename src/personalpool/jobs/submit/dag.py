@@ -1,0 +1,94 @@
+"""Submitting a DAG."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from personalpool.control.handles import Handles
+from personalpool.errors import SubmitError
+from personalpool.htcondor.schedd import Schedd
+from personalpool.htcondor.tools import NoAnswerError
+from personalpool.jobs.explain import dag_log
+from personalpool.jobs.handle import Jobs
+from personalpool.jobs.submit import repair, send
+from personalpool.store import directory
+
+# By default the schedd starts DAGMan again after any status above 2, so a DAG that ABORT-DAG-ON
+# ends with one would run for ever. 3 is DAGMan's own request for a restart, unless it has put
+# into its ad that it aborted (DAG_Status 3).
+_ON_EXIT_REMOVE = (
+    "on_exit_remove = ExitSignal =?= 11"
+    " || (ExitCode isnt undefined && (ExitCode != 3 || DAG_Status =?= 3))"
+)
+# The first one tells: items may look like a DAG's lines, and a DAG may hold descriptions.
+_STATEMENT = re.compile(
+    r"^[ \t]*(?:(JOB|NODE|SUBDAG|SPLICE|SUBMIT-DESCRIPTION)[ \t]+[^\s=]+[ \t]+[^\s=]"
+    r"|queue\b(?![ \t]*=))",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def looks_like_one(path: Path) -> bool:
+    if path.suffix.lower() in (".dag", ".sub", ".submit") or not os.path.isfile(path):
+        return path.suffix.lower() == ".dag"
+    first = _STATEMENT.search(repair.read(path, "submit file or DAG")[0])
+    return bool(first and first[1])
+
+
+def start(schedd: Schedd, handles: Handles, path: str | os.PathLike[str]) -> Jobs:
+    file = Path(path).absolute()
+    text, is_readable = repair.read(file, "DAG")
+    cwd = _working_directory(file, repair.node_files(text))
+    with _alone_with(schedd, file), send.new_folder(schedd.layout) as folder:
+        try:
+            runnable = repair.dag_file(file, text, is_readable, cwd, folder)
+        except PermissionError as error:
+            what = f"The DAG's files need a copy for HTCondor, and {error.filename} cannot be made."
+            raise SubmitError(
+                what, remedy="Save them as UTF-8 without a byte-order mark."
+            ) from None
+        name = runnable.relative_to(cwd) if runnable.is_relative_to(cwd) else runnable
+        flags = ("-no_submit", "-update_submit", "-append", _ON_EXIT_REMOVE)
+        done = schedd.tools.run("condor_submit_dag", *flags, name, cwd=cwd)
+        if done.returncode:
+            raise send.refusal(done.stderr or done.stdout)
+        description = Path(f"{runnable}.condor.sub")
+        log = Path(f"{runnable}.dagman.out")
+        return send.send(
+            schedd, handles, description, cwd=cwd, said_before=done.stderr, dag_log=log
+        )
+
+
+def _working_directory(dag: Path, node_files: list[Path]) -> Path:
+    """The caller's, as with condor_submit_dag, unless the nodes are only found beside the DAG."""
+    for base in (Path.cwd(), dag.parent):
+        if any(os.path.isfile(base / name) for name in node_files):
+            return base
+    return Path.cwd()
+
+
+@contextlib.contextmanager
+def _alone_with(schedd: Schedd, dag: Path) -> Iterator[None]:
+    """A second DAGMan on the same files would take the first one's jobs for its own."""
+    with directory.editing(schedd.layout):
+        try:
+            _require_not_queued(schedd, dag)
+        except NoAnswerError as error:
+            raise send.schedd_away(schedd, error.details or [error.what]) from None
+        yield
+
+
+def _require_not_queued(schedd: Schedd, dag: Path) -> None:
+    logs = {os.path.realpath(f"{name}.dagman.out") for name in (dag, repair.copy_of_dag(dag))}
+    for ad in schedd.query("JobUniverse == 7", ("ClusterId", "Cmd", "Iwd", "Err")):
+        if (its_log := dag_log.path_of(ad)) and os.path.realpath(its_log) in logs:
+            cluster, command = ad.integer("ClusterId"), schedd.layout.command
+            raise SubmitError(
+                f"{dag.name} is already in the queue, as job {cluster}.0.",
+                remedy=f"`{command('why')} {cluster}` says how it is doing, and"
+                f" `{command('cancel')} {cluster}` removes it.",
+            )

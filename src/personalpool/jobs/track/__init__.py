@@ -1,0 +1,1 @@
+"""Knowing each job's state: a follower feeds a ledger from the schedd."""

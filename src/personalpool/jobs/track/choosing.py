@@ -1,0 +1,69 @@
+"""Finding anyone's jobs, by their ids or by a constraint."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from personalpool.control.handles import Handles
+from personalpool.control.snapshot import Snapshot
+from personalpool.errors import OptionError
+from personalpool.htcondor import bindings
+from personalpool.htcondor.ids import JobId, Selection
+from personalpool.htcondor.schedd import Bookmark, Schedd
+from personalpool.htcondor.tools import NoAnswerError
+from personalpool.jobs.track.follower import Follower
+
+_SCAN_MARGIN = 100  # jobs that may end while the history is searched
+_FIRST_TRY_SECONDS = 1
+
+
+def find(
+    snapshot: Snapshot,
+    handles: Handles,
+    origin: Bookmark,
+    everyone: Selection,
+    ids: Sequence[str | int],
+    constraint: str | None,
+) -> Follower:
+    """The jobs since `origin` that are among `everyone`, narrowed by `ids` and `constraint`."""
+    schedd = snapshot.daemons.schedd
+    follower = Follower(handles, schedd, origin, Selection.parse(ids) if ids else everyone)
+    if constraint is None:
+        # A wait may follow, whose time-out must hold. What needs the queue's answer asks again.
+        if not snapshot.running or "SCHEDD" not in snapshot.daemons or schedd.is_working:
+            with contextlib.suppress(NoAnswerError):
+                checked(snapshot, follower, _FIRST_TRY_SECONDS)
+        return follower
+    _check_constraint(constraint)
+    matching = _satisfying(snapshot.running_schedd(), checked(snapshot, follower), constraint)
+    chosen = Selection(jobs=frozenset(job for job in matching if job in follower.selection))
+    return checked(snapshot, Follower(handles, schedd, origin, chosen))
+
+
+def checked(snapshot: Snapshot, follower: Follower, timeout: float = 30) -> Follower:
+    """With all its jobs known. Raises `JobError` if one of its ids names none."""
+    if snapshot.running:
+        follower.sync(snapshot.running_schedd(), timeout)
+    else:  # nothing can be submitted meanwhile, so the logs have it all
+        follower.ledger.knows_all = True
+    follower.check_ids()
+    return follower
+
+
+def _check_constraint(constraint: str) -> None:
+    parse = bindings.classad().ExprTree
+    try:
+        parse(constraint)
+    except Exception:  # of a type that differs between releases of the bindings
+        what = f"{constraint!r} is not a ClassAd expression."
+        raise OptionError(what, remedy='Write it like RequestCpus > 1 && Owner == "me".') from None
+
+
+def _satisfying(schedd: Schedd, follower: Follower, constraint: str) -> set[JobId]:
+    """The queue first, so that a job which ends in between is found in the history."""
+    found = {JobId.of(ad) for ad in schedd.query(constraint, ("ClusterId", "ProcId"))}
+    follower.follow()
+    if follower.history_length:
+        found.update(schedd.search_history(constraint, follower.history_length + _SCAN_MARGIN))
+    return found

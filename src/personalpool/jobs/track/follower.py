@@ -1,0 +1,124 @@
+"""Feeding a ledger from a schedd's event log, history and queue, whoever submitted the jobs."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Iterator, Mapping
+
+from personalpool.control.handles import Handles
+from personalpool.errors import JobError
+from personalpool.htcondor import events, history
+from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.events import JobEvent
+from personalpool.htcondor.history import FinalAd
+from personalpool.htcondor.ids import JobId, Selection
+from personalpool.htcondor.queue import ENDED, Queued
+from personalpool.htcondor.schedd import Bookmark, Schedd
+from personalpool.jobs import result
+from personalpool.jobs.result import JobResult
+from personalpool.jobs.track.ledger import Ledger, QueueAnswer
+from personalpool.keeper import environments
+
+
+class Follower:
+    """Any thread may use it. Hold `lock` to walk through the ledger."""
+
+    def __init__(
+        self,
+        handles: Handles,
+        schedd: Schedd,
+        origin: Bookmark,
+        selection: Selection,
+        submitted: Mapping[int, int] | None = None,
+    ) -> None:
+        self.schedd = schedd
+        self.ledger = Ledger(selection, submitted)
+        self.results: dict[JobId, JobResult] = {}  # in the order in which the jobs ended
+        self.lock = threading.RLock()
+        self.is_a_submission = submitted is not None
+        self.ids_are_checked = self.is_a_submission
+        self.history_length = 0  # everyone's ads since the origin
+        self._origin = origin
+        self._place = origin.copy()
+        self._handles = handles
+        self._writers = result.Writers()
+        self._sample = b""
+        self.follow()
+        handles.add(self)
+
+    @property
+    def selection(self) -> Selection:
+        return self.ledger.selection
+
+    def of_others(self, selection: Selection) -> Follower:
+        """One for other jobs since the same origin, such as a DAG's nodes."""
+        return Follower(self._handles, self.schedd, self._origin, selection)
+
+    def events(self) -> Iterator[JobEvent]:
+        if not self.schedd.keeps_events:
+            raise JobError(
+                f"{self.schedd.layout.subject} keeps no event log that personalpool can read.",
+                remedy="Leave EVENT_LOG out of its config, and restart it.",
+            )
+        for job, event in events.read(self._origin.events.copy()):
+            if job in self.selection and job.proc != events.NO_PROC:
+                yield event
+
+    def follow(self) -> None:
+        """Take in what the event log and the history have gained."""
+        with self.lock:
+            # The history first: the events of a job that has ended need no room.
+            for job, text in history.read(self._place.history):
+                self.history_length += 1
+                if job in self.selection:
+                    self.ledger.take_final_ad(job, self._final_ad(text))
+                    self._make_results()
+                else:
+                    self._writers.note_anothers(text)
+            for job, event in events.read(self._place.events):
+                self.ledger.take_event(job, event)
+
+    def sync(self, schedd: Schedd, timeout: float = 30) -> list[Queued]:
+        """Also ask the queue. Returns the jobs there that have not ended, with DAGs' nodes.
+
+        `schedd` is the same one as it runs now: the pool may have been restarted.
+        """
+        self.follow()
+        with self.lock:
+            question = self.ledger.question()
+        may_make_jobs = question.unfinished_clusters or not self.is_a_submission
+        factories = schedd.factories(self.selection, timeout) if may_make_jobs else {}
+        queued = schedd.with_nodes(self.selection, timeout)
+        any_ended = any(job.status in ENDED for job in queued)
+        texts = schedd.staying(self.selection, timeout) if any_ended else []
+        with self.lock:
+            self.follow()
+            staying = {JobId.of(Ad.from_lines(it)): self._final_ad(it.encode()) for it in texts}
+            self.ledger.take_answer(question, QueueAnswer(factories, queued, staying))
+            self._make_results()
+        return [job for job in queued if job.status not in ENDED and job.id not in self.results]
+
+    def check_ids(self) -> None:
+        """Once the queue has answered, raise if an id of the selection names no job."""
+        with self.lock:
+            if self.ids_are_checked or not self.ledger.knows_all:
+                return
+            if unknown := self.ledger.unknown_ids():
+                layout = self.schedd.layout
+                remedy = f"`{layout.command('jobs')} --all` lists the jobs."
+                raise JobError(f"There is no job {unknown[0]} in {layout.label}.", remedy=remedy)
+            self.ids_are_checked = True
+
+    def _final_ad(self, text: bytes) -> FinalAd:
+        self._sample = self._sample or text
+        return FinalAd(text, self._sample)
+
+    def _make_results(self) -> None:
+        for job in self.ledger.end_order[len(self.results) :]:
+            ad = self.ledger.ended[job]
+            values = ad.values()
+            self.results[job] = result.of(job, ad, values, self._handles.outputs)
+            self._writers.note(self.results[job])
+            if re.fullmatch(r"\w+", folder := values.text("PersonalPoolRun")):
+                environments.delete(str(self.schedd.layout.root), folder)

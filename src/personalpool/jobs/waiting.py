@@ -1,0 +1,157 @@
+"""The one loop in which jobs are waited for. It ends as soon as waiting is pointless."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from personalpool.control.snapshot import Snapshot, observe
+from personalpool.errors import JobError, JobStuckError, PoolError, PoolTimeoutError
+from personalpool.htcondor.daemon import FROZEN_PROCD
+from personalpool.htcondor.ids import JobId, abbreviate
+from personalpool.htcondor.queue import ENDED, Queued
+from personalpool.htcondor.tools import NoAnswerError
+from personalpool.jobs.explain import queued, reasons, words
+from personalpool.jobs.explain.reasons import JobGroup
+from personalpool.jobs.track.follower import Follower
+from personalpool.state import PersonalPoolState
+from personalpool.store import directory
+from personalpool.system.waiting import Deadline
+
+_FIRST_QUERY = 0.5  # seconds; most jobs have ended by then
+_SOON = 0.05
+_OBSERVE_EVERY = 0.1
+_QUERY_EVERY = 1
+_QUERY_EVERY_WITHOUT_LOGS = 0.2  # when nothing else tells what happens
+_REST = 15  # times as long as a query took, so that a large queue is not kept busy
+_QUERY_SECONDS, _LATE_QUERY_SECONDS = 10, 1.5
+_SCHEDD_SECONDS = 60  # for the master to restart it
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.025
+_NO_SCHEDD = "no schedd"
+
+
+class Watch:
+    def __init__(
+        self, follower: Follower, deadline: Deadline, *, stuck_is_fine: bool = False
+    ) -> None:
+        self._follower, self._ledger = follower, follower.ledger
+        self._layout = follower.schedd.layout
+        self._deadline = deadline
+        self._stuck_is_fine = stuck_is_fine
+        can_put_off = follower.schedd.keeps_events and self._ledger.knows_all and not stuck_is_fine
+        self._next_query = _FIRST_QUERY if can_put_off else 0.0
+        self._next_observation = _OBSERVE_EVERY if can_put_off else 0.0
+        self._last_query = -_SOON
+        self._last_end = 0.0
+        self._since: dict[object, float] = {}  # when each reason was first seen
+        self._first_tries: dict[JobId, int] = {}
+        self.queued: list[Queued] = []
+        self._groups: list[JobGroup] = []
+        self._silence: PoolError | None = None  # why the last query failed
+
+    def rounds(self) -> Iterator[None]:
+        """Yield whenever the ledger may have changed, until the caller has seen enough."""
+        while True:
+            self._follow()
+            yield
+            is_over = self._deadline.passed
+            if is_over or self._deadline.elapsed >= self._next_observation or self._query_is_due():
+                self._next_observation = self._deadline.elapsed + _OBSERVE_EVERY
+                snapshot = observe(self._layout)
+                if snapshot.state is PersonalPoolState.READY and (is_over or self._query_is_due()):
+                    self._query(snapshot)
+                    is_over = is_over or bool(self._silence and self._deadline.passed)
+                self._follow()
+                yield
+                self._raise_if_pointless(snapshot)
+            if is_over:
+                raise self._timed_out()
+            quiet_for = self._deadline.elapsed - self._last_end
+            self._deadline.pause(min(_LONGEST_PAUSE, _SHORTEST_PAUSE + quiet_for / 50))
+
+    def _follow(self) -> None:
+        ended = len(self._ledger.ended)
+        self._follower.follow()
+        if len(self._ledger.ended) > ended:
+            self._last_end = self._deadline.elapsed
+        self._follower.check_ids()
+        if self._ledger.lost:
+            raise JobError(
+                f"Job {self._ledger.lost[0]} has left the queue, and no record says how.",
+                ["The pool's spool was lost or cleared, or its config turns off HISTORY."],
+                "Submit it again.",
+            )
+
+    def _query_is_due(self) -> bool:
+        now = self._deadline.elapsed
+        is_urgent = self._ledger.needs_queue_query or not self._ledger.knows_all
+        return now >= self._next_query or (is_urgent and now >= self._last_query + _SOON)
+
+    def _query(self, snapshot: Snapshot) -> None:
+        directory.require_space(self._layout)
+        daemons, began = snapshot.daemons, self._deadline.elapsed
+        timeout = min(_QUERY_SECONDS, self._deadline.left + _LATE_QUERY_SECONDS)
+        was_urgent = self._ledger.needs_queue_query
+        self._groups, self._silence = [], None
+        try:
+            self.queued = self._follower.sync(daemons.schedd, timeout)
+            if not self._stuck_is_fine or self._deadline.passed:
+                self._groups = queued.of_followed(daemons, self._follower, self.queued, timeout)
+        except NoAnswerError as error:  # a daemon may be restarting
+            self._silence = error
+        self._last_query = now = self._deadline.elapsed
+        has_logs = daemons.schedd.keeps_events and daemons.schedd.keeps_history
+        usual = _QUERY_EVERY if has_logs else _QUERY_EVERY_WITHOUT_LOGS
+        # A shadow logs a hold just before the queue shows it.
+        self._next_query = now + max(_SOON if was_urgent else usual, _REST * (now - began) - 1)
+
+    def _raise_if_pointless(self, snapshot: Snapshot) -> None:
+        if not snapshot.running:
+            raise snapshot.not_running()
+        now = self._deadline.elapsed
+        lasting = [group for group in self._groups if reasons.patience(group.reason) is not None]
+        keys = [reasons.key(group.reason) for group in lasting]
+        if self._silence and not snapshot.daemons.schedd.process:
+            keys.append(_NO_SCHEDD)
+        self._since = {key: self._since.get(key, now) for key in keys}
+        if now - self._since.get(_NO_SCHEDD, now) >= _SCHEDD_SECONDS:
+            remedy = f"See `{self._layout.command('logs --problems')}`."
+            raise JobStuckError("No job can go on: the schedd is not running.", remedy=remedy)
+        for group in [] if self._stuck_is_fine else lasting:
+            lasted = now - self._since[reasons.key(group.reason)]
+            if lasted >= (reasons.patience(group.reason) or 0) and self._was_tried(group):
+                raise words.error(group, self._layout)
+
+    def _was_tried(self, group: JobGroup) -> bool:
+        if not (group.first and reasons.needs_a_try(group.reason)):
+            return True
+        tries = group.first.tries + group.first.starts
+        return tries > self._first_tries.setdefault(group.first.id, tries)
+
+    def _timed_out(self) -> PoolTimeoutError:
+        told = [words.explanation(group, self._layout) for group in self._groups]
+        details = [line for each in told for line in str(each).splitlines()] or self._statuses()
+        remedies = [each.remedy for each in told if each.remedy]
+        with contextlib.suppress(PoolError):
+            daemons = observe(self._layout).daemons
+            if "PROCD" in daemons.frozen():
+                details.append(FROZEN_PROCD)
+            for key, process in daemons.processes().items() if self._silence else ():
+                if not (process and process.working):
+                    details.append(f"The {key.lower()} is frozen or not running.")
+        if self._silence:
+            details.append(self._silence.what)
+            remedies.append(self._silence.remedy)
+        return PoolTimeoutError(
+            f"Still waiting for jobs after {self._deadline.seconds:g} s.",
+            details,
+            remedies[0] if remedies else "Allow more time, or remove them.",
+        )
+
+    def _statuses(self) -> list[str]:
+        by_status: dict[str, list[JobId]] = {}
+        with self._follower.lock:
+            for job, state in sorted(self._ledger.pending.items()):
+                word = "leaving the queue" if state.status in ENDED else state.status
+                by_status.setdefault(word, []).append(job)
+        return [f"{len(ids)} {word}: {abbreviate(ids)}" for word, ids in by_status.items()]

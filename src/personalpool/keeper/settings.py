@@ -1,0 +1,98 @@
+"""The settings of a pool's config that personalpool itself uses, as HTCondor has expanded them."""
+
+from __future__ import annotations
+
+import os
+import re
+
+# What the bindings need in order to talk to a pool whose config they have not loaded.
+_CLIENT_KEYS = (
+    "SEC_CLIENT_AUTHENTICATION",
+    "SEC_CLIENT_AUTHENTICATION_METHODS",
+    "SEC_TOKEN_DIRECTORY",
+    "SEC_FS_ENFORCE_CHANNEL_BINDING",
+    "TOOL.SEC_FS_ENFORCE_CHANNEL_BINDING",
+    "TOOL.SEC_DEFAULT_SESSION_DURATION",
+    "JOB_DEFAULT_REQUESTDISK",
+    "FILESYSTEM_DOMAIN",
+    "UID_DOMAIN",
+)
+_DIRECTORY_KEYS = ("EXECUTE", "LOCK", "LOG", "RUN", "SPOOL")
+_OTHER_KEYS = (
+    "ARCH",
+    "COLLECTOR_HOST",
+    "DAEMON_LIST",
+    "EVENT_LOG",
+    "EVENT_LOG_FORMAT_OPTIONS",
+    "EVENT_LOG_MAX_SIZE",
+    "HISTORY",
+    "JOB_QUEUE_LOG",
+    "LOCAL_DIR",
+    "PERSONALPOOL_CLIENT_DOMAIN",
+    "PERSONALPOOL_FRAGMENTS",
+    "PERSONALPOOL_USER",
+)
+
+
+class Settings:
+    """A setting without a value is an empty string. A `daemon` is an entry of DAEMON_LIST."""
+
+    def __init__(self, values: dict[str, str]) -> None:
+        self._values = values
+        get = values.get
+        listed = re.findall(r"[^,\s]+", get("DAEMON_LIST", "").upper())
+        self.daemons: list[str] = list(dict.fromkeys(["MASTER", *listed]))
+        # No daemon makes these.
+        self.directories = {key: get(key, "") for key in _DIRECTORY_KEYS}
+        self.local_dir = get("LOCAL_DIR", "")
+        self.log_dir = get("LOG", "")
+        self.execute_dir = get("EXECUTE", "")
+        self.token_dir = get("SEC_TOKEN_DIRECTORY", "")
+        self.arch = get("ARCH", "")
+        self.collector_host = get("COLLECTOR_HOST", "")
+        self.user = get("PERSONALPOOL_USER", "")
+        self.client_domain = get("PERSONALPOOL_CLIENT_DOMAIN", "")
+        self.includes_fragments = "PERSONALPOOL_FRAGMENTS" in values  # from 0.3.0 on
+        self.for_clients = {key: values[key] for key in _CLIENT_KEYS if key in values}
+
+    @classmethod
+    def chosen_from(cls, every: dict[str, str]) -> Settings:
+        daemons = cls(every).daemons
+        files = [f"{it}_{kind}" for it in (*daemons, "SHADOW") for kind in ("ADDRESS_FILE", "LOG")]
+        policies = [key for key in every if key.startswith("SYSTEM_PERIODIC_RE")]  # release, remove
+        keys = (*_CLIENT_KEYS, *_DIRECTORY_KEYS, *_OTHER_KEYS, *daemons, *files, *policies)
+        return cls({key: every[key] for key in keys if every.get(key)})
+
+    def to_json(self) -> dict[str, str]:
+        return self._values
+
+    def program(self, daemon: str) -> str:
+        return self._values.get(daemon, "")
+
+    def address_file(self, daemon: str) -> str:
+        return self._values.get(f"{daemon}_ADDRESS_FILE", "")
+
+    def log_file(self, daemon: str) -> str:
+        return self._values.get(f"{daemon}_LOG", "")
+
+    def startd_log(self) -> str:
+        return self.log_file("STARTD") or os.path.join(self.log_dir, "StartLog")
+
+    def queue_file(self) -> str:
+        return self._values.get("JOB_QUEUE_LOG", "")
+
+    def history_file(self) -> str:
+        return self._values.get("HISTORY", "")
+
+    def event_log(self) -> str:
+        """Empty also if the config has a log of its own, in another format than JSON."""
+        is_json = "JSON" in self._values.get("EVENT_LOG_FORMAT_OPTIONS", "").upper()
+        is_kept = self._values.get("EVENT_LOG_MAX_SIZE") != "0"
+        return self._values.get("EVENT_LOG", "") if is_json and is_kept else ""
+
+    def policy(self, action: str) -> dict[str, str]:
+        """The expressions by which the schedd does `action`, "release" or "remove", by name."""
+        system = f"SYSTEM_PERIODIC_{action.upper()}"
+        tags = re.findall(r"\w+", self._values.get(f"{system}_NAMES", "").upper())
+        names = [system, *(f"{system}_{tag}" for tag in tags)]
+        return {name: self._values[name] for name in names if name in self._values}

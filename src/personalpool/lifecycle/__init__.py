@@ -1,1 +1,0 @@
-"""A pool's directory, config and logs, and what they say about it."""

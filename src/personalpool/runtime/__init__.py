@@ -1,1 +1,0 @@
-"""HTCondor itself: finding it, fetching it, and calling its tools and bindings."""

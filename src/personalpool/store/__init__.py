@@ -1,0 +1,1 @@
+"""A pool's directory, and the files that are kept in it."""

@@ -1,0 +1,169 @@
+"""A job's stdout or stderr: read when asked for, and kept if its file is about to be deleted."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import shutil
+import stat
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+from personalpool.errors import JobError
+
+_SMALL = 4096  # kept in memory
+_SPOOL_LIMIT = 2**28  # after which another is begun, so that the room of unused output comes back
+_TAIL_BYTES, _LINE_LIMIT = 4096, 300
+_CLOCK_SKEW_SECONDS = 30  # a file server's clock may be that far ahead
+
+_Stamp = tuple[int, int]
+_OVERWRITTEN = (-1, -1)
+
+
+class _Spool:
+    """A file without a name, which holds many outputs on one descriptor."""
+
+    _current: Callable[[], _Spool | None] = staticmethod(lambda: None)
+    _lock = threading.Lock()
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._pid = os.getpid()
+        weakref.finalize(self, self.file.close)
+
+    @classmethod
+    def add(cls, source: IO[bytes]) -> tuple[_Spool, int, int]:
+        """Returns where the copy begins and ends."""
+        with cls._lock:
+            spool = cls._current()
+            if spool is None or spool._pid != os.getpid() or spool.file.tell() > _SPOOL_LIMIT:
+                spool = cls()
+                cls._current = weakref.ref(spool)
+            start = spool.file.tell()
+            shutil.copyfileobj(source, spool.file, 2**20)
+            return spool, start, spool.file.tell()
+
+
+class _Slice(io.RawIOBase):
+    def __init__(self, spool: _Spool, start: int, end: int) -> None:
+        self._spool, self._start, self._size, self._position = spool, start, end - start, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        if origin + offset < 0:
+            raise ValueError("negative seek position")
+        self._position = origin + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = max(0, min(len(buffer), self._size - self._position))
+        data = os.pread(self._spool.file.fileno(), wanted, self._start + self._position)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+class Output:
+    """One job's file of output. It gives that job's bytes, or raises."""
+
+    __slots__ = ("__weakref__", "_kept", "_stamp", "is_in_the_pool", "path")
+
+    def __init__(self, path: str, stamp: _Stamp | None = None, kept: bytes | None = None) -> None:
+        self.path = path
+        self.is_in_the_pool = False
+        self._stamp = stamp  # of the file as the job left it, if that is known
+        self._kept: bytes | tuple[_Spool, int, int] | None = kept
+
+    def note_overwritten(self) -> None:
+        self._stamp = _OVERWRITTEN
+
+    def keep(self) -> None:
+        """Outlive the file. If it cannot be read, `open` will say so."""
+        if self._kept is None:
+            with contextlib.suppress(JobError, OSError), self.open() as file:
+                small = os.fstat(file.fileno()).st_size <= _SMALL
+                self._kept = file.read() if small else _Spool.add(file)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle has the bytes that would go with the pool's directory."""
+        if self.is_in_the_pool or self._kept is not None:
+            with contextlib.suppress(JobError), self.open() as file:
+                return Output, (self.path, None, file.read())
+        return Output, (self.path, self._stamp)
+
+    def open(self) -> IO[bytes]:
+        if isinstance(self._kept, tuple):
+            return io.BufferedReader(_Slice(*self._kept))
+        if self._kept is not None:
+            return io.BytesIO(self._kept)
+        try:
+            if self._stamp not in (None, _stamp_of(os.stat(self.path))):
+                raise JobError(
+                    f"The job's output is gone: {self.path} has been written to since it ended.",
+                    remedy="Give each job a file of its own, as with out.$(ClusterId).$(ProcId).",
+                )
+            return open(self.path, "rb")
+        except OSError as error:
+            raise JobError(
+                f"The job's output cannot be read from {self.path}: {error.strerror}.",
+                remedy="Hold on to a job's result, or read it, before its files are deleted.",
+            ) from None
+
+    def last_lines(self, count: int) -> list[str]:
+        """For a message, so none if there is no file."""
+        with contextlib.suppress(JobError, OSError), self.open() as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines = file.read(_TAIL_BYTES).decode(errors="replace").splitlines()
+            return [line[:_LINE_LIMIT] for line in lines[-count:]]
+        return []
+
+
+def _stamp_of(status: os.stat_result) -> _Stamp:
+    return status.st_size, status.st_mtime_ns
+
+
+class Outputs:
+    """Makes the `Output`s of one pool's jobs, and knows those in use that are in its directory."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._in_use: weakref.WeakValueDictionary[str, Output] = weakref.WeakValueDictionary()
+
+    def at(self, path: Path, completed_at: float | None = None) -> Output:
+        if str(path).startswith(f"{self._root}/jobs.d/"):  # no other job has this file
+            output = self._in_use.setdefault(str(path), Output(str(path)))
+            output.is_in_the_pool = True
+            return output
+        output = Output(str(path), _stamp_at_the_end(path, completed_at))
+        if str(path).startswith(f"{self._root}/"):
+            output.is_in_the_pool = True
+            self._in_use[f"{path} {id(output)}"] = output
+        return output
+
+    def keep_all(self, under: Path | None = None) -> None:
+        # valuerefs() is a copy, which other threads do not disturb.
+        for reference in self._in_use.valuerefs():
+            if (output := reference()) and output.path.startswith(f"{under or self._root}/"):
+                output.keep()
+
+
+def _stamp_at_the_end(path: Path, completed_at: float | None) -> _Stamp | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    is_newer = completed_at and status.st_mtime > completed_at + _CLOCK_SKEW_SECONDS
+    return _OVERWRITTEN if is_newer else _stamp_of(status)
