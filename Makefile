@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 # The tests mostly wait for daemons, so more processes than cores is quicker.
-JOBS ?= 6
+JOBS ?= 8
 BIN = $(VENV)/bin
 
 .PHONY: demo test test-23 test-old-bindings test-faults lint wheel
@@ -15,14 +15,16 @@ test: $(VENV)/has-tools
 	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 # What depends on the daemons' version, on 23.
+ON_23 = tests/jobs $(addprefix tests/control/test_,versions.py durability.py failures.py privacy.py) \
+    tests/sites/test_in_any_pool.py
 test-23:
-	PERSONALPOOL_RUNTIME=23 $(MAKE) test ARGS="tests/lifecycle tests/jobs -m 'not slow'"
+	PERSONALPOOL_RUNTIME=23 $(MAKE) test ARGS="$(ON_23) -m 'not slow'"
 
 # What depends on the bindings' version, with the oldest that can be installed beside personalpool.
 test-old-bindings: $(VENV)/has-tools
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/old-bindings 'htcondor==23.10.*'
 	PYTHONPATH=$(abspath $(VENV))/old-bindings $(MAKE) test \
-	    ARGS="tests/runtime/test_activation.py tests/jobs/test_waiting.py tests/jobs/test_submit.py"
+	    ARGS="tests/htcondor/test_activation.py tests/jobs/test_waiting.py tests/jobs/test_submit.py"
 
 test-faults:
 	FAULT_ROUNDS=20 $(MAKE) test ARGS=tests/faults/test_faults.py

@@ -11,7 +11,7 @@ from personalpool.htcondor import bindings
 from personalpool.install import cache, faketime, find
 from personalpool.system import environ
 
-from support import leaks
+from support import leaks, preloaded
 from support.commands import Cli, Programs
 
 # A suite that runs in a shell's background, or under nohup, would make its programs ignore these.
@@ -54,6 +54,7 @@ def _scratch_run(runtime, cached_runtimes, tmp_path_factory):
         bindings.classad(), bindings.htcondor()
         for name in personalpool.__all__:
             getattr(personalpool, name)
+        preloaded.start()
         with leaks.labelled(label := leaks.new_label()):
             yield
         leaks.check(label)

@@ -76,5 +76,6 @@ def test_a_lost_workers_job_ends_once_elsewhere(loss, network):
     head.pool("submit", write(head.home / "job.sub", JOB).name)
     eventually(lambda: lines(head.home / "out") == ["first"])
     first.pull_the_plug() if loss == "killed" else network.cut(first)
-    history = eventually(lambda: head.pool("exec", "condor_history", "-af", "ExitCode"), 240)
+    eventually((head.home / ".condor/personal/spool/history").exists, 240)
+    history = eventually(lambda: head.pool("exec", "condor_history", "-af", "ExitCode"))
     assert (history, lines(head.home / "out")[-1]) == ("0\n", "second")

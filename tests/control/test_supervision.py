@@ -108,7 +108,7 @@ def test_a_quiet_spell_resets_the_count(new_pool, monkeypatch):
 
 
 def test_ttl_stops_the_pool(cli, left):
-    cli("up", "--ttl", "15s")
+    cli("up", "--ttl", "5s", code=None)  # on a busy machine it may be over before the start is
     eventually(lambda: not left())
     assert "time to live" in cli.json("status", code=3)["reason"]
 

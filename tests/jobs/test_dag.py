@@ -12,6 +12,8 @@ from personalpool import (
 
 from support import PATIENCE, eventually, lines, write
 
+pytestmark = pytest.mark.personal_pool(clock=20)  # DAGMan acts once in each of its seconds
+
 
 def dag(text, script="echo $1 >> order; [ ! -e break-$1 ]", extra="", folder="."):
     write(f"{folder}/node", f"#!/bin/sh\n{script}\n")

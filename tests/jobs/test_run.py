@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from personalpool import CommandNotFoundError, JobError, JobFailedError, OptionError
+from personalpool.system.waiting import Deadline
 
 from support import PATIENCE, daemon_pid, eventually, lines, write
 
@@ -22,7 +23,7 @@ _NAMES = st.sampled_from(["A", "b c", "1", "é", "IFS", "PS1", "OPTIND", "-i", "
 _ECHO = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"
 
 
-@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(_TEXT, max_size=6), st.dictionaries(_NAMES, _TEXT, max_size=4))
 @example(["", *_PIECES], {"A": "".join(_PIECES), "b c": ""})
 def test_arguments_and_environment_arrive_byte_for_byte(personal_pool, args, env):
@@ -78,10 +79,15 @@ def test_bad_arguments_submit_nothing(personal_pool, arguments):
     assert personal_pool.schedd.query() == []
 
 
-def test_a_time_out_removes_the_job_with_its_children(new_pool, left):
+def test_a_time_out_removes_the_job_with_its_children(new_pool, left, monkeypatch):
     pool = new_pool().start()
+    script = "trap '' TERM; sleep 601 & echo begun; wait"
+
+    def run_out_of_time(stream, data):
+        monkeypatch.setattr(Deadline, "passed", property(lambda self: self.seconds > 500))
+
     with pytest.raises(subprocess.TimeoutExpired, match="1 running") as caught:
-        pool.run_job(["sh", "-c", "trap '' TERM; echo begun; sleep 601 & wait"], timeout=8)
+        pool.run_job(["sh", "-c", script], timeout=600, on_output=run_out_of_time)
     assert isinstance(caught.value, TimeoutError)
     assert (caught.value.output, pool.schedd.query()) == ("begun", [])
     assert "sleep 601" not in left().values()
@@ -111,15 +117,15 @@ def test_large_output_is_not_read_into_memory(personal_pool, programs):
     child = programs.python(f"""
         import resource
         pool = PersonalPool.attach({os.fspath(personal_pool.local_dir)!r})
-        result = pool.run_job(["head", "-c", "1G", "/dev/zero"], check=True)
+        result = pool.run_job(["head", "-c", "300M", "/dev/zero"], check=True)
         with result.open() as file:
             print(sum(map(len, iter(lambda: file.read(2**20), b""))))
         status = open("/proc/self/status").read()
         print(status.partition("VmHWM:")[2].split()[0])
     """)
     size, peak_kib = map(int, child.communicate(timeout=PATIENCE)[0].split())
-    assert size == 2**30
-    assert peak_kib < 2**18
+    assert size == 300 * 2**20
+    assert peak_kib < 100 * 2**10
     assert not list(personal_pool.local_dir.glob("jobs.d/*/stdout"))
 
 

@@ -1,3 +1,4 @@
+import functools
 import os
 import re
 import shutil
@@ -5,6 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+from personalpool.sites import rehearsal
+
+from support import PATIENCE
 
 TOOLS = Path(__file__).parents[2] / ".tools/bin"  # `make test` puts Apptainer there
 
@@ -40,3 +45,36 @@ def with_apptainer(apptainer, images, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{apptainer.parent}")
     shutil.copy(images / "image.sif", "image.sif")
     shutil.copytree(images / "tree", "tree")
+
+
+@pytest.fixture(scope="session")
+def site_pools(apptainer, images, personal_pool_factory):
+    """A pool for each site, as a rehearsal starts it. URLs of `me` are served from `images`."""
+    stand_ins = {"osdf:///me": images, "/cvmfs/images": images}
+    stand_ins["docker://me/tool:1"] = images / "image.sif"
+    (images / "data.csv").write_text("1,2")
+
+    @functools.cache
+    def of(profile):
+        options = rehearsal.site_options({"profile": profile, "stand_ins": stand_ins})
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PATH", f"{os.environ['PATH']}:{apptainer.parent}")
+            patch.setenv("HOME", str(images.parent))
+            return personal_pool_factory(**options)
+
+    return of
+
+
+@pytest.fixture
+def site_pool(site_pools, profile):
+    with (scope := site_pools(profile).scope()):
+        yield site_pools(profile)
+    assert scope.reset()
+
+
+@pytest.fixture
+def rehearse_there(site_pool, profile, with_apptainer):
+    """As `rehearse`, on the shared pool of the test's `profile`."""
+    return lambda file: rehearsal.on_pool(
+        site_pool, Path(file).absolute(), PATIENCE, {"profile": profile}
+    )

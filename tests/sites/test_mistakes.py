@@ -68,12 +68,12 @@ MISTAKES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", MISTAKES)
-def test_a_mistake_is_found(name, home, with_apptainer):
-    profile, script, lines, kind, words, line = MISTAKES[name]
+@pytest.mark.parametrize(("name", "profile"), [(name, it[0]) for name, it in MISTAKES.items()])
+def test_a_mistake_is_found(name, profile, home, rehearse_there):
+    _, script, lines, kind, words, line = MISTAKES[name]
     (home / ".netrc").write_text("secret")
     Path("venv").symlink_to("/bin/sh")
-    report = rehearse(write(script, lines, data_csv="1,2"), profile=profile, timeout=90)
+    report = rehearse_there(write(script, lines, data_csv="1,2"))
     assert not report.passed
     [finding] = report.findings
     assert (finding.kind, finding.file) == (kind, "job.sub"), finding

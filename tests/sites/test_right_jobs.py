@@ -47,14 +47,13 @@ RIGHT = {
     "SingularityImage": ("ospool", *INSIDE, '+SingularityImage = "/cvmfs/images/tree"'),
     "docker": ("chtc", *INSIDE, "universe = docker\ndocker_image = me/tool:1"),
 }  # fmt: skip
-STAND_INS = {"osdf:///me": ".", "/cvmfs/images": ".", "docker://me/tool:1": "image.sif"}
 
 
-@pytest.mark.parametrize("name", RIGHT)
-def test_a_right_job_passes(name, with_apptainer):
-    profile, script, printed, lines = RIGHT[name]
+@pytest.mark.parametrize(("name", "profile"), [(name, it[0]) for name, it in RIGHT.items()])
+def test_a_right_job_passes(name, profile, rehearse_there):
+    _, script, printed, lines = RIGHT[name]
     file = write(script, lines, data_csv="1,2")
-    report = rehearse(file, profile=profile, stand_ins=STAND_INS, timeout=90)
+    report = rehearse_there(file)
     assert (report.findings, report.warnings) == ([], [])
     assert report.passed
     assert report.results[0].stdout.strip() == printed

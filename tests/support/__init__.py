@@ -11,10 +11,11 @@ PATIENCE = 90  # seconds; only a failing test waits this long
 
 def eventually(condition, timeout=PATIENCE):
     """Wait until `condition` returns something true, and return that."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still {value!r} after {timeout} s"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still {value!r} after {timeout} s"
+        time.sleep(min(0.05 + waited / 10, 1))  # a look may cost as much as starting a pool
     return value
 
 

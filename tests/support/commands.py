@@ -12,7 +12,7 @@ import sys
 import termios
 import textwrap
 
-from support import PATIENCE
+from support import PATIENCE, preloaded
 
 POOL = [sys.executable, "-m", "personalpool"]
 _PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -64,11 +64,16 @@ class Cli:
 
     def __call__(self, *args, code=0, stdin="", **options):
         """Run `pool ARGS`, and check its exit status and that it showed no traceback."""
-        child = self.start(*args, **options)
-        stdout, stderr = child.communicate(stdin, timeout=2 * PATIENCE)
-        assert "Traceback" not in stderr
-        assert code in (None, child.returncode), stdout + stderr
-        return subprocess.CompletedProcess(args, child.returncode, stdout, stderr)
+        command = self._command(args)
+        if options:
+            child = self.start(*args, **options)
+            stdout, stderr = child.communicate(stdin, timeout=2 * PATIENCE)
+            done = subprocess.CompletedProcess(args, child.returncode, stdout, stderr)
+        else:
+            done = preloaded.run(command[len(POOL) :], stdin, 2 * PATIENCE)
+        assert "Traceback" not in done.stderr
+        assert code in (None, done.returncode), done.stdout + done.stderr
+        return done
 
     def start(self, *args, **options):
         return self._programs.start(self._command(args), **options)
@@ -88,4 +93,4 @@ class Cli:
 
     def stop_pools(self):
         for where, env in self._started.items():
-            subprocess.run([*POOL, "down", *where], env=env, capture_output=True, check=False)
+            preloaded.run(["down", *where], "", PATIENCE, env)

@@ -30,12 +30,12 @@ def labelled(label):
 def find(label):
     """{pid: command line} of the living processes with this label, apart from this one."""
     found = {}
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if f" {label} " in (entry / "limits").read_text() and int(entry.name) != os.getpid():
-                command = (entry / "cmdline").read_bytes().replace(b"\0", b" ").strip()
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/limits", "rb", 0) as limits:
+            if b" %d " % label in limits.read() and pid != os.getpid():
+                command = Path(f"/proc/{pid}/cmdline").read_bytes().replace(b"\0", b" ").strip()
                 if command:  # a zombie has none
-                    found[int(entry.name)] = command.decode(errors="replace")
+                    found[pid] = command.decode(errors="replace")
     return found
 
 

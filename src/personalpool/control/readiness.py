@@ -11,12 +11,14 @@ from personalpool.errors import NotRunningError, PoolTimeoutError
 from personalpool.htcondor.tools import NoAnswerError
 from personalpool.keeper import probe
 from personalpool.state import PersonalPoolState
+from personalpool.system import realtime
 from personalpool.system.waiting import Deadline
 
 # Told the name of each daemon as it comes up, and last "slots".
 OnReady = Callable[[str], object]
 
 _QUERY_SECONDS = 5
+_REST = 3  # times the CPU time of a look
 
 
 def wait(snapshot: Snapshot, deadline: Deadline, on_ready: OnReady | None) -> None:
@@ -32,6 +34,7 @@ def wait(snapshot: Snapshot, deadline: Deadline, on_ready: OnReady | None) -> No
     _, startd_log_start = snapshot.record.log_offsets.get("StartLog", (0, 0))
     progress = probe.Probe(snapshot.record, ask, startd_log_start)
     while True:
+        began = realtime.cpu_time()
         snapshot = observe(snapshot.layout)
         if snapshot.state is not PersonalPoolState.STOPPING:
             _require_alive(snapshot, watch)
@@ -46,7 +49,8 @@ def wait(snapshot: Snapshot, deadline: Deadline, on_ready: OnReady | None) -> No
                 return
         if deadline.passed:
             raise _timed_out(snapshot, deadline, progress.missing or progress.pending)
-        deadline.pause(progress.next_look)
+        # Looking more often would take the CPU from the daemons.
+        deadline.pause(max(progress.next_look, _REST * (realtime.cpu_time() - began)))
 
 
 def _require_alive(snapshot: Snapshot, watch: diagnosis.StartWatch) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import glob
 import os
 import platform
@@ -55,31 +56,37 @@ def rehearse(
     """
     path, limit = Path(file).absolute(), units.time_limit(timeout)
     repair.read(path, "submit file or DAG")  # a file that cannot be read is no verdict
-    name = os.fspath(options.get("profile") or profiles.SITE)
-    pool = PersonalPool.temporary(**_as_a_site(name, options), use_config=False)
+    pool = PersonalPool.temporary(**site_options(options), use_config=False)
     is_dag = dag.looks_like_one(path)
     with _leaving_no_files_of_dagman(path) if is_dag else contextlib.nullcontext():
         pool.start()
         try:
             if keep:
                 pool.keep()
-            trial = Trial(pool, path)
-            trial.run(is_dag, limit)
-            return Rehearsal(
-                profile=name,
-                findings=judging.merged(trial.findings),
-                warnings=judging.merged(trial.warnings),
-                unchecked=list(dict.fromkeys(_unchecked(trial.runs, options))),
-                usage=list(judging.usage(trial.runs)),
-                results=[run.result for run in trial.runs if run.result],
-                directory=str(pool.local_dir) if keep else None,
-            )
+            report = on_pool(pool, path, limit, options)
+            return dataclasses.replace(report, directory=str(pool.local_dir) if keep else None)
         finally:
             pool.stop()
 
 
-def _as_a_site(profile: str, options: PoolOptions) -> dict[str, Any]:
+def on_pool(pool: PersonalPool, file: Path, limit: float | None, options: PoolOptions) -> Rehearsal:
+    """Judge work on a running pool that was started with `site_options(options)`."""
+    trial = Trial(pool, file)
+    trial.run(dag.looks_like_one(file), limit)
+    return Rehearsal(
+        profile=os.fspath(options.get("profile") or profiles.SITE),
+        findings=judging.merged(trial.findings),
+        warnings=judging.merged(trial.warnings),
+        unchecked=list(dict.fromkeys(_unchecked(trial.runs, options))),
+        usage=list(judging.usage(trial.runs)),
+        results=[run.result for run in trial.runs if run.result],
+        directory=None,
+    )
+
+
+def site_options(options: PoolOptions) -> dict[str, Any]:
     """A profile that does not build on `site` is put on top of it, or it would pass anything."""
+    profile = os.fspath(options.get("profile") or profiles.SITE)
     chosen: dict[str, Any] = {**options, "profile": profile}
     chosen["config"] = {**_SETTINGS, **(options.get("config") or {})}
     chain = profiles.chain(profiles.resolve(profile))

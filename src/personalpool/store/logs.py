@@ -18,6 +18,7 @@ from personalpool.system.waiting import Deadline
 Offsets = dict[str, list[int]]  # file name: [inode, size]
 
 _DAEMONS = {"Sched": "schedd", "Start": "startd", "SharedPort": "shared_port", "Proc": "procd"}
+_FILE = re.compile(r"([A-Za-z]+)Log(\.[\w-]+)?")
 _STAMP = re.compile(r"(\d\d)/(\d\d)/(\d\d) (\d\d:\d\d:\d\d)(\.\d+)? ?:? ?(?:\(pid:\d+\) )?")
 _PROBLEM = re.compile(
     r"ERROR|EXCEPT|DENIED|FAILED|[Ff]ailed to|[Cc]an(not|'t) |bind failed|died (due to|of)"
@@ -70,10 +71,10 @@ def select(log_dir: Path, daemon: str | None, settings: Settings) -> LogReader:
 def files(log_dir: Path) -> dict[Path, str]:
     """Each current log, and the daemon that writes it."""
     found = {}
-    for path in sorted(log_dir.glob("*Log*")):
-        name = re.fullmatch(r"([A-Za-z]+)Log(\.[\w-]+)?", path.name)
-        if name and name[2] not in (".old", ".lock"):
-            found[path] = _DAEMONS.get(name[1], name[1].lower())
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        for name in filter(None, map(_FILE.fullmatch, sorted(os.listdir(log_dir)))):
+            if name[2] not in (".old", ".lock"):
+                found[log_dir / name[0]] = _DAEMONS.get(name[1], name[1].lower())
     return found
 
 

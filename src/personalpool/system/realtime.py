@@ -20,3 +20,8 @@ def now() -> float:
 
 def sleep(seconds: float) -> None:
     select.select([], [], [], max(0.0, seconds))
+
+
+def cpu_time() -> float:
+    """Of the calling thread."""
+    return time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
