@@ -81,7 +81,6 @@ def test_a_bad_option_is_refused(options, words):
 
 def test_a_sites_pool_outlives_the_installation_that_started_it(cli):
     shutil.copytree(personalpool.__path__[0], "old/src/personalpool")
-    shutil.copytree(Path(__file__).parents[2] / "configs", "old/configs")
     cli("up", "--profile", "site", env=os.environ | {"PYTHONPATH": os.path.abspath("old/src")})
     shutil.rmtree("old")
     assert cli("run", "--", "/bin/echo", "hi").stdout == "hi\n"

@@ -11,8 +11,7 @@ from personalpool.spec import textfile
 SITE = "site"
 
 _INCLUDE = re.compile(r"^[ \t]*include[ \t]+profile[ \t]*:[ \t]*(\S*)[ \t]*$", re.I | re.M)
-_IN_WHEEL = Path(__file__).parents[1] / "configs"
-_DIR = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "configs"
+_DIR = Path(__file__).parents[1] / "configs"  # in a checkout, a link to the one at the top
 
 
 def base_file(name: str) -> Path:
