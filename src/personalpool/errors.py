@@ -1,4 +1,4 @@
-"""Every error that personalpool raises. Each says what happened, why, and what to do."""
+"""personalpool's errors and warnings. Each says what happened, why, and what to do."""
 
 from __future__ import annotations
 
@@ -125,3 +125,11 @@ class JobFailedError(JobError, subprocess.CalledProcessError):
         if name in ("returncode", "output", "stderr"):
             return getattr(self.result, "stdout" if name == "output" else name)
         raise AttributeError(name)
+
+
+class PoolWarning(UserWarning):
+    """Something that was asked for cannot be had, and the call goes on without it."""
+
+
+class NoJobsWarning(PoolWarning):
+    """A wait found no job, so its empty result says nothing of success."""

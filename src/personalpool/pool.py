@@ -11,6 +11,7 @@ import contextlib
 import dataclasses
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -22,7 +23,7 @@ from personalpool.control.master import MasterHandle
 from personalpool.control.readiness import OnReady
 from personalpool.control.relation import Relation
 from personalpool.control.request import CONFIG_OPTIONS, START_TIMEOUT, STOP_TIMEOUT, StartRequest
-from personalpool.errors import ConfigKeyError, OptionError
+from personalpool.errors import ConfigKeyError, OptionError, PoolWarning
 from personalpool.htcondor import activation, bindings, config_reading
 from personalpool.htcondor.activation import SetCondorConfig
 from personalpool.htcondor.config_reading import Setting
@@ -161,6 +162,7 @@ class PersonalPool:
 
         Raises `OptionError` for an option that makes no sense.
         """
+        _warn_of_use_config(options, "open()")
         given: dict[str, Any] = {**options, "use_config": False}
         pool = cls(local_dir, name=name, **given)
         request = pool._control.request
@@ -561,14 +563,16 @@ class PersonalPool:
             capture,
         )
 
-    def submit_dag(self, path: StrPath) -> personalpool.Jobs:
-        """Submit a DAG. One that failed before resumes from its rescue file.
+    def submit_dag(self, path: StrPath, *, force: bool = False) -> personalpool.Jobs:
+        """Submit a DAG. One that failed before resumes from its rescue file, and warns of that.
+
+        With `force` it runs whole, and its rescue files are renamed to end in `.old`.
 
         Raises as `submit` does, also if the same DAG is still in the queue.
         """
         from personalpool.jobs.submit import dag
 
-        return dag.start(self._schedd(), self._control.handles, path)
+        return dag.start(self._schedd(), self._control.handles, path, force)
 
     def jobs(
         self, *ids: str | int, constraint: str | None = None, ended: bool = True
@@ -666,6 +670,7 @@ class PersonalPool:
             raise OptionError(
                 config_writing.NO_CLOCK_FOR_WORKERS, remedy="Use a pool without clock."
             )
+        _warn_of_use_config(options, "add_worker()")
         inherited = {
             "runtime": snapshot.record.runtime,
             "job_env": snapshot.spec.job_env,
@@ -680,3 +685,9 @@ class PersonalPool:
             added._control.join(ticket, PoolSpec(), exist_ok=False, on_ready=None)
             self._control.workers.append(added._control)
         return added
+
+
+def _warn_of_use_config(options: StartOptions, call: str) -> None:
+    if options.get("use_config"):
+        text = f"{call} takes no use_config. Activate the pool with `with pool.use_config():`."
+        warnings.warn(PoolWarning(text), stacklevel=3)

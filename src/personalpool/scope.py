@@ -13,6 +13,7 @@ from personalpool.errors import PoolError
 from personalpool.htcondor import queue
 from personalpool.htcondor.ids import Selection
 from personalpool.htcondor.schedd import Schedd
+from personalpool.htcondor.startd import Startd
 from personalpool.jobs import removal
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.report import digest
@@ -53,6 +54,7 @@ class Scope:
         self._log_offsets = offsets
         self._commands = logs.LogReader(log_dir, offsets, _MEDDLED_WITH)
         self._meddled = False
+        self._cleared_at: list[object] = []
 
     def __enter__(self) -> Scope:
         self._entered.append(self)
@@ -81,7 +83,7 @@ class Scope:
         return ready and working and (processes, config) == self._as_found and not self._meddled
 
     def reset(self) -> bool:
-        """Remove the jobs and workers of this scope, and none that came before it.
+        """Remove the jobs and workers of this scope, and none before it, and free their slots.
 
         Raises nothing, and returns False if the pool is not as it was.
         """
@@ -92,9 +94,7 @@ class Scope:
             schedd, intact = snapshot.daemons.schedd, self._is_intact(snapshot)
             # In a harmed pool this could take long, and only a lasting one is used again.
             if intact or (self._controller.scratch is None and snapshot.running):
-                if self._may_have_left_jobs(schedd):
-                    deadline = Deadline(_RESET_SECONDS)
-                    removal.remove(schedd, snapshot.daemons.startd, self._selection, deadline)
+                intact &= self._clear(schedd, snapshot.daemons.startd)
                 if queue.disables_a_user(self._queue_changes(schedd)):  # even over a restart
                     schedd.enable_users()
         except PoolError:
@@ -108,10 +108,25 @@ class Scope:
             return file.read()
         return b""
 
+    def _clear(self, schedd: Schedd, startd: Startd) -> bool:
+        """Whether the queue and the slots are free of this scope's jobs now."""
+        if _stamp(schedd.queue_file) == self._queue_stamp:
+            return True
+        stamps = _activity(schedd, startd)
+        if stamps == self._cleared_at:
+            return True
+        deadline = Deadline(_RESET_SECONDS)
+        if self._may_have_left_jobs(schedd):
+            removal.remove(schedd, startd, self._selection, deadline)
+        elif not removal.wait_for_starters(schedd, startd, self._selection, deadline):
+            return False
+        stamps = _activity(schedd, startd)
+        is_free = removal.free_idle_slots(startd, deadline)
+        self._cleared_at = stamps if is_free else []
+        return is_free
+
     def _may_have_left_jobs(self, schedd: Schedd) -> bool:
         """From the schedd's files, which is ten times as quick as asking it."""
-        if _stamp(schedd.queue_file) == self._queue_stamp:
-            return False
         ledger = self._follower(schedd).ledger
         told_of_all = schedd.keeps_events and ledger.ended and not ledger.needs_queue_query
         return bool(ledger.pending or not told_of_all)
@@ -133,6 +148,10 @@ class Scope:
         if problems := list(dict.fromkeys(str(line) for line in records if line.is_problem)):
             lines += ["Problems in the logs:", *(f"  {p}" for p in problems[-_MOST_PROBLEMS:])]
         return "\n".join(lines)
+
+
+def _activity(schedd: Schedd, startd: Startd) -> list[object]:
+    return [_stamp(schedd.queue_file), _stamp(Path(startd.settings.startd_log()))]
 
 
 def _fingerprint(snapshot: Snapshot) -> tuple[list[Process | None], object]:

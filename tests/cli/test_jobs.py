@@ -261,3 +261,10 @@ def test_items_that_look_like_a_dag_are_items(name, on_pool):
 def test_a_factory_that_fails_at_its_first_job_has_not_succeeded(on_pool):
     text = "executable=/bin/echo\nmax_materialize=1\nrequest_memory=$(m)\nqueue m in (4GiG,1MB)"
     assert "4GiG" in on_pool("submit", write("job.sub", text), "--wait", code=1).stderr
+
+
+def test_a_file_that_queues_nothing_has_not_succeeded(on_pool):
+    file = write("job.sub", "executable = /bin/true\nqueue x matching *.nothing\n")
+    assert "queues no job" in on_pool("submit", file).stderr
+    assert "no file matches" in on_pool("submit", file, "--wait", code=1).stderr
+    assert "is for a DAG" in on_pool("submit", file, "--force", code=2).stderr

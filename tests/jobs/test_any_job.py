@@ -115,6 +115,7 @@ def test_the_users_own_logs_stay_theirs(personal_pool):
 def test_jobs_are_followed_whatever_the_config_does_to_the_records(config, new_pool):
     pool = new_pool(config=config).start()
     jobs = pool.submit(shell_job("exit $(ProcId)"), 6)
+    assert len(pool.submit(shell_job("true", hold=True), 2).ads()) == 2
     assert [result.exit_code for result in jobs.wait(PATIENCE)] == list(range(6))
     running_job(pool).remove()
     assert pool.run_job(["echo", "hi"]).stdout == "hi\n"
@@ -201,6 +202,22 @@ def test_a_result_never_has_another_jobs_output(personal_pool):
         with pytest.raises(JobError, match="has been written to since"):
             result.open()
     assert second.stdout == "two\n"
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_a_result_keeps_its_output_when_an_earlier_job_is_removed(personal_pool, transfer):
+    files = {"output": "out", "should_transfer_files": transfer}
+    earlier = personal_pool.submit(shell_job("echo 1", on_exit_hold=True, **files))
+    earlier.wait_for("held", PATIENCE)
+    later = personal_pool.submit(
+        shell_job("echo 2", initialdir="home", **files | {"output": "../out"})
+    )
+    later.wait(PATIENCE)
+    earlier.remove()
+    first, second = personal_pool.jobs().wait(0)
+    assert later.wait(0)[0].stdout == second.stdout == "2\n"
+    with pytest.raises(JobError, match="has been written to since"):
+        first.open()
 
 
 def test_attributes_of_odd_types_break_nothing(personal_pool):

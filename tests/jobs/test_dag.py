@@ -28,8 +28,17 @@ def test_a_failed_dag_names_its_nodes_and_resumes(personal_pool):
         personal_pool.submit_dag(file).wait(PATIENCE)
     assert caught.value.nodes == ("B",)
     Path("break-B").unlink()
-    assert personal_pool.submit_dag(file).wait(PATIENCE)[0].exit_code == 0
+    assert (rerun := personal_pool.submit_dag(file)).wait(PATIENCE)[0].exit_code == 0
     assert (sorted(lines("order")[:2]), lines("order")[2:]) == (["A", "B"], ["B", "C"])
+    assert caught.value.details[-1] == "Of 3 nodes: 1 done, 1 failed, 1 not run."
+    assert "my.dag.rescue001, and skips 1 of 3 nodes" in rerun.warnings[0]
+    told = personal_pool.jobs().explain()
+    assert [("succeeded" in each.reason, each.remedy) for each in told] == [(True, "")] * 2
+    assert "in node B" in told[0].reason
+
+    whole = personal_pool.submit_dag(file, force=True)
+    assert (whole.wait(PATIENCE)[0].exit_code, whole.warnings) == (0, ())
+    assert sorted(lines("order")[4:]) == ["A", "B", "C"]
 
 
 def test_a_dag_finds_files_that_are_only_beside_it(personal_pool):
@@ -105,7 +114,7 @@ def test_a_failed_nodes_stderr_is_shown(personal_pool):
     file = dag("JOB A node.sub\nJOB B node.sub\n", script, "error = $(JOB).err")
     with pytest.raises(DagFailedError) as caught:
         (jobs := personal_pool.submit_dag(file)).wait(PATIENCE)
-    assert caught.value.details[1:] == ("  stderr: B says oops",)
+    assert caught.value.details[1:-1] == ("  stderr: B says oops",)
     assert personal_pool.jobs(jobs.cluster).explain()[0].details == caught.value.details
 
 
@@ -117,3 +126,47 @@ def test_a_byte_order_mark_in_an_inner_dag_is_named(personal_pool, statement, en
     Path("inner.dag").write_text("JOB A node.sub\n", encoding)
     with pytest.raises(DagFailedError, match=r"inner\.dag begins with a byte-order mark"):
         personal_pool.submit_dag(dag(f"{statement} inner.dag\n")).wait(PATIENCE)
+
+
+def test_a_failure_is_followed_into_sub_dags(personal_pool):
+    write("inner.dag", "JOB ok node.sub\nJOB fit node.sub\n")
+    write("middle.dag", "SUBDAG EXTERNAL deep inner.dag\n")
+    script = "echo $1 says oops >&2; [ $1 = ok ]"
+    file = dag("SUBDAG EXTERNAL stage middle.dag\n", script, "error = $(JOB).err")
+    with pytest.raises(DagFailedError, match=r"stage/deep/fit: .*\n +stderr: fit says") as caught:
+        personal_pool.submit_dag(file).wait(PATIENCE)
+    assert caught.value.nodes == ("stage",)
+    assert "inner.dag.rescue001, and skips 1 of 2" in personal_pool.submit_dag(file).warnings[-1]
+
+
+def test_anyones_running_dag_names_its_failed_and_its_waiting_nodes(personal_pool):
+    write("big.sub", "executable = /bin/true\nrequest_cpus = 999\nqueue\n")
+    write("inner.dag", "JOB big big.sub\n")
+    nodes = "JOB A node.sub\nJOB B node.sub\nRETRY B 1\nSUBDAG EXTERNAL stage inner.dag\n"
+    script = "echo $1 says oops >&2; [ $1 = B ] && ! mkdir tried"
+    file = dag(nodes, script, "error = $(JOB).err")
+    personal_pool.run_command(["condor_submit_dag", file], check=True)
+    wanted = ("has failed in node A.", "stderr: A says oops", "1 done, 1 failed, 1 not ended")
+
+    def tells_it_all():
+        told = "\n".join(map(str, personal_pool.jobs(ended=False).explain()))
+        return all(part in told for part in (*wanted, "Node: stage/big"))
+
+    eventually(tells_it_all)
+    with pytest.raises(JobUnmatchableError, match=r"\(node stage/big\)"):
+        personal_pool.jobs().wait(PATIENCE)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "mode", "words"),
+    [
+        ("PRE", "#!/bin/sh\n", 0o644, "script has no execute bit"),
+        ("POST", "#!/no/shell\n", 0o755, "script needs the interpreter"),
+        ("PRE", None, 0, "script.*No such file"),
+    ],
+)
+def test_a_script_that_cannot_start_has_not_exited(personal_pool, kind, text, mode, words):
+    if text:
+        write("script", text).chmod(mode)
+    with pytest.raises(DagFailedError, match=f"A: its script could not be started: .*{words}"):
+        personal_pool.submit_dag(dag(f"JOB A node.sub\nSCRIPT {kind} A script\n")).wait(PATIENCE)

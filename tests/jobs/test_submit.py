@@ -153,9 +153,6 @@ def test_what_condor_submit_accepts_is_accepted_with_its_warnings(personal_pool)
     Path("job.sub").write_bytes(b"# caf\xe9\n" + ECHO.encode() + b"ouput = x\nqueue\n")
     jobs = personal_pool.submit("job.sub", macros={"word": "w"})
     assert (outputs(jobs), ["ouput" in warning for warning in jobs.warnings]) == (["0 w"], [True])
-    assert (
-        personal_pool.submit(io.StringIO(ECHO + "queue word matching none*")).wait(PATIENCE) == []
-    )
     assert personal_pool.submit(shell_job("true", output="o"), itemdata=["a"]).warnings[1:] == ()
 
 
@@ -198,7 +195,7 @@ def test_long_runs_of_blanks_are_read_to_their_end(filler):
     blanks = filler * 10**6
     text = f"{blanks}\nqueue{blanks}x from{blanks}a{blanks}b\n"
     assert not dag.looks_like_one(write("job.jdl", text))
-    assert repair.with_readable_items(text, Path(), Path()) == text
+    assert repair.Repairs(Path()).description(text, Path()) == text
     assert description.read(io.StringIO(text), None, None).text == text
 
 
@@ -206,3 +203,11 @@ def test_long_runs_of_blanks_are_read_to_their_end(filler):
 def test_job_env_arrives_as_it_was_given(personal_pool):
     jobs = personal_pool.submit({"executable": "/usr/bin/printenv", "arguments": "A B"})
     assert outputs(jobs) == ["a$$(b)$$$'$$\n$(LOG) \"'"]
+
+
+@pytest.mark.parametrize("source", ["words", "(\na\n\nb\n \n)"])
+def test_blank_lines_among_items_queue_no_job(personal_pool, source):
+    write("words", "a\n\nb\n \n")
+    jobs = personal_pool.submit(write("job.sub", f"{ECHO}queue word from {source}\n"))
+    assert outputs(jobs) == ["0 a", "1 b"]
+    assert ["2 blank lines" in warning for warning in jobs.warnings] == [True]

@@ -1,8 +1,11 @@
 """Waiting never just times out."""
 
 import asyncio
+import io
 import re
 import time
+from concurrent import futures
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ from personalpool import (
     JobError,
     JobHeldError,
     JobUnmatchableError,
+    NoJobsWarning,
     NotRunningError,
     PersonalPool,
 )
@@ -168,3 +172,34 @@ def test_cancelling_a_wait_for_anyones_jobs_removes_none(personal_pool):
     running = running_job(personal_pool)
     asyncio.run(main())
     assert [job.status for job in running.info()] == ["running"]
+
+
+def test_a_wait_for_no_job_is_empty_and_warns(personal_pool):
+    nothing = personal_pool.submit(io.StringIO("executable = /bin/true\nqueue x matching none*"))
+    for jobs in (nothing, personal_pool.jobs()):
+        with pytest.warns(NoJobsWarning) as caught:
+            assert jobs.wait(PATIENCE) == []
+        assert caught[0].filename == __file__
+    with pytest.raises(JobError, match="0 jobs that could be running"):
+        nothing.wait_for("running", PATIENCE)
+    with pytest.raises(TimeoutError, match="No job has been submitted"):
+        personal_pool.jobs().wait_for("running", 0)
+
+
+def test_wait_for_waits_for_jobs_that_are_yet_to_be_submitted(personal_pool):
+    jobs = personal_pool.jobs()
+    with ThreadPoolExecutor() as threads:
+        for count in (None, 2):
+            waiting = threads.submit(jobs.wait_for, "held", PATIENCE, count=count)
+            assert not futures.wait([waiting], 0.3).done
+            personal_pool.submit(shell_job("true", hold=True))
+            waiting.result()
+
+
+def test_a_count_spares_the_jobs_that_it_does_not_need(personal_pool):
+    jobs = personal_pool.submit(shell_job("sleep 600", request_cpus="1 + 999 * $(ProcId)"), 2)
+    jobs.wait_for("running", PATIENCE, count=1)
+    with pytest.raises(JobUnmatchableError):
+        jobs.wait_for("running", PATIENCE, count=2)
+    with pytest.raises(JobError, match="the wait is for 3"):
+        jobs.wait_for("running", PATIENCE, count=3)

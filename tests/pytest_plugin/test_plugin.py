@@ -7,7 +7,7 @@ import pytest
 
 from personalpool import PersonalPool
 
-from support import PATIENCE, eventually, lines, shell_job
+from support import PATIENCE, eventually, lines, random_tests, shell_job
 
 HEAD = """
 import os, subprocess, sys, time
@@ -45,10 +45,18 @@ def test_tests_share_one_pool_which_is_empty_and_active_only_meanwhile(run, temp
 
     test_uses_it = pytest.mark.personal_pool(cpus=3)(test_uses_it)
 
+    @pytest.mark.personal_pool(cpus=3)
+    def test_names_no_fixture(monkeypatch):
+        assert subprocess.check_output(["condor_q", "-af", "ProcId"]) == b""
+
+    def test_patches_before_it(monkeypatch, personal_pool):
+        monkeypatch.setenv("PATH", "/opt/fake", prepend=":")
+        monkeypatch.delenv("CONDOR_CONFIG")
+
     def test_does_not():
         assert "CONDOR_CONFIG" not in os.environ and "tools.d" not in os.environ["PATH"]
     """
-    run(tests, passed=4)
+    run(tests, passed=6)
     assert not list(temp_dir.iterdir())
 
 
@@ -104,11 +112,18 @@ def test_a_failure_reports_its_own_jobs_and_problems(run):
 
     def test_it(personal_pool):
         result = personal_pool.run_job(["sh", "-c", "echo OOPS | tr A-Z a-z >&2; exit 3"])
+        personal_pool.start_job(["sh", "-c", "echo WAITING | tr A-Z a-z; touch up; sleep 600"])
+        personal_pool.submit({**SLEEP, "request_cpus": 999}).remove()
+        while not os.path.exists("up"):
+            time.sleep(0.05)
         missing = {"transfer_input_files": "/no/such", "should_transfer_files": "YES"}
         personal_pool.submit({**SLEEP, **missing, "skip_filechecks": True}).wait(60)
     """
-    section = run(tests, passed=1, failed=1).partition("- HTCondor pool -")[2]
-    assert re.search(r"Job 3\.0 held: .*/no/such", section)
+    section = run(tests, "--junitxml=j.xml", passed=1, failed=1).partition("- HTCondor pool -")[2]
+    assert "stderr: oops" in Path("j.xml").read_text()
+    assert re.search(r"running: .*\n  stdout: waiting\n  command: .*\n  machine: slot1_", section)
+    assert re.search(r"removed: .*by user.*\n  It could never run: it requests 999 cpus", section)
+    assert re.search(r"Job 5\.0 held: .*/no/such", section)
     assert "Job 2.0 completed, exit code 3\n  stderr: oops" in section
     assert "Problems in the logs" in section
     assert "earlier" not in section
@@ -237,3 +252,30 @@ def test_what_a_test_does_to_the_pool_does_not_reach_the_next(run):
         exec(harm, {"pool": personal_pool, "tool": tool, "seen": seen})
     """
     run(tests, passed=6)
+
+
+def test_under_exec_an_unmarked_test_has_the_outer_pool_or_is_told(pytester, cli, temp_dir):
+    pytester.makepyfile(f"""{HEAD}
+import htcondor2
+SCHEDD = htcondor2.Schedd()
+
+@pytest.mark.parametrize("round", range(2))
+def test_sees_the_job(personal_pool, round):
+    SCHEDD.submit(htcondor2.Submit({{"executable": "/bin/false"}}))
+    assert [result.exit_code for result in personal_pool.jobs().wait(60)] == [1]
+
+def test_harms_it(personal_pool):
+    personal_pool.restart()
+
+def test_after_that(personal_pool):
+    assert personal_pool.run_job("true").succeeded
+""")
+    said = cli("exec", "--temp", "--", sys.executable, "-m", "pytest", "--basetemp=t").stdout
+    assert "4 passed, 1 warning" in said
+    assert "a test has changed or harmed it" in said
+    assert not list(temp_dir.iterdir())
+
+
+def test_each_of_some_random_tests_starts_clean(run):
+    """`benchmarks/clean_slate.py` runs many more."""
+    run(random_tests.module(count=24, seed=1), passed=24)

@@ -2,13 +2,16 @@
 
 import os
 import shutil
+import subprocess
+import warnings
 from pathlib import Path
 
 import pytest
 
 import personalpool
-from personalpool import JobHeldError, JobUnmatchableError, OptionError, PersonalPool
+from personalpool import JobHeldError, JobUnmatchableError, OptionError, PersonalPool, PoolWarning
 
+from support.commands import POOL
 from support.work import fill, write
 
 BY_ATTRIBUTE = '+SingularityImage = "{here}/image.sif"'
@@ -84,3 +87,34 @@ def test_a_sites_pool_outlives_the_installation_that_started_it(cli):
     cli("up", "--profile", "site", env=os.environ | {"PYTHONPATH": os.path.abspath("old/src")})
     shutil.rmtree("old")
     assert cli("run", "--", "/bin/echo", "hi").stdout == "hi\n"
+
+
+def test_a_job_that_its_slot_could_not_start_says_so_beside_its_missing_output():
+    lines = '+SingularityImage = "/cvmfs/no/such"\ntransfer_output_files = grid.dat'
+    with PersonalPool.temporary(profile="site") as pool, pytest.raises(JobHeldError) as caught:
+        pool.submit(write("true", lines)).wait(60)
+    assert "/cvmfs/no/such" in str(caught.value) or "Apptainer" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"cpus": 0, "gpus": 2}, "gpus offer nothing"),
+        ({"job_env": {"A": 1}, "config": {"STARTER_JOB_ENVIRONMENT": '"B=1"'}}, "job_env"),
+        ({"profile": "site", "config": {"FILETRANSFER_PLUGINS": None}}, "stand-in"),
+    ],
+)
+def test_an_option_that_will_have_no_effect_is_a_warning(options, words, new_pool, left):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", PoolWarning)
+        with pytest.raises(PoolWarning, match=words):
+            new_pool(**options).start()
+    assert not left()
+
+
+def test_a_site_that_can_hide_nothing_says_so():
+    # Room for the pool's own user namespace, which root needs, and for no other.
+    script = 'echo 1 >/proc/sys/user/max_user_namespaces; exec "$@"'
+    command = [*POOL, "exec", "--temp", "--profile", "site", "true"]
+    done = subprocess.run(["unshare", "-r", "sh", "-c", script, "-", *command], capture_output=True)
+    assert (done.returncode, b"cannot be hidden from jobs" in done.stderr) == (0, True)

@@ -5,7 +5,7 @@ import pytest
 from personalpool import ConfigError
 from personalpool.store import logs
 
-from support import PATIENCE, shell_job
+from support import PATIENCE, running_job, shell_job, write
 
 
 def append(name, *entries):
@@ -36,17 +36,25 @@ def test_each_whole_line_is_read_once_across_a_rotation():
     assert [line.text for line in reader.read()] == ["half and half"]
 
 
-def test_a_healthy_life_logs_no_problems(new_pool):
-    pool = new_pool().start()
-    pool.run_job(["true"])
-    pool.submit(shell_job("true"), count=3).wait(PATIENCE)
-    found = logs.LogReader(pool.log_dir, {}).read()
-    assert found
-    assert [str(line) for line in found if line.is_problem] == []
-
-
 def test_a_log_that_the_config_moves_is_pointed_to(new_pool, tmp_path):
     pool = new_pool(config={"SCHEDD_LOG": tmp_path / "mine.txt"}).start()
     with pytest.raises(ConfigError, match=r"log of the schedd to .*/mine\.txt"):
         pool.logs("schedd")
     assert list(pool.logs("startd"))
+
+
+def test_a_healthy_pool_logs_no_problem_whatever_personalpool_asks_of_it(new_pool):
+    pool = new_pool(profile="test").start()
+    pool.submit(shell_job("true"), count=3).wait(PATIENCE)
+    pool.run_job(["true"], inputs=[], check=True)
+    jobs = running_job(pool, should_transfer_files="YES")
+    for step in (jobs.explain, pool.status, jobs.hold, jobs.remove):
+        step()
+    write("a.sub", "executable = /bin/true\nqueue\n")
+    pool.submit_dag(write("a.dag", "JOB A a.sub\n")).wait(PATIENCE)
+    for daemon in ("schedd", "negotiator", "startd"):  # the others do miss a collector
+        with pool.frozen(daemon):
+            pool.status()
+        with pool.outage(daemon):
+            pool.status()
+    assert "\n".join(str(line) for line in pool.logs() if line.is_problem) == ""

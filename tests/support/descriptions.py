@@ -10,14 +10,14 @@ from pathlib import Path
 
 from personalpool import JobHeldError, JobStuckError, SubmitError
 
-from support import write
+from support import lines, write
 
 # The job's argument says how its runs end, one after another. The last goes for all later runs.
 SCRIPT = """\
 #!/bin/sh
 echo run >> "$1"; runs=$(wc -l < "$1"); shift
 while [ "$runs" -gt 1 ] && [ $# -gt 1 ]; do shift; runs=$((runs - 1)); done
-echo said; echo made > "made.$$"
+echo said; echo "planted $1" >&2; echo made > "made.$$"
 [ "$1" != kill ] || kill -9 $$
 exit "$1"
 """
@@ -107,6 +107,25 @@ def _our_verdicts(jobs, timeout):
         return error
 
 
+def _unnamed_causes(jobs, file, has_stderr):
+    """The job's own count of its runs tells which of its endings was its last."""
+    text = file.read_text()
+    endings = re.search(r"^arguments = \S+ (.*)", text, re.MULTILINE)[1].split()
+    for told in jobs.explain():
+        if told.status in ("idle", "running") or "not for good" in str(told):
+            continue
+        wanted = ["leave_in_queue"]
+        if "max_materialize" not in told.reason:
+            runs = len(lines(file.parent / f"runs.{told.ids[0]}"))
+            ending = endings[min(runs, len(endings)) - 1]
+            wanted = ["signal 9" if ending == "kill" else f"status {ending}"]
+            # A job that runs for ever may have just emptied its file.
+            wanted += [f"planted {ending}"] if has_stderr and told.status != "stuck" else []
+            wanted += ["OnExitHold"] if told.status in ("held", "removed") else []
+            wanted += ["PeriodicRemove"] if told.status == "removed" else []
+        yield from (f"{word!r} is not in: {told}" for word in wanted if word not in str(told))
+
+
 def disagreements(pool, seed, folder, timeout=120):
     """Submit one description both ways. This changes the process's directory."""
     file = make(seed, Path(folder).absolute())
@@ -123,6 +142,7 @@ def disagreements(pool, seed, folder, timeout=120):
         found.append(f"{len(ours)} jobs through us, and {len(theirs)} through condor_submit")
     for jobs in (ours, theirs):
         said = _our_verdicts(jobs, timeout)
+        found += _unnamed_causes(jobs, file, has_stderr=jobs is ours)
         if isinstance(said, JobHeldError):
             time.sleep(3)  # longer than the policy takes, which must leave the job held
             proc = re.match(r"Job \d+\.(\d+)", said.what)[1]

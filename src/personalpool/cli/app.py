@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -93,6 +94,7 @@ def _add(group: typer.Typer, name: str, module_name: str) -> None:
                     signal.signal(number, console.raise_terminated)
             reporter.set(progress.InstallReporter())
             logging.getLogger("personalpool").addHandler(console.Warnings(logging.WARNING))
+            warnings.showwarning = console.show_warning
             expanded(**arguments)
             sys.stdout.flush()
         except PoolError as error:

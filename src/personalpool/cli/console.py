@@ -67,3 +67,7 @@ class Warnings(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage(), "yellow")
+
+
+def show_warning(message: Warning | str, *place: object, **more: object) -> None:
+    say(message, "yellow")

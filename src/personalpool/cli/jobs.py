@@ -88,6 +88,9 @@ def submit(
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait, and exit 1 if a job fails.")] = False,
     timeout: Annotated[str | None, flags.text("DURATION", "Wait at most this long.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Run a DAG whole, whatever rescue files there are.")
+    ] = False,
 ) -> None:
     """Submit a submit file or a DAG, and print its cluster number.
 
@@ -99,12 +102,23 @@ def submit(
     is_dag = file != "-" and looks_like_one(Path(file))
     if is_dag and macros:
         raise OptionError("A DAG takes no KEY=VALUE.", remedy="Use VARS in the DAG.")
+    if force and not is_dag:
+        raise OptionError(
+            "--force is for a DAG, and this is a submit file.", remedy="Leave it out."
+        )
     pool = choice.open()
     if is_dag:
-        jobs = pool.submit_dag(file)
+        jobs = pool.submit_dag(file, force=force)
     else:
         source = sys.stdin.buffer if file == "-" else file
         jobs = pool.submit(source, macros=parse_settings(macros or []), capture=False)
+    if not jobs:
+        what = f"{'The description' if file == '-' else file} queues no job."
+        remedy = "Check its queue statement: the count is 0, its list is empty, or no file matches."
+        if wait or timeout:
+            raise JobError(what, remedy=remedy)
+        console.say(f"{what} {remedy}", "yellow")
+        return
     for cluster in jobs.clusters:
         print(cluster, flush=True)
     console.say(f"Submitted {'the DAG' if is_dag else units.counted(len(jobs), 'job')}.")

@@ -63,13 +63,13 @@ def _on_throw_away_pool(command: list[str], options: PoolOptions, keep: bool) ->
         pool.keep()
     try:
         scope = pool.start().scope()
-        code = _run_child(command, pool.env())
+        code = _run_child(command, pool.env() | {environ.OUTER_POOL: str(pool.local_dir)})
         if code:
             console.say("The command failed. In its HTCondor pool:", "bold")
             console.say(scope.report() + ("" if keep else "\nTo keep the logs, add --keep."))
         return code
     finally:
-        pool.stop()
+        pool.stop(force=True)  # the command may have restarted it
         if keep and pool.local_dir.exists():
             logs = Layout(pool.local_dir).command("logs")
             console.say(f"The pool's directory is kept: {pool.local_dir} ({logs})")

@@ -2,8 +2,9 @@
 
 import contextlib
 import time
+import warnings
 
-from personalpool import Explanation, JobError, Jobs, PersonalPool, Progress
+from personalpool import Explanation, JobError, Jobs, NoJobsWarning, PersonalPool, Progress
 from personalpool.cli import console
 from personalpool.cli.progress import LazyBar
 from personalpool.htcondor.ids import abbreviate
@@ -17,6 +18,7 @@ _MOST_NODES, _MOST_REASONS = 3, 10
 def wait(jobs: Jobs, layout: Layout, limit: float | None, *, is_dag: bool = False) -> None:
     """Raises unless every job succeeds."""
     began = time.monotonic()
+    warnings.simplefilter("ignore", NoJobsWarning)
     try:
         with contextlib.closing(LazyBar()) as bar:
 
@@ -29,6 +31,9 @@ def wait(jobs: Jobs, layout: Layout, limit: float | None, *, is_dag: bool = Fals
     except KeyboardInterrupt:
         console.say(f"The jobs go on. `{layout.command('jobs')}` shows them.")
         raise
+    if not results:
+        console.say("There is no job to wait for.", "yellow")
+        return
     took = units.format_duration(time.monotonic() - began)
     everything = units.counted(len(results), "job")
     successes = sum(each.succeeded for each in results)

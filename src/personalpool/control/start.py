@@ -8,7 +8,7 @@ import logging
 import os
 from collections.abc import Iterator
 
-from personalpool.control import config_writing, readiness, stop
+from personalpool.control import config_writing, readiness, stop, unmet
 from personalpool.control.config_writing import Plan
 from personalpool.control.ownership import Ownership
 from personalpool.control.request import STOP_TIMEOUT, StartRequest
@@ -130,6 +130,7 @@ def _launch(
         )
         if keep:
             config_writing.check(layout, spec, record.settings)
+        unmet.warn(layout, spec, record.settings, plan.who)
         snapshot = dataclasses.replace(snapshot, record=record)
         record.command = [*plan.who.wrapper, record.settings.program("MASTER"), "-f"]
         if spec.head:

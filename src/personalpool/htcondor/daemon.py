@@ -30,6 +30,7 @@ class PoolDaemon:
         self.key = key
         self.name = key.lower()
         self.settings = record.settings
+        self.version = record.version
         self._record = record
 
     @functools.cached_property

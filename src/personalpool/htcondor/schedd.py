@@ -138,6 +138,13 @@ class Schedd(PoolDaemon):
         )
         return [JobId.of(ad) for ad in ads]
 
+    def peek(self, job: JobId, stream: str, timeout: float, *, as_a_file: bool) -> str:
+        """The end of a running job's "stdout" or "stderr", or of its file of that name."""
+        which = ["-no-stdout", "-stderr", str(job)] if stream == "stderr" else [str(job)]
+        if as_a_file:
+            which = ["-no-stdout", str(job), stream]
+        return self.tools.output("condor_tail", *which, timeout=timeout)
+
     def _condor_q(self, *arguments: str, timeout: float) -> str:
         return self.tools.output("condor_q", "-allusers", *arguments, timeout=timeout)
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from personalpool.control.snapshot import observe
-from personalpool.errors import JobError, OptionError, PoolError
+from personalpool.errors import JobError, NoJobsWarning, OptionError, PoolError
 from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.ids import JobId, abbreviate
 from personalpool.htcondor.queue import COMPLETED, ENDED, HELD, REMOVED, RUNNING, STATUSES
 from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs import actions, removal
-from personalpool.jobs.explain import dag_log, ended, queued, words
+from personalpool.jobs.explain import dag_log, dags, ended, queued, words
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.explain.words import Explanation
 from personalpool.jobs.report import listing
@@ -33,6 +34,11 @@ _REMOVE_SECONDS = 60
 _EXPLAIN_SECONDS = 30
 _PROGRESS_EVERY = 0.03
 _IDS_IN_A_REPR = 3
+_MOST_JOBS = 2**31 - 1
+_NO_JOBS = (
+    "There was no job to wait for, so the empty result shows no success. If the jobs come from"
+    ' another thread, call wait_for("running") first. If they came, they went to another pool.'
+)
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,8 @@ class Jobs:
     ) -> list[JobResult]:
         """Wait until every job has ended and left the queue. The results are in job order.
 
+        With no job it returns an empty list, and warns with `NoJobsWarning`.
+
         Raises `PoolTimeoutError` with each job's reason, `DagFailedError` for the DAG of
         `submit_dag`, or one of the errors that the class describes.
         """
@@ -136,12 +144,14 @@ class Jobs:
             for job in newly_ended:
                 result = follower.results[job]
                 if self._dag_log and not (result.succeeded or result.removed):
-                    failure = ended.of_dag(follower, result, self._dag_log)
+                    failure = dags.failure(follower, result, self._dag_log)
                     raise words.error(JobGroup(failure, [job]), self._layout)
                 yield job, result
             given += len(newly_ended)
             if done:
                 self._require_all_made()
+                if not given:
+                    warnings.warn(NoJobsWarning(_NO_JOBS), stacklevel=3)
                 return
 
     def _progress(self, watch: Watch) -> Progress:
@@ -156,27 +166,49 @@ class Jobs:
         for group in ended.never_made(self._follower):
             raise words.error(group, self._layout)
 
-    def wait_for(self, status: str, timeout: Duration | None = None) -> None:
+    def wait_for(
+        self, status: str, timeout: Duration | None = None, *, count: int | None = None
+    ) -> None:
         """Wait until every job is idle, running, suspended, held, completed or removed.
 
-        A job that has completed counts as running, since a short one may never be seen so.
-        Raises `JobError` if one has ended in another status, and otherwise as `wait` does.
+        With `count`, until at least that many are. While there is no job, it waits for one. A job
+        that has completed counts as running, since a short one may never be seen so.
+
+        Raises `JobError` once too few jobs are left that could, and otherwise as `wait` does.
         """
         wanted = str(getattr(status, "name", status)).lower()  # also takes htcondor2.JobStatus
         if wanted not in STATUSES:
             remedy = f"Choose from {', '.join(STATUSES)}."
             raise OptionError(f"{status!r} is not a job status.", remedy=remedy)
+        least = None if count is None else units.count(count, "count", 1, _MOST_JOBS)
         enough = {wanted, COMPLETED} if wanted == RUNNING else {wanted}
         deadline = Deadline(units.time_limit(timeout))
-        for _ in Watch(self._follower, deadline, stuck_is_fine=wanted in (HELD, REMOVED)).rounds():
+        watch = Watch(self._follower, deadline, stuck_is_fine=wanted in (HELD, REMOVED))
+        for _ in watch.rounds():
             with self._follower.lock:
-                others = self._ledger.counts().keys() - enough
+                counts = self._ledger.counts()
+            needed = least or max(1, counts.total())
+            have = sum(counts[it] for it in enough)
+            if have >= needed and (least or self._ledger.knows_all):
+                if wanted != REMOVED and not least:
+                    self._require_all_made()
+                return
             if wanted != REMOVED:
                 self._require_all_made()
-            if not others and self._ledger.knows_all:
-                return
-            if over := others.intersection(ENDED):
-                raise JobError(f"A job of {self} will never be {wanted}: it is {over.pop()}.")
+            over = [it for it in ENDED if counts[it] and it not in enough]
+            if over and not least:
+                raise JobError(f"A job of {self} will never be {wanted}: it is {over[0]}.")
+            candidates = counts.total() - sum(counts[it] for it in over)
+            if candidates < needed and self._ledger.knows_all and not self._is_open:
+                what = f"{self} has {units.counted(candidates, 'job')} that could be {wanted}"
+                raise JobError(f"{what}, and the wait is for {needed}.")
+            watch.spare_jobs = max(0, candidates - needed)
+            watch.shortage = f"{have} of {needed} jobs are {wanted}." if least else ""
+
+    @property
+    def _is_open(self) -> bool:
+        """Whether jobs that are submitted later join these."""
+        return self._ledger.selection.first is not None
 
     def __await__(self) -> Generator[Any, None, list[JobResult]]:
         """As `wait`, without blocking the loop. Cancelling removes what this handle submitted."""
@@ -198,6 +230,10 @@ class Jobs:
 
         Raises `JobError` if one has ended in a pool that keeps no history.
         """
+        with self._up_to_date():
+            may_know_too_few = self._ledger.unfinished_clusters()
+        if may_know_too_few:
+            self._follower.sync(self._schedd())
         with self._up_to_date():
             pending = list(self._ledger.pending)
         ads = self._schedd().classads(pending) if pending else {}
@@ -268,8 +304,10 @@ def reasons_of(jobs: Jobs) -> list[JobGroup]:
     follower, groups = jobs._follower, []
     with jobs._up_to_date():
         done = follower.ledger.done
+    snapshot = observe(follower.schedd.layout)
     if not done:
-        snapshot = observe(follower.schedd.layout)
         waiting = follower.sync(snapshot.running_schedd())
-        groups = queued.of_followed(snapshot.daemons, follower, waiting, _EXPLAIN_SECONDS)
-    return [*groups, *ended.of_followed(follower)]
+        groups = queued.of_followed(
+            snapshot.daemons, follower, waiting, _EXPLAIN_SECONDS, in_depth=True
+        )
+    return [*groups, *ended.of_followed(snapshot, follower)]

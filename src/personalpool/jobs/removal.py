@@ -10,6 +10,8 @@ from personalpool.htcondor.startd import Startd
 from personalpool.system.waiting import Deadline
 
 _FORCE_AFTER_SECONDS = 8
+_STARTER_SECONDS = 1  # to exit, once its job has left the queue
+_RELEASE_SECONDS = 0.3  # for the schedd to give back a slot that it has no job for
 
 
 def remove(
@@ -42,18 +44,49 @@ def remove(
                 condor_rm(Selection(jobs=frozenset(job.id for job in jobs)), "-forcex")
         return not jobs
 
-    def left_the_slots() -> bool:
-        busy = startd.jobs() if startd.is_working else frozenset()
-        return not busy or busy <= {job.id for job in schedd.with_nodes(Selection(jobs=busy))}
-
     # Either also closes factories that have no job yet.
     if spares:
         unfinished = f"{selection.constraint} && JobStatus =!= {STATUS_CODES[COMPLETED]}"
         schedd.tools.run("condor_rm", "-constraint", unfinished, timeout=deadline.left + 1)
     else:
         condor_rm(selection)
-    if not (deadline.until(left_the_queue) and deadline.until(left_the_slots)):
+    if not (
+        deadline.until(left_the_queue) and wait_for_starters(schedd, startd, selection, deadline)
+    ):
         raise PoolTimeoutError(
             f"Removed jobs had not ended after {deadline.seconds:g} s.",
             remedy=f"`{schedd.layout.command('restart')}` ends them.",
         )
+
+
+def wait_for_starters(
+    schedd: Schedd, startd: Startd, selection: Selection, deadline: Deadline
+) -> bool:
+    """After `condor_rm -forcex` a starter has no shadow, and would wait out its job's lease."""
+    grace = Deadline(_STARTER_SECONDS)
+    for _ in deadline.ticks():
+        claims = startd.claims() if startd.is_working else []
+        busy = Selection(jobs=frozenset(it.job for it in claims if it.job))
+        queued = {job.id for job in schedd.with_nodes(busy)} if busy.jobs else set()
+        if not (orphans := [it for it in claims if it.job and it.job not in queued]):
+            return True
+        for claim in orphans if grace.passed else ():
+            if claim.job and claim.job in selection:
+                startd.kill_starter(claim.slot)
+    return False
+
+
+def free_idle_slots(startd: Startd, deadline: Deadline) -> bool:
+    """A job that is removed while a slot is being claimed for it can leave that slot claimed.
+
+    Slots can only be vacated all at once, so this does nothing while a job runs.
+    """
+    grace = Deadline(_RELEASE_SECONDS)
+    for _ in deadline.ticks():
+        claims = startd.claims() if startd.is_working else []
+        if not claims or any(claim.job for claim in claims):
+            return True
+        if grace.passed:
+            startd.vacate_all()
+            grace = Deadline(_RELEASE_SECONDS)
+    return False

@@ -7,7 +7,6 @@ import datetime
 import io
 import math
 import signal
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import IO, Any, Literal, NamedTuple
 
@@ -16,13 +15,12 @@ from personalpool.htcondor import bindings
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.history import FinalAd
 from personalpool.htcondor.ids import JobId
-from personalpool.htcondor.queue import COMPLETED, REMOVED, STATUS_CODES
+from personalpool.htcondor.queue import REMOVED
 from personalpool.jobs import output
 from personalpool.jobs.output import STREAMS
 from personalpool.store.output import Output, Outputs
 
 _STDERR_LINES = 5
-_COMPLETED = STATUS_CODES[COMPLETED]
 
 
 class Exit(NamedTuple):
@@ -166,33 +164,6 @@ def moment(stamp: float | None) -> datetime.datetime | None:
 def _mib(values: Ad, name: str) -> int:
     """The schedd rounds these KiB up coarsely, and keeps the measured number beside them."""
     return math.ceil((values.number(f"{name}_RAW") or values.number(name) or 0) / 1024)
-
-
-class Writers:
-    """Which job wrote each file last, as jobs end. An earlier one's output is gone from it."""
-
-    def __init__(self) -> None:
-        self._last: dict[str, list[Output]] = {}
-
-    def note(self, ended: JobResult) -> None:
-        own = [it for it in ended._artifacts.outputs if it and not it.is_in_the_pool]
-        if ended.started_at:
-            self._overwrite(it.path for it in own)
-            for each in own:
-                self._last.setdefault(each.path, []).append(each)
-
-    def note_anothers(self, final_ad: bytes) -> None:
-        if not self._last:
-            return
-        values = Ad.from_lines(final_ad.decode(errors="surrogateescape"))
-        # A job that stayed in the queue comes into the history long after it has ended.
-        if values.number("JobCurrentStartDate") and values.integer("LastJobStatus") != _COMPLETED:
-            self._overwrite(str(output.path_of(values, stream)) for stream in STREAMS)
-
-    def _overwrite(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            for earlier in self._last.pop(path, ()):
-                earlier.note_overwritten()
 
 
 def with_outputs(result: JobResult, outputs: tuple[Output, ...]) -> JobResult:

@@ -45,6 +45,8 @@ class Watch:
         self._last_end = 0.0
         self._since: dict[object, float] = {}  # when each reason was first seen
         self._first_tries: dict[JobId, int] = {}
+        self.spare_jobs = 0  # how many may be stuck without making the wait pointless
+        self.shortage = ""  # what the caller still lacks, for a time-out's message
         self.queued: list[Queued] = []
         self._groups: list[JobGroup] = []
         self._silence: PoolError | None = None  # why the last query failed
@@ -96,7 +98,9 @@ class Watch:
         try:
             self.queued = self._follower.sync(daemons.schedd, timeout)
             if not self._stuck_is_fine or self._deadline.passed:
-                self._groups = queued.of_followed(daemons, self._follower, self.queued, timeout)
+                self._groups = queued.of_followed(
+                    daemons, self._follower, self.queued, timeout, in_depth=self._deadline.passed
+                )
         except NoAnswerError as error:  # a daemon may be restarting
             self._silence = error
         self._last_query = now = self._deadline.elapsed
@@ -117,10 +121,13 @@ class Watch:
         if now - self._since.get(_NO_SCHEDD, now) >= _SCHEDD_SECONDS:
             remedy = f"See `{self._layout.command('logs --problems')}`."
             raise JobStuckError("No job can go on: the schedd is not running.", remedy=remedy)
+        hopeless = []
         for group in [] if self._stuck_is_fine else lasting:
             lasted = now - self._since[reasons.key(group.reason)]
             if lasted >= (reasons.patience(group.reason) or 0) and self._was_tried(group):
-                raise words.error(group, self._layout)
+                hopeless.append(group)
+        if sum(group.size for group in hopeless) > self.spare_jobs:
+            raise words.error(hopeless[0], self._layout)
 
     def _was_tried(self, group: JobGroup) -> bool:
         if not (group.first and reasons.needs_a_try(group.reason)):
@@ -132,6 +139,10 @@ class Watch:
         told = [words.explanation(group, self._layout) for group in self._groups]
         details = [line for each in told for line in str(each).splitlines()] or self._statuses()
         remedies = [each.remedy for each in told if each.remedy]
+        details = [self.shortage, *details] if self.shortage else details
+        if self._ledger.knows_all and not len(self._ledger):
+            details.append("No job has been submitted to this pool.")
+            remedies.append("Check that the code which submits runs with this pool's config.")
         with contextlib.suppress(PoolError):
             daemons = observe(self._layout).daemons
             if "PROCD" in daemons.frozen():

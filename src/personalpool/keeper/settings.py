@@ -25,12 +25,17 @@ _OTHER_KEYS = (
     "EVENT_LOG",
     "EVENT_LOG_FORMAT_OPTIONS",
     "EVENT_LOG_MAX_SIZE",
+    "FILETRANSFER_PLUGINS",
     "HISTORY",
     "JOB_QUEUE_LOG",
     "LOCAL_DIR",
     "PERSONALPOOL_CLIENT_DOMAIN",
     "PERSONALPOOL_FRAGMENTS",
+    "PERSONALPOOL_URLS",
     "PERSONALPOOL_USER",
+    "STARTER_JOB_ENVIRONMENT",
+    "SYSTEM_MAX_RELEASES",
+    "USER_JOB_WRAPPER",
 )
 
 
@@ -52,6 +57,12 @@ class Settings:
         self.collector_host = get("COLLECTOR_HOST", "")
         self.user = get("PERSONALPOOL_USER", "")
         self.client_domain = get("PERSONALPOOL_CLIENT_DOMAIN", "")
+        self.job_environment = get("STARTER_JOB_ENVIRONMENT", "")
+        self.job_wrapper = get("USER_JOB_WRAPPER", "")
+        self.transfer_plugins = get("FILETRANSFER_PLUGINS", "")
+        self.wants_stand_ins = "PERSONALPOOL_URLS" in values
+        limit = get("SYSTEM_MAX_RELEASES", "")
+        self.max_releases = int(limit) if limit.isdecimal() else None
         self.includes_fragments = "PERSONALPOOL_FRAGMENTS" in values  # from 0.3.0 on
         self.for_clients = {key: values[key] for key in _CLIENT_KEYS if key in values}
 

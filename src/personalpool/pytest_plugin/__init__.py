@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from personalpool.pytest_plugin.pools import Pools
 
 _POOLS = pytest.StashKey["Pools"]()
+_MERGED = ("config", "job_env", "stand_ins")
 _OPTIONS = {
     "runtime": ("NAME|DIR", "the HTCondor to run on"),
     "profile": ("NAME", "the pools' profile (default: test)"),
@@ -38,7 +39,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "personal_pool(**options): give personal_pool these options of PersonalPool"
+        "markers", "personal_pool(**options): run the test in a pool with these options"
     )
 
 
@@ -67,10 +68,26 @@ def personal_pool(request: pytest.FixtureRequest, _personal_pools: Pools) -> Ite
     for marker in reversed(list(request.node.iter_markers("personal_pool"))):
         if marker.args:
             pytest.fail("personal_pool takes keyword options only, like cpus=4.", pytrace=False)
-        config = {**options.get("config", {}), **(marker.kwargs.get("config") or {})}
-        options |= {**marker.kwargs, "config": config}
+        for name, value in marker.kwargs.items():
+            if name in _MERGED:
+                value = {**options.get(name, {}), **(value or {})}
+            options[name] = value
     with _personal_pools.lease(options, request.node.nodeid) as pool:
         yield pool
+
+
+@pytest.fixture(autouse=True)
+def _personal_pool_of_a_mark(request: pytest.FixtureRequest) -> None:
+    """A marked test has its pool, even if it names no fixture."""
+    if request.node.get_closest_marker("personal_pool"):
+        request.getfixturevalue("personal_pool")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, None]:
+    yield
+    if pools := item.config.stash.get(_POOLS, None):
+        pools.undo_leaked_variables()
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -88,7 +105,11 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
     pools = item.config.stash.get(_POOLS, None)
     if pools and report.failed and report.when != "teardown":
-        report.sections += [("HTCondor pool", text) for text in pools.explain_failure()]
+        for text in pools.explain_failure():
+            if hasattr(report.longrepr, "addsection"):  # which also goes into a JUnit file
+                report.longrepr.addsection("HTCondor pool", text)
+            else:
+                report.sections.append(("HTCondor pool", text))
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,12 @@ from typing import Any
 import pytest
 
 from personalpool import PersonalPool, PoolError, Scope
+from personalpool.pytest_plugin.outer import Outer
 from personalpool.spec.checks import parse_settings
 from personalpool.store.layout import Layout
+from personalpool.system import environ
 
+_ACTIVATED = ("CONDOR_CONFIG", "PATH")
 _MOST_SHARED = 8  # idle pools are cheap, but a suite may ask for hundreds of different ones
 
 
@@ -35,6 +39,8 @@ class Pools:
         self._last_scope: dict[PersonalPool, Scope] = {}
         self._made: list[PersonalPool] = []
         self._watched: list[tuple[PersonalPool, Scope]] = []  # the pools of the present test
+        self._activated: dict[str, tuple[str | None, str]] = {}  # before and in the last test
+        self._outer = Outer(is_shared=hasattr(config, "workerinput"))
         self.kept: list[Path] = []
         self.test: pytest.Item | None = None  # while its body runs
 
@@ -53,27 +59,51 @@ class Pools:
     def lease(self, options: dict[str, Any], test: str) -> Iterator[PersonalPool]:
         key = repr(_ordered({name: value for name, value in options.items() if value != {}}))
         pool = self._shared.pop(key, None)
-        if pool and not self._last_scope[pool].intact:
+        if pool and not self._is_ready_for_a_test(pool):
             self._retire(pool)
             pool = None
         try:
             if pool is None:
-                pool = self._reused_pool() if self._reuse and not options else self.make(**options)
+                pool = self._new_shared(options)
             self._last_scope[pool] = scope = pool.scope()
         except (PoolError, TypeError) as error:
             message = f"The pool for {test} could not be started.\n{error}"
             raise pytest.fail.Exception(message, pytrace=False) from None
         self._shared[key] = pool
-        while len(self._shared) > _MOST_SHARED:
-            self._retire(self._shared.pop(next(iter(self._shared))))
+        own = [key for key, each in self._shared.items() if each in self._made]
+        for oldest in own[:-_MOST_SHARED]:
+            self._retire(self._shared.pop(oldest))
         self._watched.append((pool, scope))
         try:
+            before = {name: os.environ.get(name) for name in _ACTIVATED}
             with pool.use_config(), scope:
+                self._activated = {name: (was, os.environ[name]) for name, was in before.items()}
                 yield pool
         finally:
             self._watched.remove((pool, scope))
             if not scope.reset():
                 self._retire(self._shared.pop(key))
+
+    def _is_ready_for_a_test(self, pool: PersonalPool) -> bool:
+        """A job or a claim may have come in since the last test. Others may use a pool not ours."""
+        scope = self._last_scope[pool]
+        return scope.reset() if pool in self._made else scope.intact
+
+    def _new_shared(self, options: dict[str, Any]) -> PersonalPool:
+        if options:
+            return self.make(**options)
+        return (
+            self._reused_pool()
+            if self._reuse
+            else self._outer.pool(self._with_defaults({})) or self.make()
+        )
+
+    def undo_leaked_variables(self) -> None:
+        """A monkeypatch that is undone after the pool's fixture puts the pool's values back."""
+        activated, self._activated = self._activated, {}
+        environ.apply(
+            {name: was for name, (was, its) in activated.items() if os.getenv(name) == its}
+        )
 
     def begin_test(self, item: pytest.Item, uses_factory: bool) -> None:
         self.test = item
@@ -91,7 +121,9 @@ class Pools:
         """A report on each pool of the present test, whose directory is then kept."""
         sections = []
         for pool, scope in self._watched:
-            if pool.local_dir.exists():
+            if self._outer.is_its(pool):
+                sections.append(f"{scope.report()}\nTo keep the logs, give `pool exec` --keep.")
+            elif pool.local_dir.exists():
                 pool.keep()
                 command = Layout(pool.local_dir).command("logs")
                 sections.append(f"{scope.report()}\nLogs are kept in {pool.log_dir} ({command})")
@@ -114,10 +146,10 @@ class Pools:
         scope = self._last_scope.pop(pool)
         if pool in self._made:
             self._end(pool)
-        elif not scope.intact:
-            pool.stop(
-                force=True
-            )  # a reused pool that was harmed, so the next test starts it afresh
+        elif self._outer.is_its(pool):
+            self._outer.give_up("a test has changed or harmed it")
+        elif not scope.intact:  # a reused pool, which the next test starts afresh
+            pool.stop(force=True)
 
     def _end(self, pool: PersonalPool) -> None:
         if pool in self._made:

@@ -75,7 +75,7 @@ def _breach(run: Run) -> Finding:
         first = program.read_bytes()[:256].split(b"\n")[0] if program.is_file() else b""
         if flaw and flaw.kind is scripts.FlawKind.NO_EXECUTE_BIT:
             flaw = None  # the transfer gives it one
-        remedy = flaw.text if flaw else "Send it with the job."
+        remedy = str(flaw) if flaw else "Send it with the job."
         if first.startswith(b"#!") and not flaw:
             reason += f", for its first line: {first.decode(errors='replace')}"
             remedy = "Name an interpreter that the site has, or use container_image."

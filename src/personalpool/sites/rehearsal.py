@@ -8,10 +8,12 @@ import glob
 import os
 import platform
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from personalpool.control.unmet import CannotHideWarning
 from personalpool.errors import JobError, PoolError, PoolFailedError, PoolTimeoutError, SubmitError
 from personalpool.htcondor import queue
 from personalpool.jobs.explain.reasons import DagFailed, JobGroup
@@ -59,7 +61,9 @@ def rehearse(
     pool = PersonalPool.temporary(**site_options(options), use_config=False)
     is_dag = dag.looks_like_one(path)
     with _leaving_no_files_of_dagman(path) if is_dag else contextlib.nullcontext():
-        pool.start()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", CannotHideWarning)
+            pool.start()
         try:
             if keep:
                 pool.keep()
@@ -133,8 +137,9 @@ class Trial:
             clues = re.findall(r"the line '\+?(\w+)", warning)
             self.warnings.append(("", self._source.finding("submit", warning, "", *clues)))
         try:
-            if not jobs.wait(limit):
+            if not jobs:
                 raise JobError("The file queues no job.")
+            jobs.wait(limit)
         except (JobError, PoolTimeoutError) as error:
             self._judge(error, is_dag)
         else:
@@ -155,7 +160,7 @@ class Trial:
         groups = reasons_of(everything) if error else []
         ads = everything.ads()
         with contextlib.suppress(JobError, PoolTimeoutError):
-            results += everything.as_completed(0)
+            results += everything.as_completed(0) if ads else ()
         file = self._source.path
         found = runs.collect(self._pool.local_dir, file, ads, results, everything.events())
         self.runs = [run for run in found if not (is_dag and "DAGNodeName" not in run.ad)]

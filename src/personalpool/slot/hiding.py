@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from personalpool.slot.setup import is_within
 from personalpool.system.processes import mount, unshare_mounts
@@ -63,3 +64,11 @@ def hide(hidden: list[str], kept: list[str], private: str) -> None:
         if path != "/dev/shm":  # a write to the caller's home must fail, not vanish
             mount("", path, _REMOUNT | _BIND | _READ_ONLY)
     os.chdir(cwd)
+
+
+def main() -> None:
+    """A trial, which says on stderr why this machine lets no file be hidden."""
+    try:
+        hide(["/dev/shm"], [], "")
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}")

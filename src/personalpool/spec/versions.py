@@ -31,3 +31,8 @@ def binds_shared_port_id(version: str) -> bool:
 def can_pretend_disk(version: str) -> bool:
     """Earlier ones can only be told how much of the real disk to keep back."""
     return version_tuple(version) >= (25,)
+
+
+def limits_releases(version: str) -> bool:
+    """Whether it heeds SYSTEM_MAX_RELEASES."""
+    return version_tuple(version) >= (24, 7, 3)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+from pathlib import Path
 
 from personalpool.keeper.record import fragment_file, fragments_dir
 from personalpool.keeper.settings import Settings
@@ -16,12 +16,12 @@ def clear(layout: Layout) -> None:
 
 def save(layout: Layout, settings: Settings, name: str, text: str) -> bool:
     """Returns whether that changed anything. The caller holds the editing lock."""
-    path = fragment_file(layout.root, name)
-    if storage.tail(path, len(text) + 1) == text.encode():
+    if settings.includes_fragments:
+        path, before = Path(fragment_file(layout.root, name)), ""
+        path.parent.mkdir(exist_ok=True)
+    else:  # 0.1.0 or 0.2.0 started this run, so it goes at the end of the config itself
+        path, before = layout.config_file, layout.config_file.read_text(errors="surrogateescape")
+    if path.exists() and text in path.read_text(errors="surrogateescape"):
         return False
-    os.makedirs(fragments_dir(layout.root), exist_ok=True)
-    storage.replace(path, text)
-    if not settings.includes_fragments:  # 0.1.0 or 0.2.0 started this run
-        config = layout.config_file.read_text(errors="surrogateescape")
-        storage.replace(layout.config_file, f"{config}\n{text}")
+    storage.replace(path, f"{before}\n{text}")
     return True

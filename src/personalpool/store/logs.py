@@ -30,7 +30,9 @@ _HARMLESS = re.compile(
     r"|Can't find address for negotiator|Failed to send RESCHEDULE|Can't open directory \"/dev"
     r"|ERROR in transform \w+ : *$|SharedPortEndpoint|/proc/\d+|no match found"
     r"|ToE tag| 0 failed to load|DockerAPI::detect|Incoming datagram improperly sized"
-    r"|can't find resource with ClaimId"
+    r"|can't find resource with ClaimId|No family with the given PID"
+    # What our own probes cause, when one gives up or comes too early.
+    r"|Can't receive command request from|GET_JOB_CONNECT_INFO failed"
 )
 
 

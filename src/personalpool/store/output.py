@@ -19,6 +19,7 @@ from personalpool.errors import JobError
 _SMALL = 4096  # kept in memory
 _SPOOL_LIMIT = 2**28  # after which another is begun, so that the room of unused output comes back
 _TAIL_BYTES, _LINE_LIMIT = 4096, 300
+_ROUNDING_SECONDS = 2  # of a job's CompletionDate
 _CLOCK_SKEW_SECONDS = 30  # a file server's clock may be that far ahead
 
 _Stamp = tuple[int, int]
@@ -165,5 +166,7 @@ def _stamp_at_the_end(path: Path, completed_at: float | None) -> _Stamp | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         return None
-    is_newer = completed_at and status.st_mtime > completed_at + _CLOCK_SKEW_SECONDS
+    may_be_remote = os.major(status.st_dev) == 0  # as is any file system without a device
+    slack = _CLOCK_SKEW_SECONDS if may_be_remote else _ROUNDING_SECONDS
+    is_newer = completed_at and status.st_mtime > completed_at + slack
     return _OVERWRITTEN if is_newer else _stamp_of(status)

@@ -12,6 +12,9 @@ lock = threading.RLock()
 
 Changes = dict[str, str | None]  # None unsets
 
+# The directory of the throw-away pool under which `pool exec --temp` runs a command.
+OUTER_POOL = "PERSONALPOOL_OUTER"
+
 _INHERITED = ("CONDOR_INHERIT", "CONDOR_PRIVATE_INHERIT", "CONDOR_IDS", "CONDOR_PROCD_ADDRESS")
 
 

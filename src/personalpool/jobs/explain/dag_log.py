@@ -6,24 +6,34 @@ import codecs
 import contextlib
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId
-from personalpool.jobs.explain.reasons import DagFailed, DagmanLoop, FailedNode
-from personalpool.jobs.result import Exit
+from personalpool.jobs.explain import scripts
+from personalpool.jobs.explain.reasons import DagmanLoop, FailedNode, NodeCounts
 from personalpool.system import storage
-
-StderrOf = Callable[[list[JobId]], dict[JobId, tuple[str, ...]]]  # the last lines of ended jobs
 
 _TAIL_BYTES, _PROGRESS_BYTES = 2**22, 4096
 _MOST_DETAILS = 10
-_MOST_QUOTED = 3  # nodes whose stderr is shown
 _STAMP = re.compile(r"^[\d/]+ [\d:.]+ ", re.MULTILINE)
 _FAILED_NODE = re.compile(r"Node Name: (\S+)\n(?:(?!.*Node Name:).*\n)*?\s*Error: (.*)")
 _SUBMITTING = re.compile(r"Submitting HTCondor Node (\S+) job")
 _JOB_END = re.compile(r"Node (\S+) job proc \((\d+)\.(\d+)\.\d+\) (failed|completed)")
+_NODE_STEP = re.compile(
+    r"^(?:Node (?P<job>\S+) job (?P<how>proc \S+ failed with \w+ \d+)"
+    r"|(?P<kind>PRE|POST) Script of \w+ (?P<script>\S+) (?P<ending>(?:failed|died) .*)"
+    r"|Shortcutting node (?P<refused>\S+) retries"
+    r"|(?:Retrying node|Running POST script of Node) (?P<again>\S+?)(?: \(|\.\.\.$))",
+    re.MULTILINE,
+)
+_UNSTARTED = re.compile(
+    r"^Running (PRE|POST) script of Node (\S+)\.\.\.\n((?:.*\n){0,3}?)Error: Failed to execute \1"
+    r" for Node \2$",
+    re.MULTILINE,
+)
+_SCRIPT = re.compile(r'executable "([^"]+)"|Create_Process\(([^)]+)\)')
+_COUNTS = re.compile(r"Of (\d+) nodes total:\n(.*)\n.*\n([ \d]+)\n")
 _ABORT = re.compile(r"Aborting DAG because we got the ABORT exit value from a (.*)")
 _ERROR = re.compile(r"\s*(\S+ \(line \d+\): )?(ERROR|Error)")  # HTCondor 23 puts the place first
 _FIRST_LINE = re.compile(r"(\S+?)(?::1 | \(line [01]\))(.*)")
@@ -45,25 +55,68 @@ def _runs(log: Path) -> list[str]:
     return _STAMP.sub("", text).split("STARTING UP")
 
 
-def failure(exit: Exit, log: Path, stderr_of: StderrOf) -> DagFailed:
-    text = _runs(log)[-1]
-    report = re.split(r"ERROR: the following \S+ failed", text, flags=re.IGNORECASE)[1:]
-    failed = dict(_FAILED_NODE.findall("".join(report)))
-    refusals, jobs = _submit_errors(text), _failed_jobs(text)
-    quoted = [jobs[node] for node in failed if node in jobs][:_MOST_QUOTED]
-    tails = stderr_of(quoted) if quoted else {}
-    nodes = tuple(
-        FailedNode(
-            name,
-            words,
-            refusals.get(name, "") if "submit failed" in words else "",
-            tails.get(jobs[name], ()) if name in jobs else (),
-        )
-        for name, words in failed.items()
-    )
-    errors = [] if nodes else _errors(text)[:_MOST_DETAILS]
-    was_aborted = bool(_ABORT.search(text))
-    return DagFailed(log, exit, nodes, was_aborted, tuple(errors), _files_with_a_bom(errors, log))
+class DagRun:
+    """One run of a DAGMan job, which may be going on. Its log also has the DAG's other runs."""
+
+    def __init__(self, log: Path, job: JobId, directory: Path) -> None:
+        runs = _runs(log)
+        marks = (f"batch-id: <{job}>", f"condor_scheduniv_exec.{job} ")
+        whole_lines = (run.rpartition("\n")[0] for run in runs)  # the rest heads the next run
+        own = [n for n, run in enumerate(whole_lines) if any(mark in run for mark in marks)]
+        number = own[-1] if own else len(runs) - 1
+        self._log, self._text, self._directory = log, runs[number], directory
+        self.is_made_good = any("0" in _EXIT.findall(run) for run in runs[number + 1 :])
+        self.was_aborted = bool(_ABORT.search(self._text))
+        self.counts = _counts(self._text)
+        self.failed_jobs = _failed_jobs(self._text)
+
+    def failed_nodes(self) -> list[FailedNode]:
+        """Those that will not be tried again."""
+        report = re.split(r"ERROR: the following \S+ failed", self._text, flags=re.IGNORECASE)[1:]
+        failed = dict(_FAILED_NODE.findall("".join(report))) or _failed_so_far(self._text)
+        refusals = _submit_errors(self._text)
+        unstarted = {(node, kind): words for kind, node, words in _UNSTARTED.findall(self._text)}
+        nodes = []
+        for name, words in failed.items():
+            node = FailedNode(name, words, refusals.get(name, "") if "submit" in words else "")
+            for kind in ("PRE", "POST"):
+                if f"{kind} Script" in words and (error := unstarted.get((name, kind))):
+                    node = node._replace(script_error=error.strip(), flaw=self._flaw(error))
+            nodes.append(node)
+        return nodes
+
+    def _flaw(self, error: str) -> scripts.Flaw | None:
+        named = _SCRIPT.search(error)
+        return scripts.flaw(self._directory / (named[1] or named[2])) if named else None
+
+    def errors(self) -> tuple[str, ...]:
+        return tuple(_errors(self._text)[:_MOST_DETAILS])
+
+    def files_with_a_bom(self) -> tuple[str, ...]:
+        return _files_with_a_bom(list(self.errors()), self._log)
+
+
+def _failed_so_far(text: str) -> dict[str, str]:
+    """DAGMan lists its failed nodes only as it ends."""
+    failed: dict[str, str] = {}
+    for step in _NODE_STEP.finditer(text):
+        if step["again"]:
+            failed.pop(step["again"], None)
+        elif step["job"]:
+            failed[step["job"]] = f"Job {step['how']}"
+        elif step["script"]:
+            failed[step["script"]] = f"{step['kind']} Script {step['ending']}"
+        else:
+            failed[step["refused"]] = "submit failed"
+    return failed
+
+
+def _counts(text: str) -> NodeCounts | None:
+    if not (tables := _COUNTS.findall(text)):
+        return None
+    total, headings, numbers = tables[-1]
+    row = dict(zip(headings.split(), map(int, numbers.split()), strict=False))
+    return NodeCounts(row.get("Done", 0), row.get("Failed", 0), int(total))
 
 
 def _failed_jobs(text: str) -> dict[str, JobId]:
@@ -122,5 +175,5 @@ def repeated_exit(log: Path) -> DagmanLoop | None:
 def progress(log: Path) -> tuple[int, int]:
     """How many nodes are done, and how many there are."""
     text = storage.tail(log, _PROGRESS_BYTES).decode(errors="replace")
-    counts = re.findall(r"Of (\d+) nodes total:\n.*\n.*\n\S+ \S+ +(\d+)", text)
-    return (int(counts[-1][1]), int(counts[-1][0])) if counts else (0, 0)
+    counts = _counts(_STAMP.sub("", text))
+    return (counts.done, counts.total) if counts else (0, 0)

@@ -203,3 +203,14 @@ def _may_change(ad: Any, name: str, other: Any, seen: set[tuple[int, str]]) -> b
         or any(_may_change(ad, reference, other, seen) for reference in own)
         or any(_may_change(other, reference, ad, seen) for reference in others)
     )
+
+
+def closed_window(job: Any) -> float | None:
+    """When the time passed in which a deferred job could start. A cron job gets another."""
+    ad = Ad.evaluating(job)
+    start, now = ad.number("DeferralTime"), ad.number("ServerTime")
+    is_cron = any(name.lower().startswith("cron") for name in job.keys())  # noqa: SIM118
+    if start is None or now is None or is_cron or _may_change(job, "DeferralTime", job, set()):
+        return None
+    end = start + (ad.number("DeferralWindow") or 0)
+    return end if now > end else None

@@ -10,6 +10,7 @@ from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.queue import HELD, status_of
 from personalpool.jobs.explain.reasons import HoldOutlook, Policy
 from personalpool.keeper.settings import Settings
+from personalpool.spec import versions
 
 _BY_USER, _SPOOLING = 1, 16  # HoldReasonCode
 # How far ahead an expression is tried. A removal in a week is no reason to wait for it.
@@ -19,7 +20,7 @@ _POINTLESS_HOLDS = 5
 _NOW = re.compile(r'("(?:\\.|[^"\\])*")|\btime\(\)|\b(?:MY\.)?CurrentTime\b', re.IGNORECASE)
 
 
-def outlook(job: Any, settings: Settings) -> HoldOutlook | Policy:
+def outlook(job: Any, settings: Settings, version: str) -> HoldOutlook | Policy:
     """What will take a job off hold. `job` is its ClassAd."""
     ad = Ad(job.get)
     if status_of(ad) != HELD:  # its ad is newer than our last look
@@ -27,14 +28,19 @@ def outlook(job: Any, settings: Settings) -> HoldOutlook | Policy:
     code = ad.integer("HoldReasonCode")
     if code == _SPOOLING:
         return HoldOutlook.SPOOLING
+    limit = settings.max_releases if versions.limits_releases(version) else None
+    is_past_the_limit = limit is not None and ad.integer("NumHolds") >= limit
+    lasting = HoldOutlook.LASTS
     if code != _BY_USER:  # HTCondor releases no such job by policy
         for name, expression in _expressions(job, settings, "release").items():
             if _becomes_true(job, expression, _RELEASE_HORIZONS) and not _loops(job, expression):
-                return Policy(name, "release")
+                if not is_past_the_limit:
+                    return Policy(name, "release")
+                lasting = HoldOutlook.PAST_MAX_RELEASES
     for name, expression in _expressions(job, settings, "remove").items():
         if _becomes_true(job, expression, _REMOVE_HORIZONS):
             return Policy(name, "remove")
-    return HoldOutlook.LASTS
+    return lasting
 
 
 def _expressions(job: Any, settings: Settings, action: str) -> dict[str, str]:

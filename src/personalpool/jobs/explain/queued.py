@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,9 @@ from personalpool.htcondor.daemons import Daemons
 from personalpool.htcondor.ids import JobId
 from personalpool.htcondor.queue import BESIDE_THE_SCHEDD, HELD, IDLE, RUNNING, Queued
 from personalpool.htcondor.schedd import Schedd
-from personalpool.jobs.explain import dag_log, policy, reasons, scripts
+from personalpool.jobs.explain import dag_log, dags, last_run, matching, policy, reasons, scripts
 from personalpool.jobs.explain.matching import Matcher
 from personalpool.jobs.explain.reasons import HoldOutlook, JobGroup, Reason, Usual
-from personalpool.jobs.result import Exit
 from personalpool.jobs.track.follower import Follower
 from personalpool.jobs.track.ledger import JobState, Ledger
 from personalpool.store import invites, logs
@@ -25,6 +24,8 @@ from personalpool.system.waiting import Deadline
 
 _BATCH = 100  # kinds of job whose whole ads are fetched at once. The first batch always is
 _SHARE_OF_THE_TIMEOUT = 1 / 8  # after which no further batch is begun
+_MOST_LOOKED_INTO = 3  # running jobs, in search of one that has said something
+_PEEK_SECONDS = 2
 _MOST_UNMADE_IDS = 10_000
 _HOPELESS_TRIES = 4  # three have failed, and the fourth is going the same way
 _HOPELESS_CRASHES = 5
@@ -33,13 +34,50 @@ _CANNOT_RUN = re.compile(r"\bexecute\b(?!/)|not executable", re.IGNORECASE)  # i
 
 
 def of_followed(
-    daemons: Daemons, follower: Follower, jobs: Iterable[Queued], timeout: float
+    daemons: Daemons, follower: Follower, jobs: Sequence[Queued], timeout: float, *, in_depth: bool
 ) -> list[JobGroup]:
-    """`jobs` are what the follower's last `sync` returned."""
+    """`jobs` are what the follower's last `sync` returned.
+
+    `in_depth` adds what no verdict needs: running jobs' output, and how far running DAGs are.
+    """
     with follower.lock:
         unmade = list(_unmade(follower.ledger))
     found = of_jobs(daemons, daemons.schedd, jobs, follower.ledger.pending, timeout)
-    return sorted([*found, *unmade], key=_urgency)
+    if in_depth:
+        found = list(_deepened(daemons.schedd, follower, found, timeout))
+    paths = _node_paths(jobs)
+    named = [it._replace(nodes=tuple(paths[id] for id in it.ids if id in paths)) for it in found]
+    return sorted([*named, *unmade], key=_urgency)
+
+
+def _deepened(
+    schedd: Schedd, follower: Follower, groups: list[JobGroup], timeout: float
+) -> Iterator[JobGroup]:
+    for group in groups:
+        if reasons.key(group.reason) == reasons.key(reasons.Running()):
+            ads = schedd.classads(group.ids[:_MOST_LOOKED_INTO], timeout).values()
+            deadline = Deadline(min(timeout, _PEEK_SECONDS))
+            said = (last_run.said_so_far(schedd, Ad(ad.get), deadline) for ad in ads)
+            yield group._replace(reason=reasons.Running(next(filter(None, said), None)))
+        elif group.reason is Usual.RUNNING_BESIDE_THE_SCHEDD:
+            rest = dict.fromkeys(group.ids)
+            for job, classad in schedd.classads(group.ids[:_BATCH], timeout).items():
+                if log := dag_log.path_of(ad := Ad(classad.get)):
+                    del rest[job]
+                    yield JobGroup(dags.so_far(follower, ad, log), [job])
+            yield from [group._replace(ids=list(rest))] if rest else ()
+        else:
+            yield group
+
+
+def _node_paths(jobs: Sequence[Queued]) -> dict[JobId, str]:
+    """A sub-DAG's DAGMan is a node too, and comes before its own nodes."""
+    paths: dict[JobId, str] = {}
+    for job in jobs:
+        if job.node:
+            above = paths.get(JobId(job.dag, 0))
+            paths[job.id] = f"{above}/{job.node}" if above else job.node
+    return paths
 
 
 def of_jobs(
@@ -130,27 +168,36 @@ class _Judge:
             return self._held(job, classad)
         if _keeps_failing(job, state):
             return self._crash_loop(state)
-        if classad and _may_be_looping(job) and (loop := _loop(job, Ad(classad.get))):
+        if classad and _may_be_looping(job) and (loop := self._loop(job, Ad(classad.get))):
             return loop
         if job.status == IDLE:
             return self._missing_daemon(job) or self._idle(job, classad)
         if job.status != RUNNING:
             return Usual.SUSPENDED
-        if classad and (again := _runs_again(job, Ad(classad.get))):
+        if classad and (again := self._runs_again(job, Ad(classad.get))):
             return again
         if job.starts > 1:
             return reasons.Restarted(job.starts)
-        return Usual.RUNNING_BESIDE_THE_SCHEDD if job.universe == queue.SCHEDULER else Usual.RUNNING
+        return (
+            Usual.RUNNING_BESIDE_THE_SCHEDD
+            if job.universe == queue.SCHEDULER
+            else reasons.Running()
+        )
 
     def _held(self, job: Queued, classad: Any) -> Reason:
         if classad is None:
             return reasons.Held(job.hold_reason, HoldOutlook.NOT_ANALYSED)
-        ad, outlook = Ad(classad.get), policy.outlook(classad, self._schedd.settings)
+        ad, outlook = (
+            Ad(classad.get),
+            policy.outlook(classad, self._schedd.settings, self._schedd.version),
+        )
+        is_wanted = ad.integer("HoldReasonCode") in _WANTED_HOLDS
+        run = reasons.LastRun() if is_wanted else last_run.of_queued(self._schedd.layout, ad)
         if outlook is not HoldOutlook.LASTS:
-            return reasons.Held(job.hold_reason, outlook, job.starts, job.holds)
+            return reasons.Held(job.hold_reason, outlook, job.starts, job.holds, last_run=run)
         cannot_run = _CANNOT_RUN.search(job.hold_reason)
         flaw = scripts.flaw(Path(ad.text("Iwd"), ad.text("Cmd"))) if cannot_run else None
-        return reasons.Held(job.hold_reason, outlook, flaw=flaw)
+        return reasons.Held(job.hold_reason, outlook, flaw=flaw, last_run=run)
 
     def _crash_loop(self, state: JobState | None) -> Reason:
         lines = [state.complaint] if state and state.complaint else []
@@ -175,7 +222,9 @@ class _Judge:
         if classad is None or job.universe == queue.GRID:
             return reasons.NotAnalysed(is_for_a_grid=job.universe == queue.GRID)
         ad = Ad(classad.get)
-        again = _runs_again(job, ad)
+        again = self._runs_again(job, ad)
+        if closed_at := matching.closed_window(classad):
+            return reasons.MissedDeferral(closed_at, self._daemons.spec.has_fast_clock)
         if job.universe in BESIDE_THE_SCHEDD:
             return self._matcher.on_the_schedd(classad) or again or Usual.AWAITS_THE_SCHEDD
         if unmatchable := self._matcher.on_slots(classad):
@@ -188,30 +237,24 @@ class _Judge:
             return reasons.HeldBack(refusal.strip())
         return again or Usual.AWAITS_A_SLOT
 
+    def _runs_again(self, job: Queued, ad: Ad) -> Reason | None:
+        by_schedd = job.universe in BESIDE_THE_SCHEDD and not dag_log.path_of(ad)
+        has_exited = (by_schedd or ad.integer("NumJobCompletions")) and last_run.exit_of(ad)
+        is_wanted = ad.integer("LastHoldReasonCode") in _WANTED_HOLDS
+        hold = "" if is_wanted else ad.text("LastHoldReason")
+        if not (has_exited or hold):
+            return None
+        run = last_run.of_queued(self._schedd.layout, ad)
+        return reasons.RunsAgain(job.status, job.starts, job.holds, run, hold)
 
-def _runs_again(job: Queued, ad: Ad) -> Reason | None:
-    by_schedd = job.universe in BESIDE_THE_SCHEDD and not dag_log.path_of(ad)
-    exit = _last_exit(ad) if by_schedd or ad.integer("NumJobCompletions") else None
-    is_wanted = ad.integer("LastHoldReasonCode") in _WANTED_HOLDS
-    hold = "" if is_wanted else ad.text("LastHoldReason")
-    return (
-        reasons.RunsAgain(job.status, job.starts, job.holds, exit, hold) if exit or hold else None
-    )
-
-
-def _last_exit(ad: Ad) -> Exit | None:
-    if ad.is_true("ExitBySignal"):
-        return Exit(None, ad.integer("ExitSignal"))
-    return None if ad.number("ExitCode") is None else Exit(ad.integer("ExitCode"))
-
-
-def _loop(job: Queued, ad: Ad) -> Reason | None:
-    if log := dag_log.path_of(ad):
-        return dag_log.repeated_exit(log)
-    is_uncounted = ad.number("JobMaxRetries") is not None and not ad.integer("NumJobCompletions")
-    if is_uncounted and job.starts >= ad.integer("JobMaxRetries") + _HOPELESS_TRIES:
-        return reasons.UncountedRetries(ad.integer("JobMaxRetries"))
-    return None
+    def _loop(self, job: Queued, ad: Ad) -> Reason | None:
+        if log := dag_log.path_of(ad):
+            return dag_log.repeated_exit(log)
+        retries = ad.number("JobMaxRetries")
+        is_uncounted = retries is not None and not ad.integer("NumJobCompletions")
+        if is_uncounted and job.starts >= (retries or 0) + _HOPELESS_TRIES:
+            return reasons.UncountedRetries(last_run.of_queued(self._schedd.layout, ad))
+        return None
 
 
 def _without_pid(line: str) -> str:

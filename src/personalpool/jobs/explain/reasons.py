@@ -23,6 +23,35 @@ _SCHEDD_SECONDS = 2  # for the schedd to start a job of its own, which we judge 
 _COLLECTING_SECONDS = 5  # for the user's program to remove ended jobs that stay in the queue
 
 
+class Said(NamedTuple):
+    """The end of a job's stderr or, if that is empty, of its stdout."""
+
+    stream: str
+    lines: tuple[str, ...]
+
+
+class LastRun(NamedTuple):
+    exit: Exit | None = None
+    said: Said | None = None
+    ended_by_guard: str = ""  # why a site's guard stopped it, or could not start it
+
+
+class NodeCounts(NamedTuple):
+    done: int
+    failed: int
+    total: int
+
+
+class FailedNode(NamedTuple):
+    name: str  # within a sub-DAG, like "stage/fit"
+    dagmans_words: str
+    submit_error: str = ""
+    script_error: str = ""  # why its PRE or POST script could not be started
+    flaw: Flaw | None = None  # of that script
+    said: Said | None = None
+    is_in_a_sub_dag: bool = False
+
+
 # Why no slot could ever run a job
 
 
@@ -56,13 +85,26 @@ Obstacle = TooLarge | UnmetClause | RefusedByStart | Lack
 class Usual(enum.Enum):
     """What needs no evidence, and passes by itself."""
 
-    RUNNING = enum.auto()
     RUNNING_BESIDE_THE_SCHEDD = enum.auto()
     SUSPENDED = enum.auto()
     AWAITS_A_SLOT = enum.auto()
     AWAITS_THE_SCHEDD = enum.auto()
     AWAITS_ITS_TIME = enum.auto()
     NOT_MADE_YET = enum.auto()
+
+
+class Running(NamedTuple):
+    said: Said | None = None
+
+
+class DagRunning(NamedTuple):
+    counts: NodeCounts | None
+    failed: tuple[FailedNode, ...]
+
+
+class MissedDeferral(NamedTuple):
+    closed_at: float  # its window, in seconds since the epoch
+    is_on_a_fast_clock: bool
 
 
 class NotAnalysed(NamedTuple):
@@ -78,6 +120,7 @@ class Policy(NamedTuple):
 
 class HoldOutlook(enum.Enum):
     LASTS = enum.auto()  # until a person acts
+    PAST_MAX_RELEASES = enum.auto()  # likewise, whatever its policy says
     HAS_ENDED = enum.auto()
     SPOOLING = enum.auto()
     NOT_ANALYSED = enum.auto()
@@ -89,6 +132,7 @@ class Held(NamedTuple):
     starts: int = 0
     holds: int = 0
     flaw: Flaw | None = None
+    last_run: LastRun = LastRun()
 
 
 class Unmatchable(NamedTuple):
@@ -138,7 +182,7 @@ class DagmanLoop(NamedTuple):
 
 
 class UncountedRetries(NamedTuple):
-    max_retries: int
+    last_run: LastRun
 
 
 class RunsAgain(NamedTuple):
@@ -147,7 +191,7 @@ class RunsAgain(NamedTuple):
     status: str
     starts: int
     holds: int
-    last_exit: Exit | None
+    last_run: LastRun
     last_hold: str
 
 
@@ -172,24 +216,20 @@ class FactoryFull(NamedTuple):
 
 class Failed(NamedTuple):
     exit: Exit
-    stderr: tuple[str, ...]
+    said: Said | None
+    made_good_by: JobId | None = None  # a later job that did the same, and succeeded
 
 
 class Removed(NamedTuple):
-    remove_reason: str
-    stderr: tuple[str, ...]
+    remove_reason: str  # which says who or what did it
+    hold_reason: str  # if it was held at the time
+    obstacle: Obstacle | None  # if it was idle, and no slot could run it
+    last_run: LastRun
 
 
 class NeverMade(NamedTuple):
     job: JobId
     schedds_words: str
-
-
-class FailedNode(NamedTuple):
-    name: str
-    dagmans_words: str
-    submit_error: str = ""
-    stderr: tuple[str, ...] = ()
 
 
 class DagFailed(NamedTuple):
@@ -199,10 +239,13 @@ class DagFailed(NamedTuple):
     was_aborted: bool
     log_lines: tuple[str, ...]  # its errors, if no node is at fault
     files_with_a_bom: tuple[str, ...]
+    counts: NodeCounts | None
+    is_made_good: bool  # by a later run
 
 
 Reason = (
-    Usual | NotAnalysed | Held | Unmatchable | ScheddTooSmall | RefusedBySchedd | NoDedicatedSlot
+    Usual | Running | DagRunning | MissedDeferral | NotAnalysed
+    | Held | Unmatchable | ScheddTooSmall | RefusedBySchedd | NoDedicatedSlot
     | TooManyNodes | DaemonNotListed | DaemonDown | CrashLoop | DagmanLoop | UncountedRetries
     | RunsAgain | Restarted | HeldBack | FactoryPaused | FactoryFull
     | Failed | Removed | NeverMade | DagFailed
@@ -216,6 +259,7 @@ class JobGroup(NamedTuple):
     ids: list[JobId]  # in job order
     unlisted: int = 0  # how many more there are, of a factory too large to list
     first: Queued | None = None  # if they are in the queue
+    nodes: tuple[str, ...] = ()  # of a DAG, like "stage/fit" within a sub-DAG
 
     @property
     def size(self) -> int:
@@ -224,7 +268,7 @@ class JobGroup(NamedTuple):
 
 def status_of(reason: Reason) -> str:
     match reason:
-        case Usual.RUNNING | Usual.RUNNING_BESIDE_THE_SCHEDD | Restarted():
+        case Running() | DagRunning() | Usual.RUNNING_BESIDE_THE_SCHEDD | Restarted():
             return RUNNING
         case Usual.SUSPENDED:
             return SUSPENDED
@@ -247,10 +291,10 @@ def patience(reason: Reason) -> float | None:
     """For how many seconds it must last before waiting is pointless. None if it never is."""
     match reason:
         case Held(outlook=outlook):
-            return 0 if outlook is HoldOutlook.LASTS else None
+            return 0 if outlook in (HoldOutlook.LASTS, HoldOutlook.PAST_MAX_RELEASES) else None
         case Unmatchable(seconds_for_workers=seconds):
             return seconds
-        case ScheddTooSmall() | RefusedBySchedd():
+        case ScheddTooSmall() | RefusedBySchedd() | MissedDeferral():
             return _SCHEDD_SECONDS
         case DaemonDown(is_frozen=is_frozen, others_may_serve=others_may_serve):
             return None if is_frozen or others_may_serve else _DAEMON_SECONDS

@@ -22,8 +22,7 @@ class Flaw(NamedTuple):
     path: Path
     interpreter: str = ""  # if the flaw is only that this machine lacks it
 
-    @property
-    def text(self) -> str:
+    def __str__(self) -> str:
         return f"{self.path} {self.kind.value.format(self.interpreter)}"
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,8 +26,7 @@ _PRETEND = "Change the job, or the pool: its cpus, memory and gpus may exceed th
 _AGAIN = "Fix why it fails, or limit the runs that on_exit_remove or periodic_release gives it."
 _RELEASE = "Fix the cause and release it (`condor_release`), or remove it."
 _USUAL = {
-    Usual.RUNNING: "Not ended yet.",
-    Usual.RUNNING_BESIDE_THE_SCHEDD: "Running beside the schedd, as DAGMan does.",
+    Usual.RUNNING_BESIDE_THE_SCHEDD: "Running beside the schedd.",
     Usual.SUSPENDED: "Someone paused it.",
     Usual.AWAITS_A_SLOT: "Waiting for a slot that fits to become free.",
     Usual.AWAITS_THE_SCHEDD: "Waiting for the schedd to start it.",
@@ -67,19 +67,22 @@ class Words(NamedTuple):
 
 def explanation(group: JobGroup, layout: Layout) -> Explanation:
     status, ids = reasons.status_of(group.reason), tuple(map(str, group.ids))
-    return Explanation(status, *of(group.reason, layout), ids, group.unlisted)
+    sentence, details, remedy = of(group.reason, layout)
+    if group.nodes:
+        details = (f"{'Nodes' if group.nodes[1:] else 'Node'}: {abbreviate(group.nodes)}", *details)
+    return Explanation(status, sentence, details, remedy, ids, group.unlisted)
 
 
 def error(group: JobGroup, layout: Layout) -> JobError:
     """What a wait raises for these jobs."""
     sentence, details, remedy = of(group.reason, layout)
-    node = f" (node {group.first.node})" if group.first and group.first.node else ""
+    node = f" (node {group.nodes[0]})" if group.nodes else ""
     job = f"Job {group.ids[0]}{node}"
     others = f" (with {group.size - 1} more)" if group.size > 1 else ""
     match group.reason:
         case reasons.DagFailed(nodes=nodes):
             failure = DagFailedError(sentence, details, remedy)
-            failure.nodes = tuple(node.name for node in nodes)
+            failure.nodes = tuple(node.name for node in nodes if not node.is_in_a_sub_dag)
             return failure
         case reasons.NeverMade():
             return JobStuckError(sentence, details, remedy)
@@ -95,6 +98,12 @@ def of(reason: Reason, layout: Layout) -> Words:
     match reason:
         case Usual():
             return Words(_USUAL[reason])
+        case reasons.Running(said):
+            return Words("Not ended yet.", quoted(said))
+        case reasons.DagRunning():
+            return _running_dag(reason)
+        case reasons.MissedDeferral():
+            return _missed_deferral(reason)
         case reasons.NotAnalysed(is_for_a_grid=True):
             return Words("Not analysed: a grid job waits for another system.")
         case reasons.NotAnalysed():
@@ -135,10 +144,11 @@ def of(reason: Reason, layout: Layout) -> Words:
                 log_lines or (f"{log} has no complete run: DAGMan dies as it starts.",),
                 f"Remove the DAG, and fix the cause. More: {log}",
             )
-        case reasons.UncountedRetries():
+        case reasons.UncountedRetries(last_run):
             return Words(
                 "it fails and is run again for ever: HTCondor counts no retries in its universe.",
-                remedy="Remove it. To limit its runs, use NumJobStarts in on_exit_remove.",
+                _last_run(last_run),
+                "Remove it. To limit its runs, use NumJobStarts in on_exit_remove.",
             )
         case reasons.RunsAgain():
             return _runs_again(reason)
@@ -155,11 +165,12 @@ def of(reason: Reason, layout: Layout) -> Words:
                 " those that have ended and stay for leave_in_queue.",
                 remedy="Remove the ended jobs by their ids (`pool cancel`), or use max_idle.",
             )
-        case reasons.Failed(exit, stderr):
-            return Words(f"It {exit}.", _quoted(stderr))
-        case reasons.Removed(remove_reason, stderr):
-            sentence = f"It was removed: {remove_reason}" if remove_reason else "It was removed."
-            return Words(sentence, _quoted(stderr))
+        case reasons.Failed(exit, said, made_good_by):
+            if made_good_by:
+                return Words(f"It {exit}. Job {made_good_by} did the same later, and succeeded.")
+            return Words(f"It {exit}.", quoted(said))
+        case reasons.Removed():
+            return _removed(reason)
         case reasons.NeverMade(job, schedds_words):
             return Words(
                 f"The schedd never made job {job}, nor the rest of its cluster.",
@@ -189,9 +200,14 @@ def of_obstacle(obstacle: reasons.Obstacle) -> str:
 
 
 def _held(held: reasons.Held) -> Words:
+    before = (*([str(held.flaw)] if held.flaw else ()), *_last_run(held.last_run))
     match held.outlook:
         case HoldOutlook.LASTS:
-            return Words(held.hold_reason, (held.flaw.text,) if held.flaw else (), _RELEASE)
+            return Words(held.hold_reason, before, _RELEASE)
+        case HoldOutlook.PAST_MAX_RELEASES:
+            holds = units.counted(held.holds, "hold")
+            limit = f"After {holds}, SYSTEM_MAX_RELEASES lets no policy release it."
+            return Words(held.hold_reason, (limit, *before), _RELEASE)
         case HoldOutlook.NOT_ANALYSED:
             return Words(held.hold_reason, ("Not analysed: a policy may release it.",), _RELEASE)
         case HoldOutlook.HAS_ENDED:
@@ -203,13 +219,13 @@ def _held(held: reasons.Held) -> Words:
     outlook = f"This is not for good: {end}."
     if held.holds > 1:
         so_far = f"So far: {_tally(held.starts, held.holds)}."
-        return Words(held.hold_reason, (outlook, so_far), _AGAIN)
-    return Words(held.hold_reason, (outlook,))
+        return Words(held.hold_reason, (outlook, so_far, *before), _AGAIN)
+    return Words(held.hold_reason, (outlook, *before))
 
 
 def _runs_again(again: reasons.RunsAgain) -> Words:
     doing = "Running again" if again.status == RUNNING else "Waiting to run again"
-    details = [f"Its last run {again.last_exit}."] if again.last_exit else []
+    details = list(_last_run(again.last_run))
     details += [f"Its last hold: {again.last_hold}"] if again.last_hold else []
     return Words(f"{doing}, after {_tally(again.starts, again.holds)}.", tuple(details), _AGAIN)
 
@@ -220,19 +236,73 @@ def _tally(starts: int, holds: int) -> str:
     )
 
 
-def _quoted(stderr: tuple[str, ...], indent: str = "") -> tuple[str, ...]:
-    return tuple(f"{indent}stderr: {line}" for line in stderr)
+def quoted(said: reasons.Said | None, indent: str = "") -> tuple[str, ...]:
+    return tuple(f"{indent}{said.stream}: {line}" for line in said.lines) if said else ()
+
+
+def _last_run(run: reasons.LastRun) -> tuple[str, ...]:
+    lines = [f"Its last run {run.exit}."] if run.exit else []
+    lines += [f"In its slot: {run.ended_by_guard}"] if run.ended_by_guard else []
+    return (*lines, *quoted(run.said))
+
+
+def _removed(removed: reasons.Removed) -> Words:
+    before = [f"It was held: {removed.hold_reason}"] if removed.hold_reason else []
+    if removed.obstacle:
+        before.append(f"It could never run: it {of_obstacle(removed.obstacle)}.")
+    by = f": {removed.remove_reason}" if removed.remove_reason else "."
+    return Words(f"It was removed{by}", (*before, *_last_run(removed.last_run)))
+
+
+def _missed_deferral(missed: reasons.MissedDeferral) -> Words:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(missed.closed_at))
+    remedy = "Give it a later deferral_time, or a deferral_window."
+    if missed.is_on_a_fast_clock:
+        remedy += " The pool's clock runs ahead of yours, so count from ServerTime or QDate."
+    return Words(
+        f"its deferral_time and window passed at {when}, so it will never start.", (), remedy
+    )
+
+
+def _nodes(nodes: tuple[reasons.FailedNode, ...]) -> list[str]:
+    lines = []
+    for node in nodes[:_MOST_NODES]:
+        words = node.dagmans_words
+        if node.submit_error:
+            words = f"it could not be submitted: {node.submit_error}"
+        elif node.script_error:
+            words = f"its script could not be started: {node.flaw or node.script_error}"
+        lines += [f"{node.name}: {words}", *quoted(node.said, "  ")]
+    return lines
+
+
+def _counts(counts: reasons.NodeCounts | None, rest: str) -> list[str]:
+    if counts is None:
+        return []
+    others = counts.total - counts.done - counts.failed
+    of_all = f"Of {units.counted(counts.total, 'node')}"
+    return [f"{of_all}: {counts.done} done, {counts.failed} failed, {others} {rest}."]
+
+
+def _named(nodes: tuple[reasons.FailedNode, ...]) -> str:
+    names = [node.name for node in nodes if not node.is_in_a_sub_dag]
+    return f"{'nodes' if names[1:] else 'node'} {abbreviate(names)}"
+
+
+def _running_dag(dag: reasons.DagRunning) -> Words:
+    details = (*_nodes(dag.failed), *_counts(dag.counts, "not ended"))
+    if dag.failed:
+        return Words(f"The DAG goes on, but has failed in {_named(dag.failed)}.", details)
+    return Words("The DAG is running.", details)
 
 
 def _failed_dag(dag: reasons.DagFailed) -> Words:
     details = ["ABORT-DAG-ON ended it."] if dag.was_aborted else []
-    for node in dag.nodes[:_MOST_NODES]:
-        refusal = node.submit_error and f"it could not be submitted: {node.submit_error}"
-        details += [f"{node.name}: {refusal or node.dagmans_words}", *_quoted(node.stderr, "  ")]
-    details += dag.log_lines
+    details += [*_nodes(dag.nodes), *dag.log_lines, *_counts(dag.counts, "not run")]
     for name in dag.files_with_a_bom:
         details.append(f"{name} begins with a byte-order mark. Save it as UTF-8 without one.")
-    sentence = f"The DAG failed: DAGMan {dag.exit}."
-    if names := [node.name for node in dag.nodes]:
-        sentence = f"The DAG failed, in {'nodes' if names[1:] else 'node'} {abbreviate(names)}."
-    return Words(sentence, tuple(details), f"Fix that and submit it again. More: {dag.log}")
+    where = f", in {_named(dag.nodes)}" if dag.nodes else f": DAGMan {dag.exit}"
+    if dag.is_made_good:
+        return Words(f"The DAG failed{where}. A later run of it succeeded.")
+    remedy = f"Fix that and submit it again. More: {dag.log}"
+    return Words(f"The DAG failed{where}.", tuple(details), remedy)

@@ -57,7 +57,7 @@ def describe(follower: Follower) -> list[JobInfo]:
     selection, found = follower.selection, {}
     if not follower.ledger.done or selection.first is not None:
         snapshot = observe(follower.schedd.layout)
-        if snapshot.running or follower.ledger.pending:
+        if snapshot.running or len(follower.ledger) > len(follower.results):
             for ad in snapshot.running_schedd().query(selection.constraint, _ATTRIBUTES):
                 if (job := JobId.of(ad)) in selection:
                     found[job] = _info(job, ad)

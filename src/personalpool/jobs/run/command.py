@@ -29,6 +29,7 @@ from personalpool.jobs.output import STREAMS
 from personalpool.jobs.result import JobResult, with_outputs
 from personalpool.jobs.run import launcher, relay, sandbox
 from personalpool.jobs.submit import description, send
+from personalpool.jobs.submit.repair import Repairs
 from personalpool.keeper import environments
 from personalpool.spec import units
 from personalpool.spec.pool_spec import StrPath
@@ -113,7 +114,7 @@ def _prepare(layout: Layout, command: Command, live: bool) -> tuple[Path, Path, 
         logs = Path(environments.logs_dir(str(layout.root)))
         logs.mkdir(0o700, exist_ok=True)
         commands = _describe(command, script, live=live) | {"log": f"../{logs.name}/{folder.name}"}
-        file = description.write(description.read(commands, None, None), folder)
+        file = description.write(description.read(commands, None, None), folder, Repairs(folder))
     return folder, file, inputs
 
 

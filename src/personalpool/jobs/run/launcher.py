@@ -103,7 +103,7 @@ def _refusal_of_a_flawed_script(program: str, cwd: Path, env: Mapping[str, str] 
     path = cwd / program if "/" in program else shutil.which(program, path=(env or {}).get("PATH"))
     if not (path and (flaw := scripts.flaw(Path(path)))):
         return ""
-    refuse = f"{{ printf '%s\\n' {quote(flaw.text)} >&2; exit {flaw.status}; }}"
+    refuse = f"{{ printf '%s\\n' {quote(str(flaw))} >&2; exit {flaw.status}; }}"
     if flaw.interpreter:  # a worker may have it
         return f"[ -e {quote(flaw.interpreter)} ] || {refuse}"
     # A program that was not sent is the worker's own, which may be sound.

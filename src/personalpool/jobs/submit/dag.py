@@ -14,7 +14,7 @@ from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.tools import NoAnswerError
 from personalpool.jobs.explain import dag_log
 from personalpool.jobs.handle import Jobs
-from personalpool.jobs.submit import repair, send
+from personalpool.jobs.submit import repair, rescue, send
 from personalpool.store import directory
 
 # By default the schedd starts DAGMan again after any status above 2, so a DAG that ABORT-DAG-ON
@@ -39,28 +39,29 @@ def looks_like_one(path: Path) -> bool:
     return bool(first and first[1])
 
 
-def start(schedd: Schedd, handles: Handles, path: str | os.PathLike[str]) -> Jobs:
+def start(schedd: Schedd, handles: Handles, path: str | os.PathLike[str], force: bool) -> Jobs:
     file = Path(path).absolute()
     text, is_readable = repair.read(file, "DAG")
     cwd = _working_directory(file, repair.node_files(text))
     with _alone_with(schedd, file), send.new_folder(schedd.layout) as folder:
+        repairs = repair.Repairs(folder)
         try:
-            runnable = repair.dag_file(file, text, is_readable, cwd, folder)
+            runnable = repairs.dag_file(file, text, is_readable, cwd)
         except PermissionError as error:
             what = f"The DAG's files need a copy for HTCondor, and {error.filename} cannot be made."
             raise SubmitError(
                 what, remedy="Save them as UTF-8 without a byte-order mark."
             ) from None
         name = runnable.relative_to(cwd) if runnable.is_relative_to(cwd) else runnable
-        flags = ("-no_submit", "-update_submit", "-append", _ON_EXIT_REMOVE)
+        flags = ("-no_submit", "-force" if force else "-update_submit", "-append", _ON_EXIT_REMOVE)
         done = schedd.tools.run("condor_submit_dag", *flags, name, cwd=cwd)
         if done.returncode:
             raise send.refusal(done.stderr or done.stdout)
         description = Path(f"{runnable}.condor.sub")
+        rescues = [] if force else rescue.notices(schedd.tools, runnable, text, cwd)
+        said = [*repairs.warnings, *rescues, done.stderr]
         log = Path(f"{runnable}.dagman.out")
-        return send.send(
-            schedd, handles, description, cwd=cwd, said_before=done.stderr, dag_log=log
-        )
+        return send.send(schedd, handles, description, cwd=cwd, said_before=said, dag_log=log)
 
 
 def _working_directory(dag: Path, node_files: list[Path]) -> Path:

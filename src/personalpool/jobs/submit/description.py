@@ -71,14 +71,14 @@ def read(description: Description, count: int | None, items: Items | None) -> Dr
     return Draft(text, queue=f"{queue} {columns}", item_rows=rows)
 
 
-def write(draft: Draft, folder: Path) -> Path:
+def write(draft: Draft, folder: Path, repairs: repair.Repairs) -> Path:
     """The file for condor_submit: the user's own where that will do, or else one in `folder`."""
     if draft.item_rows:
         items = repair.save(folder / "items", draft.item_rows)
         return repair.save(folder / "job.sub", f"{draft.text}{draft.queue} from {items}\n")
     if draft.queue:
         return repair.save(folder / "job.sub", f"{draft.text}{draft.queue}\n")
-    text = repair.with_readable_items(draft.text, Path(), folder)
+    text = repairs.description(draft.text, Path())
     if draft.own_file and text == draft.text:
         return draft.own_file
     return repair.save(folder / "job.sub", text)

@@ -1,22 +1,29 @@
 """Copies of the files that HTCondor cannot read as an editor on Windows saved them.
 
-It takes any bytes and CRLF, but no byte-order mark, UTF-16 or bare CR. Any other file goes to it
-untouched. The patterns here only find the further files that may need a copy.
+It takes any bytes and CRLF, but no byte-order mark, UTF-16 or bare CR. It also takes a blank line
+among items for an item. Any other file goes to it untouched. The patterns here only find what may
+need a copy.
 """
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from pathlib import Path
 
-from personalpool.spec import textfile
+from personalpool.spec import textfile, units
 
 FILE_LIMIT_MB = 100
 
 _ITEM_FILE = re.compile(
     r"^([ \t]*queue\b[^=\n]*\bfrom[ \t]+(?:\[[^]\n]*\][ \t]*)?)(.*\S)", re.I | re.M
 )
+_INLINE_ITEMS = re.compile(
+    r"^([ \t]*queue\b[^=\n(]*\bfrom\b[^\n(]*\([ \t]*\n)((?:(?![ \t]*\)).*\n)*)", re.I | re.M
+)
+_BLANK_LINE = re.compile(r"^[ \t]*\n", re.M)
+_SUB_DAG = re.compile(r"^([ \t]*SUBDAG[ \t]+EXTERNAL[ \t]+\S+[ \t]+)(\S+)(.*)$", re.I | re.M)
 _NODE_FILE = re.compile(
     r"^([ \t]*(?:JOB|NODE|FINAL|SERVICE)[ \t]+\S+[ \t]+)([^\s{]+)(.*)$", re.I | re.M
 )
@@ -40,27 +47,66 @@ def _encode(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def with_readable_items(text: str, cwd: Path, folder: Path) -> str:
-    """A submit description whose `queue from` names files that HTCondor can read."""
+class Repairs:
+    """Makes copies in `folder`, and notes those that change what HTCondor would have done."""
 
-    def readable(queue: re.Match[str]) -> str:
-        if not os.path.isfile(cwd / queue[2]):
-            return queue[0]
-        items, is_readable = read(cwd / queue[2], "item list")
-        return (
-            queue[0]
-            if is_readable
-            else f"{queue[1]}{save(folder / f'items{queue.start()}', items)}"
-        )
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._copies = 0
+        self.warnings: list[str] = []
 
-    return _ITEM_FILE.sub(readable, text)
+    def description(self, text: str, cwd: Path) -> str:
+        """With lists of items that HTCondor reads as they were meant."""
+
+        def from_a_file(queue: re.Match[str]) -> str:
+            if not os.path.isfile(cwd / queue[2]):
+                return queue[0]
+            items, is_readable = read(cwd / queue[2], "item list")
+            whole = self._without_blank_lines(items, f"The item list {queue[2]}")
+            if is_readable and whole == items:
+                return queue[0]
+            return f"{queue[1]}{self._copy('items', whole)}"
+
+        def inline(queue: re.Match[str]) -> str:
+            return queue[1] + self._without_blank_lines(queue[2], "The list after `queue`")
+
+        return _ITEM_FILE.sub(from_a_file, _INLINE_ITEMS.sub(inline, text))
+
+    def _without_blank_lines(self, items: str, name: str) -> str:
+        whole, blanks = _BLANK_LINE.subn("", items)
+        if blanks:
+            self.warnings.append(
+                f"WARNING: {name} has {units.counted(blanks, 'blank line')}, left out here."
+                " condor_submit itself queues one more job for each, so delete them."
+            )
+        return whole
+
+    def _copy(self, name: str, text: str) -> Path:
+        self._copies += 1
+        return save(self._folder / str(self._copies) / name, text)
+
+    def dag_file(self, path: Path, text: str, is_readable: bool, cwd: Path) -> Path:
+        """`path`, or a copy beside it: DAGMan looks for its rescue file beside the DAG it runs."""
+
+        @functools.cache
+        def submit_file(source: Path, directory: Path) -> Path:
+            own, is_readable = read(source, "submit file")
+            repaired = self.description(own, directory)
+            return source if is_readable and repaired == own else self._copy(source.name, repaired)
+
+        def readable(node: re.Match[str]) -> str:
+            directory = cwd / _directory(node)
+            source = directory / node[2]
+            copy = submit_file(source, directory) if os.path.isfile(source) else source
+            return node[0] if copy == source else f"{node[1]}{copy}{node[3]}"
+
+        repaired = _NODE_FILE.sub(readable, text)
+        return path if is_readable and repaired == text else save(copy_of_dag(path), repaired)
 
 
-def submit_file(path: Path, cwd: Path, folder: Path) -> Path:
-    """`path`, or a copy in `folder`."""
-    text, is_readable = read(path, "submit file")
-    repaired = with_readable_items(text, cwd, folder)
-    return path if is_readable and repaired == text else save(folder / path.name, repaired)
+def sub_dags(dag: str) -> list[tuple[str, Path]]:
+    """The file of each, and the directory in which it runs."""
+    return [(node[2], _directory(node)) for node in _SUB_DAG.finditer(dag)]
 
 
 def node_file(dag: str, name: str) -> Path | None:
@@ -75,22 +121,6 @@ def node_files(dag: str) -> list[Path]:
 def _directory(node: re.Match[str]) -> Path:
     found = re.search(r"\sDIR\s+(\S+)", node[3], re.IGNORECASE)
     return Path(found[1] if found else "")
-
-
-def dag_file(path: Path, text: str, is_readable: bool, cwd: Path, folder: Path) -> Path:
-    """`path`, or a copy beside it: DAGMan looks for its rescue file beside the DAG that it runs."""
-    copies: dict[Path, Path] = {}
-
-    def readable(node: re.Match[str]) -> str:
-        directory = cwd / _directory(node)
-        source = directory / node[2]
-        if source not in copies and os.path.isfile(source):
-            copies[source] = submit_file(source, directory, folder / str(len(copies)))
-        copy = copies.get(source, source)
-        return node[0] if copy == source else f"{node[1]}{copy}{node[3]}"
-
-    repaired = _NODE_FILE.sub(readable, text)
-    return path if is_readable and repaired == text else save(copy_of_dag(path), repaired)
 
 
 def copy_of_dag(path: Path) -> Path:

@@ -19,6 +19,7 @@ from personalpool.htcondor.tools import NoAnswerError
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.output import STREAMS
 from personalpool.jobs.submit import description
+from personalpool.jobs.submit.repair import Repairs
 from personalpool.jobs.track.follower import Follower
 from personalpool.store import directory
 from personalpool.store.layout import Layout
@@ -70,11 +71,12 @@ def submit(
 ) -> Jobs:
     draft, arguments = description.read(what, count, items), description.macro_arguments(macros)
     with new_folder(schedd.layout) as folder:
-        file = description.write(draft, folder)
+        repairs = Repairs(folder)
+        file = description.write(draft, folder, repairs)
         # `stdout` and `stderr` are the second names of these commands, so the user's own win.
         streams = STREAMS if capture else ()
         defaults = [f"{name}={folder}/$(ClusterId).$(ProcId).{name}" for name in streams]
-        jobs = send(schedd, handles, file, *defaults, *arguments)
+        jobs = send(schedd, handles, file, *defaults, *arguments, said_before=repairs.warnings)
         if not capture and not any(folder.iterdir()):
             folder.rmdir()
         return jobs
@@ -86,7 +88,7 @@ def send(
     file: Path,
     *macros: str,
     cwd: Path | None = None,
-    said_before: str = "",
+    said_before: Iterable[str] = (),
     deadline: Deadline | None = None,
     dag_log: Path | None = None,
 ) -> Jobs:
@@ -120,7 +122,7 @@ def send(
     ranges = re.findall(r"^(\d+)\.\d+ - \d+\.(\d+)$", done.stdout, re.MULTILINE)
     sizes = {int(cluster): int(last) + 1 for cluster, last in ranges}
     follower = Follower(handles, schedd, origin, Selection(frozenset(sizes)), sizes)
-    warnings = _warnings(f"{said_before}\n{done.stderr}")
+    warnings = _warnings("\n\n".join([*said_before, done.stderr]))
     for warning in warnings:
         log.warning("%s", warning)
     return Jobs(follower, warnings, dag_log)

@@ -18,6 +18,7 @@ from personalpool.htcondor.schedd import Bookmark, Schedd
 from personalpool.jobs import result
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.ledger import Ledger, QueueAnswer
+from personalpool.jobs.track.writers import Writers
 from personalpool.keeper import environments
 
 
@@ -42,7 +43,7 @@ class Follower:
         self._origin = origin
         self._place = origin.copy()
         self._handles = handles
-        self._writers = result.Writers()
+        self._writers = Writers(schedd.layout.jobs_dir)
         self._sample = b""
         self.follow()
         handles.add(self)
@@ -51,9 +52,10 @@ class Follower:
     def selection(self) -> Selection:
         return self.ledger.selection
 
-    def of_others(self, selection: Selection) -> Follower:
-        """One for other jobs since the same origin, such as a DAG's nodes."""
-        return Follower(self._handles, self.schedd, self._origin, selection)
+    def ended_ever(self, selection: Selection) -> dict[JobId, JobResult]:
+        """The results of other jobs in the whole history, such as a DAG's nodes."""
+        only_history = Bookmark(events.cursor(""), self.schedd.beginning().history)
+        return Follower(self._handles, self.schedd, only_history, selection).results
 
     def events(self) -> Iterator[JobEvent]:
         if not self.schedd.keeps_events:
@@ -75,7 +77,7 @@ class Follower:
                     self.ledger.take_final_ad(job, self._final_ad(text))
                     self._make_results()
                 else:
-                    self._writers.note_anothers(text)
+                    self._writers.note(Ad.from_lines(text.decode(errors="surrogateescape")))
             for job, event in events.read(self._place.events):
                 self.ledger.take_event(job, event)
 
@@ -119,6 +121,6 @@ class Follower:
             ad = self.ledger.ended[job]
             values = ad.values()
             self.results[job] = result.of(job, ad, values, self._handles.outputs)
-            self._writers.note(self.results[job])
+            self._writers.note(values, result.artifacts(self.results[job]).outputs)
             if re.fullmatch(r"\w+", folder := values.text("PersonalPoolRun")):
                 environments.delete(str(self.schedd.layout.root), folder)
