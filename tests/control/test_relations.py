@@ -57,7 +57,6 @@ def test_exist_ok_accepts_only_the_same_options(new_pool):
 def test_a_detached_pool_survives_a_crash_after_its_installation_is_gone(new_pool, programs):
     pool, package = new_pool(), Path(personalpool.__file__).parent
     shutil.copytree(package, "site/personalpool")
-    shutil.copytree(package.parents[1] / "configs", "site/personalpool/configs")
     Path("site/python").symlink_to(os.path.realpath(sys.executable))
     code = "from personalpool import PersonalPool; PersonalPool.open('pool', detach=True).start()"
     env = os.environ | {"PYTHONPATH": os.path.abspath("site")}

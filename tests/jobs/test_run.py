@@ -84,7 +84,8 @@ def test_a_time_out_removes_the_job_with_its_children(new_pool, left, monkeypatc
     script = "trap '' TERM; sleep 601 & echo begun; wait"
 
     def run_out_of_time(stream, data):
-        monkeypatch.setattr(Deadline, "passed", property(lambda self: self.seconds > 500))
+        passed = property(lambda self: self.left <= 0 or self.seconds > 500)
+        monkeypatch.setattr(Deadline, "passed", passed)
 
     with pytest.raises(subprocess.TimeoutExpired, match="1 running") as caught:
         pool.run_job(["sh", "-c", script], timeout=600, on_output=run_out_of_time)
@@ -126,7 +127,7 @@ def test_large_output_is_not_read_into_memory(personal_pool, programs):
     size, peak_kib = map(int, child.communicate(timeout=PATIENCE)[0].split())
     assert size == 300 * 2**20
     assert peak_kib < 100 * 2**10
-    assert not list(personal_pool.local_dir.glob("jobs.d/*/stdout"))
+    assert all(it.stat().st_size < 2**20 for it in personal_pool.local_dir.glob("jobs.d/*/stdout"))
 
 
 @pytest.mark.parametrize("inputs", [None, []])

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from personalpool import JobHeldError, JobStuckError
+from personalpool import DagFailedError, JobHeldError, JobStuckError
 from personalpool.spec import versions
 
 from support import PATIENCE, eventually, running_job, shell_job, write
@@ -78,3 +78,38 @@ def test_a_failure_that_a_later_job_made_good_is_called_that(personal_pool):
         (True, ()),
         (False, ()),
     ]
+
+
+def test_a_failed_command_is_explained_after_its_result_is_gone(personal_pool):
+    assert personal_pool.run_job(["sh", "-c", "echo oops >&2; exit 3"]).exit_code == 3
+    assert personal_pool.jobs().explain()[0].details == ("stderr: oops",)
+
+
+@pytest.mark.personal_pool(clock=20)
+def test_a_node_that_was_held_and_removed_has_both_in_the_dags_error(personal_pool):
+    commands = "".join(f"{key} = {value}\n" for key, value in LOSES_ITS_OUTPUT.items())
+    write("h.sub", f"executable = /bin/true\n{commands}periodic_remove = JobStatus == 5\nqueue\n")
+    with pytest.raises(DagFailedError, match=r"(?s)H: It was removed.*It was held: .*result\.tgz"):
+        personal_pool.submit_dag(write("a.dag", "JOB H h.sub\n")).wait(PATIENCE)
+
+
+@pytest.mark.personal_pool(clock=20)
+def test_a_removed_dag_names_the_node_that_had_failed(personal_pool):
+    write("bad.sub", "executable = /bin/false\nqueue\n")
+    write("slow.sub", "executable = /bin/sleep\narguments = 600\nqueue\n")
+    jobs = personal_pool.submit_dag(write("a.dag", "JOB A bad.sub\nJOB B slow.sub\n"))
+    eventually(lambda: "failed in node A" in story(jobs))
+    jobs.remove()
+    assert "\n  A: " in story(jobs)
+    assert "Of 2 nodes: 0 done" in story(jobs)
+
+
+@pytest.mark.personal_pool(clock=20)
+def test_a_node_reads_the_item_list_that_an_earlier_node_wrote(personal_pool):
+    write("items", "old\n\n")
+    write("make.sh", "#!/bin/sh\necho new > items\n")
+    write("make.sub", "executable = make.sh\nqueue\n")
+    write("use.sub", "executable = /bin/touch\narguments = $(x)\nqueue x from items\n")
+    dag = write("a.dag", "JOB M make.sub\nJOB U use.sub\nPARENT M CHILD U\n")
+    personal_pool.submit_dag(dag).wait(PATIENCE)
+    assert [dag.with_name(it).exists() for it in ("old", "new", "a.dag.utf8")] == [0, 1, 0]

@@ -55,6 +55,11 @@ def test_tests_share_one_pool_which_is_empty_and_active_only_meanwhile(run, temp
 
     def test_does_not():
         assert "CONDOR_CONFIG" not in os.environ and "tools.d" not in os.environ["PATH"]
+
+    @pytest.fixture(autouse=True)
+    def no_machine_config(request):
+        if request.node.get_closest_marker("personal_pool"):
+            os.environ.pop("CONDOR_CONFIG", None)
     """
     run(tests, passed=6)
     assert not list(temp_dir.iterdir())

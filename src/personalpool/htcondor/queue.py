@@ -99,6 +99,10 @@ def status_of(ad: Ad) -> str:
     return STATUS_NAMES.get(ad.integer("JobStatus"), IDLE)
 
 
+def status_before(ad: Ad) -> str | None:
+    return STATUS_NAMES.get(ad.integer("LastJobStatus"))
+
+
 def stored_counts(file: Path) -> Counter[str]:
     """The jobs by status, as the next schedd will find them."""
     statuses: dict[bytes, int] = {}

@@ -47,3 +47,8 @@ def is_written_in_place(ad: Ad, stream: str) -> bool:
     # With IF_NEEDED it depends on the slot.
     transfers = ad.text("ShouldTransferFiles") == "YES" or ad.number("TransferInStarted")
     return not transfers or ad.is_true("StreamOut" if stream == "stdout" else "StreamErr")
+
+
+def end_of(command_output: Path) -> Path:
+    """Where the last lines of a failed command's output stay, once its folder is deleted."""
+    return command_output.parent.with_suffix(f".{command_output.name}-end")

@@ -76,11 +76,16 @@ def personal_pool(request: pytest.FixtureRequest, _personal_pools: Pools) -> Ite
         yield pool
 
 
-@pytest.fixture(autouse=True)
-def _personal_pool_of_a_mark(request: pytest.FixtureRequest) -> None:
-    """A marked test has its pool, even if it names no fixture."""
-    if request.node.get_closest_marker("personal_pool"):
-        request.getfixturevalue("personal_pool")
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """A marked test has its pool, even if it names no fixture. It comes after those it names."""
+    names = getattr(item, "fixturenames", None)
+    if (
+        names is not None
+        and "personal_pool" not in names
+        and item.get_closest_marker("personal_pool")
+    ):
+        vars(item)["fixturenames"] = [*names, "personal_pool"]  # parametrized tests share the list
 
 
 @pytest.hookimpl(hookwrapper=True)

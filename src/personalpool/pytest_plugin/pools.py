@@ -40,6 +40,7 @@ class Pools:
         self._made: list[PersonalPool] = []
         self._watched: list[tuple[PersonalPool, Scope]] = []  # the pools of the present test
         self._activated: dict[str, tuple[str | None, str]] = {}  # before and in the last test
+        self._at_first = {name: os.environ.get(name) for name in _ACTIVATED}
         self._outer = Outer(is_shared=hasattr(config, "workerinput"))
         self.kept: list[Path] = []
         self.test: pytest.Item | None = None  # while its body runs
@@ -101,9 +102,9 @@ class Pools:
     def undo_leaked_variables(self) -> None:
         """A monkeypatch that is undone after the pool's fixture puts the pool's values back."""
         activated, self._activated = self._activated, {}
-        environ.apply(
-            {name: was for name, (was, its) in activated.items() if os.getenv(name) == its}
-        )
+        for name, (was, its) in activated.items():
+            if os.getenv(name) == its != self._at_first[name]:  # an outer pool's stay
+                environ.apply({name: was})
 
     def begin_test(self, item: pytest.Item, uses_factory: bool) -> None:
         self.test = item

@@ -20,6 +20,7 @@ _STAMP = re.compile(r"^[\d/]+ [\d:.]+ ", re.MULTILINE)
 _FAILED_NODE = re.compile(r"Node Name: (\S+)\n(?:(?!.*Node Name:).*\n)*?\s*Error: (.*)")
 _SUBMITTING = re.compile(r"Submitting HTCondor Node (\S+) job")
 _JOB_END = re.compile(r"Node (\S+) job proc \((\d+)\.(\d+)\.\d+\) (failed|completed)")
+_JOB_REMOVED = re.compile(r"ULOG_JOB_ABORTED for HTCondor Node (\S+) \((\d+)\.(\d+)\.\d+\)")
 _NODE_STEP = re.compile(
     r"^(?:Node (?P<job>\S+) job (?P<how>proc \S+ failed with \w+ \d+)"
     r"|(?P<kind>PRE|POST) Script of \w+ (?P<script>\S+) (?P<ending>(?:failed|died) .*)"
@@ -127,6 +128,9 @@ def _failed_jobs(text: str) -> dict[str, JobId]:
             del found[node]
         if outcome == "failed":
             found.setdefault(node, JobId(int(cluster), int(proc)))
+    for node, cluster, proc in _JOB_REMOVED.findall(text):
+        if node not in found or found[node].cluster < int(cluster):
+            found[node] = JobId(int(cluster), int(proc))
     return found
 
 

@@ -9,7 +9,7 @@ from personalpool.htcondor.ids import JobId, Selection
 from personalpool.jobs import result
 from personalpool.jobs.explain import dag_log, last_run
 from personalpool.jobs.explain.dag_log import DagRun
-from personalpool.jobs.explain.reasons import DagFailed, DagRunning, FailedNode
+from personalpool.jobs.explain.reasons import DagFailed, DagRunning, FailedNode, Removed
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 
@@ -57,7 +57,9 @@ def _failed_nodes(follower: Follower, run: DagRun, depth: int) -> tuple[FailedNo
         if (log := dag_log.path_of(ad)) and depth:
             found += _in_a_sub_dag(follower, node, _run_of(ad, log), depth - 1)
         else:
-            found.append(node._replace(said=last_run.of_ended(follower.schedd.layout, ended).said))
+            last = last_run.of_ended(follower.schedd.layout, ended)
+            removal = Removed(ad.text("RemoveReason"), last_run.hold_before_removal(ad), None, last)
+            found.append(node._replace(said=last.said, removal=removal if ended.removed else None))
     return tuple(found)
 
 

@@ -12,6 +12,7 @@ from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId
 from personalpool.jobs import result
 from personalpool.jobs.explain import dag_log, dags, last_run, reasons
+from personalpool.jobs.explain.last_run import hold_before_removal
 from personalpool.jobs.explain.matching import Matcher
 from personalpool.jobs.explain.reasons import JobGroup, Reason
 from personalpool.jobs.result import JobResult
@@ -62,20 +63,29 @@ class EndJudge:
             return result.exit_of(ended), bool(self._made_good_by(job))
         requests = [ad.number(f"Request{it}") for it in ("Cpus", "Memory", "GPUs")]
         never_ran = (job.cluster, *requests) if _only_waited(ad) else None
-        return ad.text("RemoveReason"), _hold_reason(ad), last_run.exit_of(ad), never_ran
+        return (
+            ad.text("RemoveReason"),
+            hold_before_removal(ad),
+            last_run.exit_of(ad),
+            never_ran,
+        )
 
     def reason(self, alike: list[JobId]) -> Reason:
         first = self._follower.results[alike[0]]
         ad = _values(first)
-        if not first.removed and (log := dag_log.path_of(ad)):
-            return dags.failure(self._follower, first, log)
+        if log := dag_log.path_of(ad):
+            if not first.removed:
+                return dags.failure(self._follower, first, log)
+            dag = dags.so_far(self._follower, ad, log) if first.started_at else None
+            held = hold_before_removal(ad)
+            return reasons.Removed(ad.text("RemoveReason"), held, None, reasons.LastRun(), dag)
         # If they shared a file, only the last to end still has it.
         sample = (self._follower.results[it] for it in (*alike[:_MOST_READ], *alike[-_MOST_READ:]))
         runs = (last_run.of_ended(self._layout, each) for each in sample)
         run = next((run for run in runs if run.said), last_run.of_ended(self._layout, first))
         if first.removed:
             obstacle = self._obstacle(first) if _only_waited(ad) else None
-            return reasons.Removed(ad.text("RemoveReason"), _hold_reason(ad), obstacle, run)
+            return reasons.Removed(ad.text("RemoveReason"), hold_before_removal(ad), obstacle, run)
         return reasons.Failed(result.exit_of(first), run.said, self._made_good_by(alike[0]))
 
     def _obstacle(self, removed: JobResult) -> reasons.Obstacle | None:
@@ -110,15 +120,8 @@ def _work(ad: Ad) -> object:
     return tuple(map(ad.get, _SAME_NODE if ad.text("DAGNodeName") else _SAME_WORK))
 
 
-def _status_before(ad: Ad) -> str | None:
-    return queue.STATUS_NAMES.get(ad.integer("LastJobStatus"))
-
-
-def _hold_reason(ad: Ad) -> str:
-    was_held = _status_before(ad) == queue.HELD
-    return (ad.text("HoldReason") or ad.text("LastHoldReason")) if was_held else ""
-
-
 def _only_waited(ad: Ad) -> bool:
     needs_a_slot = ad.integer("JobUniverse") not in (*queue.BESIDE_THE_SCHEDD, queue.GRID)
-    return needs_a_slot and _status_before(ad) == queue.IDLE and not ad.integer("NumShadowStarts")
+    return (
+        needs_a_slot and queue.status_before(ad) == queue.IDLE and not ad.integer("NumShadowStarts")
+    )

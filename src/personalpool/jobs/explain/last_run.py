@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from personalpool.htcondor import queue
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId
 from personalpool.htcondor.schedd import Schedd
@@ -31,6 +33,11 @@ def exit_of(ad: Ad) -> Exit | None:
     return Exit(ad.integer("ExitCode"), None, ad.integer("JobSuccessExitCode"))
 
 
+def hold_before_removal(ad: Ad) -> str:
+    was_held = queue.status_before(ad) == queue.HELD
+    return (ad.text("HoldReason") or ad.text("LastHoldReason")) if was_held else ""
+
+
 def of_queued(layout: Layout, ad: Ad) -> LastRun:
     """Its files are its own once it has exited, since HTCondor brings them back even for a hold."""
     exit = exit_of(ad)
@@ -46,7 +53,10 @@ def of_ended(layout: Layout, ended: JobResult) -> LastRun:
     def lines(stream: str) -> list[str]:
         file = left.output(stream)
         is_its_own = exit or not ended.removed or output.is_written_in_place(ad, stream)
-        return file.last_lines(_LINES) if file and is_its_own else []
+        found = file.last_lines(_LINES) if file and is_its_own else []
+        if file and not found and ad.text("PersonalPoolRun"):
+            return Output(str(output.end_of(Path(file.path)))).last_lines(_LINES)
+        return found
 
     return _with_the_guards(layout, JobId.of(ad), LastRun(exit, _said(lines)))
 

@@ -50,6 +50,7 @@ class FailedNode(NamedTuple):
     flaw: Flaw | None = None  # of that script
     said: Said | None = None
     is_in_a_sub_dag: bool = False
+    removal: Removed | None = None  # of its job
 
 
 # Why no slot could ever run a job
@@ -225,6 +226,7 @@ class Removed(NamedTuple):
     hold_reason: str  # if it was held at the time
     obstacle: Obstacle | None  # if it was idle, and no slot could run it
     last_run: LastRun
+    dag: DagRunning | None = None  # how far it had come, if it is a DAG
 
 
 class NeverMade(NamedTuple):

@@ -236,8 +236,8 @@ def _tally(starts: int, holds: int) -> str:
     )
 
 
-def quoted(said: reasons.Said | None, indent: str = "") -> tuple[str, ...]:
-    return tuple(f"{indent}{said.stream}: {line}" for line in said.lines) if said else ()
+def quoted(said: reasons.Said | None) -> tuple[str, ...]:
+    return tuple(f"{said.stream}: {line}" for line in said.lines) if said else ()
 
 
 def _last_run(run: reasons.LastRun) -> tuple[str, ...]:
@@ -250,6 +250,8 @@ def _removed(removed: reasons.Removed) -> Words:
     before = [f"It was held: {removed.hold_reason}"] if removed.hold_reason else []
     if removed.obstacle:
         before.append(f"It could never run: it {of_obstacle(removed.obstacle)}.")
+    if removed.dag:
+        before += [*_nodes(removed.dag.failed), *_counts(removed.dag.counts, "not run")]
     by = f": {removed.remove_reason}" if removed.remove_reason else "."
     return Words(f"It was removed{by}", (*before, *_last_run(removed.last_run)))
 
@@ -267,12 +269,14 @@ def _missed_deferral(missed: reasons.MissedDeferral) -> Words:
 def _nodes(nodes: tuple[reasons.FailedNode, ...]) -> list[str]:
     lines = []
     for node in nodes[:_MOST_NODES]:
-        words = node.dagmans_words
+        words, details = node.dagmans_words, quoted(node.said)
         if node.submit_error:
             words = f"it could not be submitted: {node.submit_error}"
         elif node.script_error:
             words = f"its script could not be started: {node.flaw or node.script_error}"
-        lines += [f"{node.name}: {words}", *quoted(node.said, "  ")]
+        elif node.removal:
+            words, details, _ = _removed(node.removal)
+        lines += [f"{node.name}: {words}", *(f"  {line}" for line in details)]
     return lines
 
 

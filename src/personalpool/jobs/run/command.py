@@ -25,7 +25,7 @@ from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.tools import NoAnswerError
 from personalpool.jobs import removal
 from personalpool.jobs.handle import Jobs
-from personalpool.jobs.output import STREAMS
+from personalpool.jobs.output import STREAMS, end_of
 from personalpool.jobs.result import JobResult, with_outputs
 from personalpool.jobs.run import launcher, relay, sandbox
 from personalpool.jobs.submit import description, send
@@ -39,6 +39,7 @@ from personalpool.system import storage
 from personalpool.system.waiting import Deadline
 
 _REMOVE_SECONDS = 30
+_KEPT_LINES = 5
 _MOST_REACHABLE = 100  # input files that are listed one by one, rather than by directory
 
 
@@ -148,7 +149,7 @@ def run(
         raise
     handles.outputs.keep_all(folder)
     sandbox.collect(folder, command.cwd, inputs)
-    _clear(schedd.layout, folder)
+    _clear(schedd.layout, folder, keep_ends=not result.succeeded)
     if result.started_at is None and not result.removed:  # the pool keeps no history
         result = with_outputs(result, tuple(outputs.values()))
 
@@ -176,14 +177,18 @@ def _remove(layout: Layout, handles: Handles, folder: Path) -> bool:
             mine = Selection(frozenset(ad.integer("ClusterId") for ad in ads))
             removal.remove(schedd, snapshot.daemons.startd, mine, Deadline(_REMOVE_SECONDS))
             handles.outputs.keep_all(folder)
-            _clear(layout, folder)
+            _clear(layout, folder, keep_ends=True)
             return True
     return False
 
 
-def _clear(layout: Layout, folder: Path) -> None:
+def _clear(layout: Layout, folder: Path, *, keep_ends: bool) -> None:
+    """With `keep_ends`, the last lines of its output stay, for explanations."""
     environments.delete(str(layout.root), folder.name)
     with contextlib.suppress(OSError):
+        for path in (folder / name for name in STREAMS if keep_ends):
+            if lines := Output(str(path)).last_lines(_KEPT_LINES):
+                storage.replace(end_of(path), "\n".join(lines))
         storage.remove(folder)
 
 

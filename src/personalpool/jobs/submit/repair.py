@@ -55,31 +55,35 @@ class Repairs:
         self._copies = 0
         self.warnings: list[str] = []
 
-    def description(self, text: str, cwd: Path) -> str:
-        """With lists of items that HTCondor reads as they were meant."""
+    def description(self, text: str, cwd: Path, *, is_a_node: bool = False) -> str:
+        """With lists of items that HTCondor reads as they were meant.
+
+        A node's blank lines stay: an earlier node may write its list anew, and a copy would be old.
+        """
+
+        def without_blank_lines(items: str, name: str) -> str:
+            whole, blanks = _BLANK_LINE.subn("", items)
+            if blanks:
+                self.warnings.append(
+                    f"WARNING: {name} has {units.counted(blanks, 'blank line')}"
+                    + ("." if is_a_node else ", left out here.")
+                    + " HTCondor itself queues one more job for each, so delete them."
+                )
+            return items if is_a_node else whole
 
         def from_a_file(queue: re.Match[str]) -> str:
             if not os.path.isfile(cwd / queue[2]):
                 return queue[0]
             items, is_readable = read(cwd / queue[2], "item list")
-            whole = self._without_blank_lines(items, f"The item list {queue[2]}")
+            whole = without_blank_lines(items, f"The item list {queue[2]}")
             if is_readable and whole == items:
                 return queue[0]
             return f"{queue[1]}{self._copy('items', whole)}"
 
         def inline(queue: re.Match[str]) -> str:
-            return queue[1] + self._without_blank_lines(queue[2], "The list after `queue`")
+            return queue[1] + without_blank_lines(queue[2], "The list after `queue`")
 
         return _ITEM_FILE.sub(from_a_file, _INLINE_ITEMS.sub(inline, text))
-
-    def _without_blank_lines(self, items: str, name: str) -> str:
-        whole, blanks = _BLANK_LINE.subn("", items)
-        if blanks:
-            self.warnings.append(
-                f"WARNING: {name} has {units.counted(blanks, 'blank line')}, left out here."
-                " condor_submit itself queues one more job for each, so delete them."
-            )
-        return whole
 
     def _copy(self, name: str, text: str) -> Path:
         self._copies += 1
@@ -91,7 +95,7 @@ class Repairs:
         @functools.cache
         def submit_file(source: Path, directory: Path) -> Path:
             own, is_readable = read(source, "submit file")
-            repaired = self.description(own, directory)
+            repaired = self.description(own, directory, is_a_node=True)
             return source if is_readable and repaired == own else self._copy(source.name, repaired)
 
         def readable(node: re.Match[str]) -> str:
