@@ -30,7 +30,7 @@ LAYERS = [
     {"cluster", "faults"},
     {"status", "scope"},
     {"pool"},
-    {"checkup", "sites"},
+    {"checkup", "sites", "factory"},
     {"__init__", *personalpool.__all__},
     {"cli", "pytest_plugin"},
     {"__main__"},
@@ -86,7 +86,9 @@ def test_each_public_function_says_what_it_raises_and_its_types_resolve():
 
 def test_each_option_has_a_field_and_a_flag():
     flagged = inspect.signature(pool_flags.WholePool.__metadata__[0].read).parameters
-    assert set(flagged) == set(PoolOptions.__annotations__) <= set(vars(PoolSpec()))
+    only_in_a_profile = {"machines", "shared"}
+    assert {*flagged, *only_in_a_profile} == set(PoolOptions.__annotations__)
+    assert set(PoolOptions.__annotations__) <= set(vars(PoolSpec()))
 
 
 def test_the_ledger_does_no_io():

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import inspect
 import json
+import typing
 from pathlib import Path
 
 import typer
@@ -17,9 +18,13 @@ from support import write
 
 
 def python_names():
-    for cls in (getattr(personalpool, name) for name in personalpool.__all__):
+    for name in personalpool.__all__:
+        cls = getattr(personalpool, name)
         if inspect.isfunction(cls):
             yield f"{cls.__name__}({', '.join(parameters(cls))})"
+            continue
+        if not inspect.isclass(cls):
+            yield from (f"literal {name}: {value}" for value in typing.get_args(cls))
             continue
         bases = [base.__name__ for base in cls.__bases__ if base is not object]
         yield f"class {cls.__name__}({', '.join(bases)})"

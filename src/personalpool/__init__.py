@@ -34,9 +34,12 @@ if TYPE_CHECKING:
         RuntimeUnavailableError,
         SubmitError,
     )
+    from personalpool.factory import PoolFactory
+    from personalpool.faults.block import Fault
     from personalpool.htcondor.activation import SetCondorConfig
     from personalpool.htcondor.config_reading import Setting
-    from personalpool.htcondor.events import JobEvent
+    from personalpool.htcondor.events import EventKind, JobEvent
+    from personalpool.htcondor.queue import JobStatus
     from personalpool.jobs.explain.words import Explanation
     from personalpool.jobs.handle import Jobs, Progress
     from personalpool.jobs.report.listing import JobInfo
@@ -45,6 +48,7 @@ if TYPE_CHECKING:
     from personalpool.scope import Scope
     from personalpool.sites.rehearsal import rehearse
     from personalpool.sites.report import Finding, Rehearsal, Usage
+    from personalpool.spec.parts import MachineOptions
     from personalpool.state import PersonalPoolState
     from personalpool.status import Daemon, PoolStatus, Stuck, list_pools
     from personalpool.store.logs import LogRecord
@@ -58,7 +62,9 @@ __all__ = [
     "Daemon",
     "DagFailedError",
     "DirectoryError",
+    "EventKind",
     "Explanation",
+    "Fault",
     "Finding",
     "JobError",
     "JobEvent",
@@ -66,18 +72,21 @@ __all__ = [
     "JobHeldError",
     "JobInfo",
     "JobResult",
+    "JobStatus",
     "JobStuckError",
     "JobTimeoutError",
     "JobUnmatchableError",
     "Jobs",
     "JoinError",
     "LogRecord",
+    "MachineOptions",
     "NoJobsWarning",
     "NotRunningError",
     "OptionError",
     "PersonalPool",
     "PersonalPoolState",
     "PoolError",
+    "PoolFactory",
     "PoolFailedError",
     "PoolInUseError",
     "PoolStatus",
@@ -101,15 +110,20 @@ __all__ = [
 
 _HOMES = {
     "Daemon": "status",
+    "EventKind": "htcondor.events",
     "Explanation": "jobs.explain.words",
+    "Fault": "faults.block",
     "Finding": "sites.report",
     "JobEvent": "htcondor.events",
     "JobInfo": "jobs.report.listing",
     "JobResult": "jobs.result",
+    "JobStatus": "htcondor.queue",
     "Jobs": "jobs.handle",
     "LogRecord": "store.logs",
+    "MachineOptions": "spec.parts",
     "PersonalPool": "pool",
     "PersonalPoolState": "state",
+    "PoolFactory": "factory",
     "PoolStatus": "status",
     "Progress": "jobs.handle",
     "Rehearsal": "sites.report",

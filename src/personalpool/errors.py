@@ -53,7 +53,7 @@ class DirectoryError(PoolError):
 
 
 class PoolInUseError(DirectoryError):
-    """`delete()` was refused, because the pool is running or has jobs."""
+    """The pool is running or has jobs, so it was not deleted, or a schedd was not dropped."""
 
 
 class AlreadyRunningError(PoolError):

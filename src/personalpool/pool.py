@@ -27,10 +27,10 @@ from personalpool.errors import ConfigKeyError, OptionError, PoolWarning
 from personalpool.htcondor import activation, bindings, config_reading
 from personalpool.htcondor.activation import SetCondorConfig
 from personalpool.htcondor.config_reading import Setting
-from personalpool.htcondor.ids import EVERY_JOB
-from personalpool.htcondor.schedd import Schedd
+from personalpool.htcondor.ids import EVERY_JOB, Selection
+from personalpool.htcondor.schedd import Bookmark, Clients, Schedd
 from personalpool.install import host
-from personalpool.spec import units
+from personalpool.spec import profiles, units
 from personalpool.spec.names import check_name
 from personalpool.spec.pool_spec import (
     KeywordOptions,
@@ -42,7 +42,7 @@ from personalpool.spec.pool_spec import (
 )
 from personalpool.spec.units import Duration, Size
 from personalpool.state import PersonalPoolState
-from personalpool.store import logs
+from personalpool.store import issuer, logs
 from personalpool.store.layout import TEMPORARY_PREFIX, Layout
 from personalpool.store.logs import LogRecord
 from personalpool.store.ticket import Ticket
@@ -65,7 +65,7 @@ class PersonalPool:
         detach: Leave the pool running after this process.
         use_config: Write the config now, and make it this process's own.
         name: Use the directory `~/.condor/pools/<name>`.
-        profile: A name such as `test` or `ospool`, or the path of a config file.
+        profile: A name such as `test` or `ospool`, or the path of a `.toml` or config file.
         runtime: An HTCondor installation: a directory, or a name from `pool runtime list`.
         cpus, memory, disk, gpus: What the pool offers, which may exceed the hardware. Pretend
             GPUs may have models, as in `"2xA100"`.
@@ -75,6 +75,10 @@ class PersonalPool:
         job_env: Variables for every job.
         clock: Run the daemons' time this many times as fast. Jobs stay on the real clock.
         stand_ins: Local paths that serve the URLs with these prefixes.
+        schedds: The names of its access points. The first is the default one.
+        machines: Its kinds of machine by name, in place of the default machine.
+        tokens: The services for which it issues tokens, as `use_oauth_services` names them.
+        shared: The file systems that jobs see although the profile hides this machine's.
 
     Raises:
         OptionError: An argument makes no sense. Any method may raise this too.
@@ -373,7 +377,26 @@ class PersonalPool:
 
         Raises `NotRunningError`, or `PoolFailedError` if the schedd does not come up.
         """
-        return self._schedd().client()
+        return self._schedd(None).client()
+
+    @property
+    def schedds(self) -> Mapping[str, Any]:
+        """A stock `htcondor2.Schedd` for each named schedd, made when it is asked for.
+
+        Raises as `schedd` does, and an unknown name raises `KeyError`.
+        """
+        return Clients(self._control.observe().require_running("SCHEDD").daemons.schedds)
+
+    @property
+    def token_key(self) -> str:
+        """The public key with which its tokens verify, as PEM text.
+
+        Raises `OptionError` if the pool was not given `tokens`.
+        """
+        if not self._control.configured().spec.tokens:
+            remedy = 'Give it tokens=["scitokens"], or --token scitokens.'
+            raise OptionError("The pool issues no tokens, so it has no key.", remedy=remedy)
+        return issuer.public_key_file(self.local_dir).read_text()
 
     @property
     def collector(self) -> Any:
@@ -443,12 +466,16 @@ class PersonalPool:
 
     # Reaching it from other code
 
-    def env(self) -> dict[str, str]:
+    def env(self, *, schedd: str | None = None) -> dict[str, str]:
         """A whole environment, for `env=`, in which the tools and bindings find this pool.
+
+        With `schedd`, that is the one which `condor_submit` and `Schedd()` reach.
 
         Raises as `initialize` does, if the pool has no config yet.
         """
-        return self._control.configured().tools.env()
+        snapshot = self._control.configured()
+        chosen = snapshot.tools if schedd is None else snapshot.daemons.schedd_named(schedd).tools
+        return chosen.env()
 
     def use_config(self) -> SetCondorConfig:
         """A context manager inside which this pool is the process's own.
@@ -495,6 +522,7 @@ class PersonalPool:
         timeout: Duration | None = None,
         check: bool = False,
         on_output: Callable[[str, bytes], object] | None = None,
+        schedd: str | None = None,
     ) -> personalpool.JobResult:
         """Run a command as a job and wait for it. A time-out or an interrupt removes the job.
 
@@ -512,7 +540,7 @@ class PersonalPool:
             timeout=timeout,
         )  # fmt: skip
         return command.run(
-            self._schedd(), self._control.handles, parsed, check=check, show=on_output
+            self._schedd(schedd), self._control.handles, parsed, check=check, show=on_output
         )
 
     def start_job(
@@ -524,6 +552,7 @@ class PersonalPool:
         cpus: int | str | None = None,
         memory: Size | None = None,
         gpus: int | str | None = None,
+        schedd: str | None = None,
     ) -> personalpool.Jobs:
         """As `run_job`, without waiting. Its output is kept in the pool's directory.
 
@@ -532,7 +561,7 @@ class PersonalPool:
         from personalpool.jobs.run import command
 
         parsed = command.Command.parse(args, cwd=cwd, env=env, cpus=cpus, memory=memory, gpus=gpus)
-        return command.start(self._schedd(), self._control.handles, parsed)
+        return command.start(self._schedd(schedd), self._control.handles, parsed)
 
     def submit(
         self,
@@ -542,6 +571,7 @@ class PersonalPool:
         *,
         macros: Mapping[str, Any] | None = None,
         capture: bool = True,
+        schedd: str | None = None,
     ) -> personalpool.Jobs:
         """Submit a mapping, an `htcondor2.Submit` or a submit file: `count` jobs for each item.
 
@@ -554,7 +584,7 @@ class PersonalPool:
         from personalpool.jobs.submit import send
 
         return send.submit(
-            self._schedd(),
+            self._schedd(schedd),
             self._control.handles,
             description,
             count,
@@ -563,7 +593,9 @@ class PersonalPool:
             capture,
         )
 
-    def submit_dag(self, path: StrPath, *, force: bool = False) -> personalpool.Jobs:
+    def submit_dag(
+        self, path: StrPath, *, force: bool = False, schedd: str | None = None
+    ) -> personalpool.Jobs:
         """Submit a DAG. One that failed before resumes from its rescue file, and warns of that.
 
         With `force` it runs whole, and its rescue files are renamed to end in `.old`.
@@ -572,14 +604,19 @@ class PersonalPool:
         """
         from personalpool.jobs.submit import dag
 
-        return dag.start(self._schedd(), self._control.handles, path, force)
+        return dag.start(self._schedd(schedd), self._control.handles, path, force)
 
     def jobs(
-        self, *ids: str | int, constraint: str | None = None, ended: bool = True
+        self,
+        *ids: str | int,
+        constraint: str | None = None,
+        ended: bool = True,
+        schedd: str | None = None,
     ) -> personalpool.Jobs:
         """Anyone's jobs, in the queue or, with `ended`, in the history. In a test, that test's.
 
         `ids` are jobs or clusters. Without them and `constraint`, later jobs join the rest.
+        Without `schedd` they are every schedd's, and an id like "12.0" is the first one's.
 
         Raises `JobError` for an id that names no job, and `NotRunningError` for a pool that has
         never been started.
@@ -587,37 +624,40 @@ class PersonalPool:
         from personalpool.jobs.track import choosing
 
         if self._scopes:
-            return self._scopes[-1].jobs(*ids, constraint=constraint, ended=ended)
-        snapshot = self._control.observe().require_config()
-        schedd = snapshot.daemons.schedd
-        origin = schedd.beginning() if ended else schedd.now()
-        return personalpool.Jobs(
-            choosing.find(snapshot, self._control.handles, origin, EVERY_JOB, ids, constraint)
-        )
+            return self._scopes[-1].jobs(*ids, constraint=constraint, ended=ended, schedd=schedd)
 
-    def _schedd(self) -> Schedd:
-        return self._control.observe().running_schedd()
+        def since(one: Schedd) -> tuple[Bookmark, Selection]:
+            return one.beginning() if ended else one.now(), EVERY_JOB
+
+        snapshot, handles = self._control.observe().require_config(), self._control.handles
+        return personalpool.Jobs(choosing.find(snapshot, handles, since, ids, constraint, schedd))
+
+    def _schedd(self, name: str | None) -> Schedd:
+        return self._control.observe().running_schedd(name)
 
     # Failures on demand
 
-    def outage(self, daemon: str) -> contextlib.AbstractContextManager[None]:
+    def outage(self, daemon: str) -> personalpool.Fault:
         """Inside the block the daemon is down. Afterwards it is back, at the same address.
+
+        `daemon` may be the name of a schedd, a machine or a kind of machine. A machine is lost
+        without a word, and its jobs run again when their lease has run out.
 
         Entering it raises `PoolFailedError` if the daemon is already frozen or away, and leaving
         it `PoolTimeoutError` if it stays away.
         """
         from personalpool.faults import daemons
 
-        return daemons.outage(self._control.observe(), daemon)
+        return personalpool.Fault(lambda: daemons.outage(self._control.observe(), daemon))
 
-    def frozen(self, daemon: str) -> contextlib.AbstractContextManager[None]:
+    def frozen(self, daemon: str) -> personalpool.Fault:
         """Inside the block the daemon takes connections, and never answers.
 
         Raises as `outage` does.
         """
         from personalpool.faults import daemons
 
-        return daemons.frozen(self._control.observe(), daemon)
+        return personalpool.Fault(lambda: daemons.frozen(self._control.observe(), daemon))
 
     def client_env(self, user: str = "alice") -> dict[str, str]:
         """As `env`, for a remote user who has a token and no other rights.
@@ -661,6 +701,8 @@ class PersonalPool:
     def add_worker(self, name: str | None = None, **options: Unpack[StartOptions]) -> PersonalPool:
         """Add a second "machine" on this one: a temporary worker, which stops with this pool.
 
+        It has this pool's profile, and so a site's rules, unless it is given another.
+
         Raises `OptionError` in a pool with a fast clock, and otherwise as `start` does.
         """
         from personalpool.cluster import head
@@ -675,8 +717,11 @@ class PersonalPool:
             "runtime": snapshot.record.runtime,
             "job_env": snapshot.spec.job_env,
             "stand_ins": snapshot.spec.stand_ins,
+            "shared": snapshot.spec.shared,
+            "profile": profiles.for_workers(snapshot.spec.profile),
         }
-        given: dict[str, Any] = {**inherited, **options, "use_config": False}
+        chosen = {name: value for name, value in options.items() if value is not None}
+        given: dict[str, Any] = {**inherited, **chosen, "use_config": False}
         added = PersonalPool.temporary(**given)
         with self._control.lock:  # so that no stop, and no other worker, comes in between
             name = check_name(name or f"worker{len(self._control.workers) + 1}", "worker")

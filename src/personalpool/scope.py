@@ -6,14 +6,15 @@ import contextlib
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from personalpool.control.controller import PoolController
 from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import PoolError
 from personalpool.htcondor import queue
-from personalpool.htcondor.ids import Selection
-from personalpool.htcondor.schedd import Schedd
-from personalpool.htcondor.startd import Startd
+from personalpool.htcondor.daemons import Daemons
+from personalpool.htcondor.ids import EVERY_JOB, Selection
+from personalpool.htcondor.schedd import Bookmark, Schedd
 from personalpool.jobs import removal
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.report import digest
@@ -34,6 +35,16 @@ _MEDDLING = re.compile(
 _MEDDLED_WITH = ("master", "schedd", "startd", "negotiator")
 
 
+class _QueueAtStart(NamedTuple):
+    stamp: tuple[int, int, int]  # of its file
+    origin: Bookmark
+    later_jobs: Selection
+
+    @classmethod
+    def of(cls, schedd: Schedd) -> _QueueAtStart:
+        return cls(_stamp(schedd.queue_file), schedd.now(), Selection(first=schedd.next_cluster()))
+
+
 class Scope:
     """What happens in a pool from now on. `PersonalPool.scope()` makes one.
 
@@ -42,14 +53,13 @@ class Scope:
 
     def __init__(self, controller: PoolController, entered: list[Scope]) -> None:
         snapshot = controller.observe()
-        schedd, log_dir = snapshot.daemons.schedd, snapshot.daemons.log_dir
+        log_dir = snapshot.daemons.log_dir
         self._controller, self._handles, self._entered = controller, controller.handles, entered
         self._layout = controller.layout
         self._as_found = _fingerprint(snapshot)
         self._earlier_workers = list(controller.workers)
-        self._queue_stamp = _stamp(schedd.queue_file)
-        self._origin = schedd.now()
-        self._selection = Selection(first=schedd.next_cluster())
+        self._queues = {it.prefix: _QueueAtStart.of(it) for it in snapshot.daemons.schedds}
+        self._startd_logs = {it.key: _stamp(it.log_file) for it in snapshot.daemons.startds}
         offsets = logs.offsets(log_dir)
         self._log_offsets = offsets
         self._commands = logs.LogReader(log_dir, offsets, _MEDDLED_WITH)
@@ -63,12 +73,26 @@ class Scope:
     def __exit__(self, *exc_info: object) -> None:
         self._entered.remove(self)
 
-    def jobs(self, *ids: str | int, constraint: str | None = None, ended: bool = True) -> Jobs:
+    def jobs(
+        self,
+        *ids: str | int,
+        constraint: str | None = None,
+        ended: bool = True,
+        schedd: str | None = None,
+    ) -> Jobs:
         """Those submitted in this scope. Takes and raises what `PersonalPool.jobs` does."""
+
+        def since(one: Schedd) -> tuple[Bookmark, Selection]:
+            start = self._start(one)
+            return start.origin if ended else one.now(), start.later_jobs
+
         snapshot = observe(self._layout)
-        origin = self._origin if ended else snapshot.daemons.schedd.now()
-        found = choosing.find(snapshot, self._handles, origin, self._selection, ids, constraint)
-        return Jobs(found)
+        return Jobs(choosing.find(snapshot, self._handles, since, ids, constraint, schedd))
+
+    def _start(self, schedd: Schedd) -> _QueueAtStart:
+        """A restart may have added the schedd since."""
+        all_of_it = _QueueAtStart((0, 0, 0), schedd.beginning(), EVERY_JOB)
+        return self._queues.get(schedd.prefix, all_of_it)
 
     @property
     def intact(self) -> bool:
@@ -91,37 +115,40 @@ class Scope:
             # Their slots would linger in the collector.
             had_workers = self._controller.stop_workers(spare=self._earlier_workers)
             snapshot = observe(self._layout)
-            schedd, intact = snapshot.daemons.schedd, self._is_intact(snapshot)
+            intact = self._is_intact(snapshot)
             # In a harmed pool this could take long, and only a lasting one is used again.
             if intact or (self._controller.scratch is None and snapshot.running):
-                intact &= self._clear(schedd, snapshot.daemons.startd)
-                if queue.disables_a_user(self._queue_changes(schedd)):  # even over a restart
-                    schedd.enable_users()
+                intact &= self._clear(snapshot.daemons)
+                for schedd in snapshot.daemons.schedds:
+                    if queue.disables_a_user(self._queue_changes(schedd)):  # even over a restart
+                        schedd.enable_users()
         except PoolError:
             return False
         return intact and not had_workers
 
     def _queue_changes(self, schedd: Schedd) -> bytes:
-        inode, size, _ = self._queue_stamp
+        inode, size, _ = self._start(schedd).stamp
         with contextlib.suppress(OSError), schedd.queue_file.open("rb") as file:
             file.seek(size if os.fstat(file.fileno()).st_ino == inode else 0)
             return file.read()
         return b""
 
-    def _clear(self, schedd: Schedd, startd: Startd) -> bool:
-        """Whether the queue and the slots are free of this scope's jobs now."""
-        if _stamp(schedd.queue_file) == self._queue_stamp:
-            return True
-        stamps = _activity(schedd, startd)
-        if stamps == self._cleared_at:
+    def _clear(self, daemons: Daemons) -> bool:
+        """Whether the queues and the slots are free of this scope's jobs now."""
+        used = [it for it in daemons.schedds if _stamp(it.queue_file) != self._start(it).stamp]
+        if not used or _activity(daemons) == self._cleared_at:
             return True
         deadline = Deadline(_RESET_SECONDS)
-        if self._may_have_left_jobs(schedd):
-            removal.remove(schedd, startd, self._selection, deadline)
-        elif not removal.wait_for_starters(schedd, startd, self._selection, deadline):
-            return False
-        stamps = _activity(schedd, startd)
-        is_free = removal.free_idle_slots(startd, deadline)
+        for schedd in used:
+            jobs = self._start(schedd).later_jobs
+            if self._may_have_left_jobs(schedd):
+                removal.remove(schedd, daemons.startds, jobs, deadline)
+            elif not removal.wait_for_starters(schedd, daemons.startds, jobs, deadline):
+                return False
+        stamps = _activity(daemons)
+        logs_before = self._startd_logs
+        claimed = (it for it in daemons.startds if _stamp(it.log_file) != logs_before.get(it.key))
+        is_free = all(removal.free_idle_slots(startd, deadline) for startd in claimed)
         self._cleared_at = stamps if is_free else []
         return is_free
 
@@ -132,7 +159,8 @@ class Scope:
         return bool(ledger.pending or not told_of_all)
 
     def _follower(self, schedd: Schedd) -> Follower:
-        return Follower(self._handles, schedd, self._origin, self._selection)
+        start = self._start(schedd)
+        return Follower(self._handles, schedd, start.origin, start.later_jobs)
 
     def report(self) -> str:
         """The jobs of this scope, the telling ones first, and the problems in the logs.
@@ -143,15 +171,17 @@ class Scope:
         lines = []
         if not snapshot.running:
             lines.append(f"The pool is {snapshot.state.name}. {snapshot.reason}".strip())
-        lines += digest.lines(snapshot, self._follower(snapshot.daemons.schedd)) or ["No jobs."]
+        followers = map(self._follower, snapshot.daemons.schedds)
+        lines += [line for it in followers for line in digest.lines(snapshot, it)] or ["No jobs."]
         records = logs.LogReader(snapshot.daemons.log_dir, self._log_offsets).read()
         if problems := list(dict.fromkeys(str(line) for line in records if line.is_problem)):
             lines += ["Problems in the logs:", *(f"  {p}" for p in problems[-_MOST_PROBLEMS:])]
         return "\n".join(lines)
 
 
-def _activity(schedd: Schedd, startd: Startd) -> list[object]:
-    return [_stamp(schedd.queue_file), _stamp(Path(startd.settings.startd_log()))]
+def _activity(daemons: Daemons) -> list[object]:
+    files = [it.queue_file for it in daemons.schedds] + [it.log_file for it in daemons.startds]
+    return [_stamp(file) for file in files]
 
 
 def _fingerprint(snapshot: Snapshot) -> tuple[list[Process | None], object]:

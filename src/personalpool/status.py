@@ -8,7 +8,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from personalpool.cluster import slots
 from personalpool.cluster.slots import Slot
@@ -18,6 +18,7 @@ from personalpool.errors import PoolError
 from personalpool.htcondor.daemon import FROZEN_PROCD
 from personalpool.htcondor.daemons import Daemons
 from personalpool.htcondor.queue import ENDED, HELD, IDLE, RUNNING, STATUSES, Queued
+from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs.explain import queued, reasons, words
 from personalpool.jobs.report import survey
 from personalpool.state import PersonalPoolState
@@ -44,7 +45,7 @@ class Daemon:
 class Stuck:
     """Jobs that will not run as they are, for one reason."""
 
-    status: str  # "held", "unmatchable" or "stuck"
+    status: Literal["held", "unmatchable", "stuck"]
     reason: str
     count: int
     ids: tuple[str, ...]  # the first few
@@ -63,7 +64,7 @@ class PoolStatus:
     stopped_by: str  # the signal that ended its master, once it has stopped
     pid: int | None  # the master's
     address: str | None  # the collector's, which on a worker is its head's
-    role: str  # "pool", "head" or "worker"
+    role: Literal["pool", "head", "worker"]
     condor_version: str | None
     uptime_seconds: float | None
     restarts: int
@@ -83,33 +84,39 @@ def of(snapshot: Snapshot) -> PoolStatus:
     problems = [snapshot.reason] if snapshot.state is PersonalPoolState.FAILED else []
     if snapshot.running and storage.is_full(snapshot.layout.root):
         problems.append("The disk that holds the pool is full.")
-    daemons = []
-    for name, process in snapshot.daemons.processes().items() if snapshot.running else ():
-        state = process.state if process else ""
-        daemons.append(Daemon(name.lower(), process and process.pid, state not in ("", "T")))
-        if ready and not daemons[-1].running:
-            problems.append(f"The {name.lower()} is {'frozen' if state else 'not running'}.")
+    daemons, up = [], set()
+    for key, process in snapshot.daemons.processes().items() if snapshot.running else ():
+        state, settings = process.state if process else "", record.settings
+        name = settings.name(key) or key.lower()
+        daemons.append(Daemon(name, process and process.pid, state not in ("", "T")))
+        if ready and daemons[-1].running:
+            up.add(key)
+        elif ready:
+            problems.append(f"The {settings.label(key)} is {'frozen' if state else 'not running'}.")
     if ready and "PROCD" in snapshot.daemons.frozen():
         problems.append(FROZEN_PROCD)
-    up = {daemon.name for daemon in daemons if daemon.running and ready}
 
     found: list[Slot] = []
     stuck: list[Stuck] = []
-    counts = Counter[str]() if "schedd" in up else snapshot.daemons.schedd.stored_counts()
-    source = "startd" if spec.head else "collector"
+    counts = Counter[str]()
+    source = "STARTD" if spec.head else "COLLECTOR"
     with ThreadPoolExecutor(1) as thread:
         slot_query = (
             thread.submit(slots.look, snapshot.daemons, _ANSWER_SECONDS) if source in up else None
         )
-        try:
-            if "schedd" in up:
-                counts, stuck = _jobs(snapshot.daemons)
-        except PoolError:
-            problems.append("The schedd does not answer.")
+        for schedd in snapshot.daemons.schedds:
+            if schedd.key not in up:
+                counts += schedd.stored_counts()
+                continue
+            try:
+                its_counts, its_stuck = _jobs(snapshot.daemons, schedd)
+                counts, stuck = counts + its_counts, stuck + its_stuck
+            except PoolError:
+                problems.append(f"The {schedd.label} does not answer.")
         try:
             found = slot_query.result() if slot_query else []
         except PoolError:
-            problems.append(f"The {source} does not answer.")
+            problems.append(f"The {source.lower()} does not answer.")
     if spec.head and ready:
         counts[RUNNING] = sum(slot.jobs for slot in found)
         problems += _head_problems(snapshot)
@@ -162,25 +169,24 @@ def _head_problems(snapshot: Snapshot) -> list[str]:
     return [] if accepted else ["Its head is unreachable, or refuses its ticket."]
 
 
-def _jobs(daemons: Daemons) -> tuple[Counter[str], list[Stuck]]:
+def _jobs(daemons: Daemons, schedd: Schedd) -> tuple[Counter[str], list[Stuck]]:
     """A large queue is listed whole only if jobs in its crowd may be stuck."""
-    schedd = daemons.schedd
     if schedd.queue_file.stat().st_size > _LARGE_QUEUE_BYTES:
         jobs, total = survey.sample(schedd, _ANSWER_SECONDS)
-        stuck = _stuck(daemons, jobs)
+        stuck = _stuck(daemons, schedd, jobs)
         if total == len(jobs) or all(group.status == HELD for group in stuck):
             return Counter(job.status for job in jobs) + Counter({IDLE: total - len(jobs)}), stuck
     jobs = schedd.queued("true", timeout=_ANSWER_SECONDS)
-    return Counter(job.status for job in jobs), _stuck(daemons, jobs)
+    return Counter(job.status for job in jobs), _stuck(daemons, schedd, jobs)
 
 
-def _stuck(daemons: Daemons, jobs: list[Queued]) -> list[Stuck]:
+def _stuck(daemons: Daemons, schedd: Schedd, jobs: list[Queued]) -> list[Stuck]:
     waiting = [job for job in jobs if job.status not in ENDED]
     found = []
-    for group in queued.of_jobs(daemons, daemons.schedd, waiting, {}, _ANSWER_SECONDS):
+    for group in queued.of_jobs(daemons, schedd, waiting, {}, _ANSWER_SECONDS):
         status = reasons.status_of(group.reason)
         if status in (HELD, reasons.UNMATCHABLE, reasons.STUCK):
             sentence, details, _ = words.of(group.reason, daemons.layout)
-            ids = tuple(map(str, group.ids[:_SAMPLE_IDS]))
+            ids = group._replace(ids=group.ids[:_SAMPLE_IDS]).names
             found.append(Stuck(status, " ".join([sentence, *details[:2]]), group.size, ids))
     return sorted(found, key=lambda group: -group.count)

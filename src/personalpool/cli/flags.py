@@ -61,6 +61,7 @@ def _pool_names(incomplete: str) -> list[str]:
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show what is being done.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Runtime = Annotated[str | None, text("NAME|DIR", "The HTCondor to run on.")]
+Schedd = Annotated[str | None, text("NAME", "One of the pool's named schedds.", "--schedd")]
 Foreground = Annotated[
     bool, typer.Option("--foreground", help="Stay until the pool ends, and end it when stopped.")
 ]

@@ -33,6 +33,7 @@ def run(
     ] = None,
     timeout: Annotated[str | None, flags.text("DURATION", "Remove it after this long.")] = None,
     runtime: flags.Runtime = None,
+    schedd: flags.Schedd = None,
     detach: Annotated[
         bool, typer.Option("--detach", help="Print the job's id, and leave it to run.")
     ] = False,
@@ -56,20 +57,21 @@ def run(
         if inputs or timeout or runtime:
             what = "--detach takes no --input, --timeout or --runtime."
             raise OptionError(what, remedy="Write a submit file for that, or wait for the job.")
-        print(*choice.open().start_job(command, cpus=cpus, memory=memory, gpus=gpus).ids)
+        jobs = choice.open().start_job(command, cpus=cpus, memory=memory, gpus=gpus, schedd=schedd)
+        print(*jobs.ids)
         return
     with contextlib.ExitStack() as stack:
         pool = choice.open(runtime=runtime)
         if pool.state in (PersonalPoolState.STARTING, PersonalPoolState.READY):
             pool.start(exist_ok=True)  # waits for it to be ready, and compares its runtime
-        else:
+        elif not schedd:  # a throw-away pool would have no such schedd
             if choice.layout.name != DEFAULT_NAME:
                 console.say(f"{choice.layout.subject} is not running: using a throw-away pool.")
             pool = stack.enter_context(PersonalPool.temporary(runtime=runtime))
         try:
             result = pool.run_job(
                 command, cpus=cpus, memory=memory, gpus=gpus, inputs=inputs or None,
-                timeout=timeout, on_output=show,
+                timeout=timeout, on_output=show, schedd=schedd,
             )  # fmt: skip
         except CommandNotFoundError:
             raise typer.Exit(127) from None  # the job has said so
@@ -91,6 +93,7 @@ def submit(
     force: Annotated[
         bool, typer.Option("--force", help="Run a DAG whole, whatever rescue files there are.")
     ] = False,
+    schedd: flags.Schedd = None,
 ) -> None:
     """Submit a submit file or a DAG, and print its cluster number.
 
@@ -108,10 +111,12 @@ def submit(
         )
     pool = choice.open()
     if is_dag:
-        jobs = pool.submit_dag(file, force=force)
+        jobs = pool.submit_dag(file, force=force, schedd=schedd)
     else:
         source = sys.stdin.buffer if file == "-" else file
-        jobs = pool.submit(source, macros=parse_settings(macros or []), capture=False)
+        jobs = pool.submit(
+            source, macros=parse_settings(macros or []), capture=False, schedd=schedd
+        )
     if not jobs:
         what = f"{'The description' if file == '-' else file} queues no job."
         remedy = "Check its queue statement: the count is 0, its list is empty, or no file matches."
@@ -119,8 +124,9 @@ def submit(
             raise JobError(what, remedy=remedy)
         console.say(f"{what} {remedy}", "yellow")
         return
+    is_elsewhere = schedd and schedd != next(iter(pool.schedds))
     for cluster in jobs.clusters:
-        print(cluster, flush=True)
+        print(f"{schedd}#{cluster}" if is_elsewhere else cluster, flush=True)
     console.say(f"Submitted {'the DAG' if is_dag else units.counted(len(jobs), 'job')}.")
     if wait or timeout:
         verdict.wait(jobs, choice.layout, limit, is_dag=is_dag)

@@ -9,6 +9,7 @@ import typer
 from personalpool import ConfigKeyError
 from personalpool.cli import console, flags
 from personalpool.store.layout import DAEMON_NAMES
+from personalpool.store.logs import part_of
 
 
 def _daemon_names(incomplete: str) -> list[str]:
@@ -19,7 +20,7 @@ def logs(
     choice: flags.Pool,
     daemon: Annotated[
         str | None,
-        typer.Argument(help="Such as schedd; all by default.", autocompletion=_daemon_names),
+        typer.Argument(help="Such as schedd, or a part's name.", autocompletion=_daemon_names),
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
     problems: Annotated[bool, typer.Option("--problems", help="Only errors and crashes.")] = False,
@@ -34,9 +35,8 @@ def logs(
     with contextlib.suppress(KeyboardInterrupt):
         for record in choice.open().logs(daemon, follow=follow):
             if record.is_problem or not problems:
-                print(
-                    console.plain(f"{record.time} {record.daemon:10} {record.text}"), flush=follow
-                )
+                source = f"{record.daemon} {part_of(record.file)}".strip()
+                print(console.plain(f"{record.time} {source:10} {record.text}"), flush=follow)
                 shown += 1
     if problems and not (follow or shown):
         console.say("The logs show no problems.")

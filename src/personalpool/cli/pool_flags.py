@@ -1,4 +1,7 @@
-"""The flags that describe a pool: one line for each keyword of `PoolOptions`."""
+"""The flags that describe a pool: one line for each keyword of `PoolOptions`.
+
+`machines` and `shared` have none. They come from a TOML profile.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -29,7 +32,7 @@ _OF_ANY_POOL = {
     "memory": Flag("--memory", "SIZE", "Memory to offer, like 4G."),
     "disk": Flag("--disk", "SIZE", "Disk to offer, like 20G."),
     "gpus": Flag("--gpus", "N", "GPUs to offer; missing ones are simulated. Also like 2xA100."),
-    "profile": Flag("--profile", "NAME", "A profile, or a config file.", choices=profiles.names),
+    "profile": Flag("--profile", "NAME", "A profile, or a profile's file.", choices=profiles.names),
     "config": _pairs("--set", "KEY=VALUE", "An HTCondor setting."),
     "raw_config": Flag("--config", "FILE", "An HTCondor config file; wins over --set.", Path),
     "runtime": Flag("--runtime", "NAME|DIR", "The HTCondor to run on."),
@@ -42,6 +45,8 @@ _OF_ANY_POOL = {
 _OF_A_WHOLE_POOL = {
     "port": Flag("--port", "PORT", "The pool's port, or a range like 9618-9700."),
     "listen": Flag("--listen", "ADDRESS", "Let other machines join at this address."),
+    "schedds": Flag("--schedd", "NAME", "A named schedd. May be repeated.", list, repeats=True),
+    "tokens": Flag("--token", "NAME", "A token service. May be repeated.", list, repeats=True),
 }
 
 

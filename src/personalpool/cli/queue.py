@@ -16,7 +16,7 @@ from personalpool.jobs.output import is_written_in_place, path_of
 from personalpool.spec import units
 
 Ids = Annotated[
-    list[str] | None, typer.Argument(metavar="[ID]...", help="Jobs like 12.0, or clusters like 12.")
+    list[str] | None, typer.Argument(metavar="[ID]...", help="Like 12.0, 12 or ap2#12.0.")
 ]
 
 _HEADINGS = ("ID", "STATUS", "OWNER", "SUBMITTED", "COMMAND")
@@ -29,17 +29,20 @@ _CHECKED_BYTES = 256
 
 def jobs(
     choice: flags.Pool,
+    ids: Ids = None,
+    schedd: flags.Schedd = None,
     everything: Annotated[bool, typer.Option("--all", help="Also those that have ended.")] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
     json: flags.Json = False,
 ) -> None:
-    """List the jobs in the queue.
+    """List the jobs in the queue, or those with these ids.
 
     \b
       pool jobs --watch
       pool jobs --all --json | jq -r '.[] | select(.succeeded == false) | .id'
     """
-    selected = choice.open().jobs(ended=everything)
+    everything = everything or bool(ids)
+    selected = choice.open().jobs(*ids or (), ended=everything, schedd=schedd)
 
     def listed() -> list[JobInfo]:
         return [job for job in selected.info() if everything or job.succeeded is None]
@@ -70,7 +73,7 @@ def _print(found: list[JobInfo], json: bool) -> None:
 
 
 def _row(job: JobInfo) -> tuple[object, ...]:
-    status, style = job.status, _STYLES.get(job.status, "")
+    status, style = str(job.status), _STYLES.get(job.status, "")
     if job.status == "completed" and job.succeeded is not None:
         how = f"signal {job.signal}" if job.signal else f"exit {job.exit_code}"
         status, style = ("succeeded", "") if job.succeeded else (f"failed ({how})", "red")
@@ -115,7 +118,7 @@ def output(
     found = selected.info()
     if len(found) != 1:
         what = f"{id} is {units.counted(len(found), 'job')} in the queue or the history."
-        raise OptionError(what, remedy=f"Name one, like {selected.cluster}.0.")
+        raise OptionError(what, remedy=f"Name one, like {id}.0.")
     [job] = found
     stream: Literal["stdout", "stderr"] = "stderr" if stderr else "stdout"
     printer = _Printer(selected, stream)

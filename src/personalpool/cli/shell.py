@@ -35,6 +35,7 @@ def exec_(
     """Run a command here, with the pool's environment and HTCondor's tools.
 
     The exit status is its own, or 125 if the pool failed and 127 for no such command.
+    Without --temp, --schedd chooses the one that the tools reach.
     If it fails on a throw-away pool, a report on the pool's jobs and logs goes to stderr.
 
     \b
@@ -45,11 +46,12 @@ def exec_(
         choice.refuse_with("--temp")
         code = _on_throw_away_pool(command, options, keep)
         raise typer.Exit(code if code >= 0 else 128 - code)
-    if keep or any(value is not None for value in options.values()):
+    schedds = options.pop("schedds", None) or []  # here the flag chooses one
+    if keep or schedds[1:] or any(value is not None for value in options.values()):
         what = "Flags that describe a pool go with --temp."
         remedy = f"To change this one, use `{choice.layout.command('restart')}`."
         raise OptionError(what, remedy=remedy)
-    env = choice.attach().env()
+    env = choice.attach().env(schedd=next(iter(schedds), None))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which exec would keep
     try:
         os.execvpe(command[0], command, env)
@@ -123,6 +125,7 @@ def env(
         str | None, flags.text("NAME", "bash, zsh, fish or sh; by default from $SHELL.")
     ] = None,
     unset: Annotated[bool, typer.Option("--unset", help="Print the lines that undo it.")] = False,
+    schedd: flags.Schedd = None,
 ) -> None:
     """Print the lines that point a shell at the pool.
 
@@ -142,7 +145,7 @@ def env(
         if _PREVIOUS in now or changes["PATH"] != now.get("PATH") or "CONDOR_CONFIG" not in now:
             changes["CONDOR_CONFIG"] = now.get(_PREVIOUS) or None
     else:
-        wanted = PersonalPool.attach(choice.layout.root).env()
+        wanted = PersonalPool.attach(choice.layout.root).env(schedd=schedd)
         changes = dict.fromkeys(sorted(now.keys() - wanted.keys()))
         changes |= {name: wanted[name] for name in ("CONDOR_CONFIG", "PATH")}
         changes[_PREVIOUS] = now.get(_PREVIOUS, now.get("CONDOR_CONFIG", ""))

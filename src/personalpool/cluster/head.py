@@ -101,8 +101,10 @@ def revoke(snapshot: Snapshot, name: str) -> None:
     if names and "SCHEDD" in snapshot.daemons:
         # First, because the way to a worker leads through the collector.
         there = " || ".join(f'splitSlotName(RemoteHost)[1] =?= "{each}"' for each in names)
-        snapshot.tools.run("condor_vacate_job", "-fast", "-constraint", there)
-        Deadline(5).until(lambda: not snapshot.daemons.schedd.query(there, ["ProcId"]), 0.05)
+        schedds = snapshot.daemons.schedds
+        for schedd in schedds:
+            schedd.tools.run("condor_vacate_job", "-fast", "-constraint", there)
+        Deadline(5).until(lambda: not any(it.query(there, ["ProcId"]) for it in schedds), 0.05)
     # A token is checked only when a session begins, and only a restart ends a collector's sessions.
     _restart_collector(snapshot)
 
@@ -112,7 +114,7 @@ def _admit_workers(snapshot: Snapshot) -> None:
     layout, daemons = snapshot.layout, snapshot.daemons
     text = layers.workers(invites.revoked_ids(layout))
     if fragments.save(layout, snapshot.record.settings, layers.WORKERS, text):
-        for daemon in (daemons.collector, daemons.schedd):
+        for daemon in (daemons.collector, *daemons.schedds):
             if daemon.key in daemons:
                 daemon.reconfigure("PERSONALPOOL_REVOKED")
 

@@ -36,7 +36,9 @@ class Slot:
 
 
 def look(daemons: Daemons, timeout: float = 30) -> list[Slot]:
-    source = daemons.startd if daemons.spec.head else daemons.collector  # a worker may not ask it
+    source = (
+        daemons.startds[0] if daemons.spec.head else daemons.collector
+    )  # a worker may not ask it
     ads = source.slots(_ATTRIBUTES, timeout)
     busy: dict[str, list[Ad]] = {}
     for ad in ads:

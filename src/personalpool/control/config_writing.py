@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import socket
+import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from personalpool.control import ports, slot_programs
+from personalpool.control import ports, queues, slot_programs
 from personalpool.errors import DirectoryError, OptionError, PoolFailedError
 from personalpool.htcondor import config_reading, path_shims
 from personalpool.htcondor.tools import Tools
@@ -19,9 +21,10 @@ from personalpool.install.runtime import Runtime, is_noexec
 from personalpool.keeper import clock
 from personalpool.keeper.record import RunRecord
 from personalpool.keeper.settings import Settings
-from personalpool.spec import layers
+from personalpool.spec import layers, part_configs
+from personalpool.spec.part_configs import PartConfigs
 from personalpool.spec.pool_spec import PoolSpec
-from personalpool.store import fragments, invites, tokens
+from personalpool.store import fragments, invites, issuer, tokens
 from personalpool.store.directory import Manifest
 from personalpool.store.layout import Layout
 from personalpool.system import allowance, environ, identity, storage
@@ -38,6 +41,7 @@ class Plan(NamedTuple):
     port: int | None
     text: str
     settings: Settings
+    parts: PartConfigs
     clock_library: str
     apptainer: str
 
@@ -91,15 +95,19 @@ def plan(
         job_path=":".join(entry for entry in path.split(":") if not re.search("['\"$\n]", entry)),
     )
     text = layers.render(spec, facts)
-    if checked and layout.config_file.read_bytes() == os.fsencode(text):
+    is_the_same = checked and layout.config_file.read_bytes() == os.fsencode(text)
+    if checked and is_the_same and not fragments.exists(layout, layers.PARTS):
         settings = checked.settings
     else:
         try:
-            storage.replace(draft.config_file, text)
+            storage.replace(draft.config_file, layers.without_parts(text))
             settings = config_reading.needed(draft)
         finally:
             draft.config_file.unlink(missing_ok=True)
-    return Plan(spec, runtime, who, port, text, settings, clock_library, apptainer)
+    parts = part_configs.render(spec, settings, layout.root)
+    settings = Settings(settings.to_json() | parts.settings)
+    queues.require_all_kept(layout, settings)
+    return Plan(spec, runtime, who, port, text, settings, parts, clock_library, apptainer)
 
 
 def check(layout: Layout, spec: PoolSpec, settings: Settings) -> None:
@@ -126,12 +134,17 @@ def write(
         storage.replace(layout.config_file, plan.text)
     if not keep_config or record.runtime != str(plan.runtime.root):
         path_shims.fill(layout.tools_dir, plan.runtime, plan.who.caller, plan.who.user)
+        if plan.spec.schedds:
+            path_shims.know_schedds_by_name(layout.tools_dir, plan.settings)
         if plan.clock_library:
             path_shims.put_dagman_on_the_clock(
                 layout.tools_dir, plan.runtime, clock.variables_file(layout.root)
             )
-    slot_programs.write(layout, plan.runtime, plan.apptainer, plan.spec.stand_ins or {})
+    slot_programs.write(layout, plan.runtime, plan.apptainer, plan.spec)
     fragments.clear(layout)
+    _write_parts(layout, plan)
+    if plan.spec.tokens:
+        _write_issuer(layout, plan.who.user, plan.spec.tokens)
     if plan.spec.listen:
         workers = layers.workers(invites.revoked_ids(layout))
         fragments.save(layout, plan.settings, layers.WORKERS, workers)
@@ -144,7 +157,8 @@ def write(
         storage.replace(layout.run_dir / "root_map", f'FS "^{pattern}$" {plan.who.user}\n')
     if plan.who.wrapper:
         # HTCondor insists that these belong to the user it runs as.
-        for path in (layout.root / "execute", layout.signing_key_file, layout.token_file):
+        keys = (layout.signing_key_file, layout.token_file)
+        for path in (layout.root / "execute", *plan.parts.directories, *keys):
             if path.exists():
                 os.chown(path, plan.who.files_uid, plan.who.files_uid)
     new = RunRecord()
@@ -157,3 +171,26 @@ def write(
     if keep_config and layout.config_file.read_bytes() != os.fsencode(plan.text):
         new.settings = config_reading.needed(Tools(plan.runtime, layout.config_file))
     return new
+
+
+def _write_parts(layout: Layout, plan: Plan) -> None:
+    storage.remove(layout.run_dir / "parts")
+    for directory in (*plan.parts.directories, *(file.parent for file in plan.parts.files)):
+        directory.mkdir(0o700, parents=True, exist_ok=True)
+    for file, text in plan.parts.files.items():
+        storage.replace(file, text)
+    if plan.parts.settings:
+        fragments.save(layout, plan.settings, layers.PARTS, plan.parts.fragment)
+
+
+def _write_issuer(layout: Layout, user: str, services: list[str]) -> None:
+    issuer.set_up(layout.root, user, services)
+    code = f"import sys; from {issuer.__name__} import main; main(*sys.argv[1:])"
+    command = [sys.executable, "-c", code, str(layout.root), user, ",".join(services)]
+    variables = {
+        "PATH": f"{layout.tools_dir}:{os.defpath}",
+        "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path)),
+    }
+    words = ["env", "-C", "/", *map("=".join, variables.items()), *command]
+    storer = issuer.directory(layout.root) / "storer"
+    path_shims.write_script(storer, f'exec {shlex.join(words)} "$@"\n')

@@ -18,7 +18,7 @@ def check(layout: Layout, *, force: bool) -> None:
         return
     snapshot = observe(layout)
     objections = ["is running"] if snapshot.running else []
-    if jobs := snapshot.daemons.schedd.stored_counts().total():
+    if jobs := sum(schedd.stored_counts().total() for schedd in snapshot.daemons.schedds):
         objections.append(f"has {units.counted(jobs, 'job')}")
     if objections:
         raise PoolInUseError(

@@ -6,6 +6,7 @@ import re
 
 from personalpool.control.snapshot import Snapshot
 from personalpool.errors import PoolError, PoolFailedError, PortInUseError
+from personalpool.keeper.settings import role
 from personalpool.state import PersonalPoolState
 from personalpool.store import logs
 
@@ -25,8 +26,8 @@ class StartWatch:
     def fault(self, snapshot: Snapshot) -> PoolError | None:
         for line in self._master.read():
             if death := _DEATH.search(line.text):
-                daemon = death[1].lower()
-                return _failure(snapshot, daemon, f"The {daemon} {death[2]}")
+                label = snapshot.record.settings.label(death[1])
+                return _failure(snapshot, role(death[1]).lower(), f"The {label} {death[2]}")
             if _UNSTARTABLE.search(line.text):
                 return _failure(snapshot, "master", "The master could not execute a daemon")
         if snapshot.state is PersonalPoolState.FAILED:

@@ -11,6 +11,7 @@ from personalpool.control.readiness import OnReady
 from personalpool.control.request import StartRequest
 from personalpool.control.snapshot import observe
 from personalpool.errors import AlreadyRunningError, DirectoryError, OptionError, PoolError
+from personalpool.spec import toml_profile
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.store import directory, tokens
 from personalpool.store.layout import Layout
@@ -29,10 +30,13 @@ def check(spec: PoolSpec) -> None:
             "A worker needs at least one CPU, and listens on no address or port of its own.",
             remedy="Leave that option out.",
         )
+    if spec.schedds or spec.machines or spec.tokens:
+        what = "A worker is one machine, with no schedds, machines or tokens of its own."
+        raise OptionError(what, remedy="Give those to its head.")
 
 
 def with_ticket(request: StartRequest, ticket: Ticket, more: PoolSpec) -> StartRequest:
-    check(request.spec)
+    check(toml_profile.beneath(request.spec))
     spec = dataclasses.replace(more.over(request.spec), head=ticket.head, worker_name=ticket.name)
     return dataclasses.replace(request, spec=spec)
 

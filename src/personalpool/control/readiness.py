@@ -43,7 +43,7 @@ def wait(snapshot: Snapshot, deadline: Deadline, on_ready: OnReady | None) -> No
             ready = progress.passes()
             for name in before:
                 if on_ready and name not in progress.pending:
-                    on_ready(name.lower())
+                    on_ready(snapshot.record.settings.name(name) or name.lower())
             if ready:
                 _require_alive(snapshot, watch)
                 return
@@ -62,7 +62,7 @@ def _require_alive(snapshot: Snapshot, watch: diagnosis.StartWatch) -> None:
 
 
 def _timed_out(snapshot: Snapshot, deadline: Deadline, awaited: list[str]) -> PoolTimeoutError:
-    names = ", ".join(f"the {name.lower()}" for name in awaited)
+    names = ", ".join(f"the {snapshot.record.settings.label(name)}" for name in awaited)
     return PoolTimeoutError(
         f"The pool was not ready after {deadline.seconds:g} s. Still waiting for {names}.",
         diagnosis.recent_problems(snapshot),

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from personalpool.control.snapshot import Snapshot
 from personalpool.install import find
 from personalpool.install.runtime import Runtime
+from personalpool.spec import toml_profile
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.state import PersonalPoolState
-from personalpool.store import directory
+from personalpool.store import directory, issuer
 from personalpool.store.layout import Layout
 from personalpool.system.identity import user_name
 
@@ -45,12 +46,19 @@ class StartRequest:
         initialized = snapshot.state is PersonalPoolState.INITIALIZED
         return initialized and snapshot.record.author == self.author
 
+    def options(self) -> PoolSpec:
+        """The given options and the remembered ones, which is what a pool remembers next."""
+        manifest = directory.read_manifest(self.layout)
+        return self.spec.over(manifest.spec.without(self.forget) if manifest else PoolSpec())
+
     def resolve(self) -> tuple[PoolSpec, Runtime]:
+        """With those of its profile too."""
         if uid := os.geteuid():
             user_name(uid)  # first: such a user seldom has a home that could hold a runtime
         manifest = directory.read_manifest(self.layout)
-        remembered = manifest.spec if manifest else PoolSpec()
-        spec = self.spec.over(remembered.without(self.forget))
+        spec = toml_profile.beneath(self.options())
+        if spec.tokens:
+            issuer.require_packages()
         last = manifest.runtime if manifest and "runtime" not in self.forget else None
-        runtime = find.find(self.spec.runtime, last)
+        runtime = find.find(spec.runtime, last)
         return dataclasses.replace(spec, runtime=str(runtime.root)), runtime

@@ -12,6 +12,7 @@ from pathlib import Path
 from personalpool.htcondor import path_shims
 from personalpool.install.runtime import Runtime
 from personalpool.slot import setup, stand_in
+from personalpool.spec.pool_spec import PoolSpec
 from personalpool.store.layout import Layout
 from personalpool.system import environ, processes, storage
 
@@ -39,8 +40,8 @@ def find_apptainer(runtime: Runtime) -> str:
     return os.path.abspath(found) if found else ""
 
 
-def write(layout: Layout, runtime: Runtime, apptainer: str, stand_ins: dict[str, str]) -> None:
-    root = str(layout.root)
+def write(layout: Layout, runtime: Runtime, apptainer: str, spec: PoolSpec) -> None:
+    root, stand_ins = str(layout.root), spec.stand_ins or {}
     folder = Path(setup.directory(root))
     shutil.rmtree(folder / "reports", ignore_errors=True)
     (folder / "reports").mkdir(parents=True)
@@ -50,7 +51,12 @@ def write(layout: Layout, runtime: Runtime, apptainer: str, stand_ins: dict[str,
         tools=str(runtime.root / "bin"),
         apptainer=apptainer,
         hidden=_callers_own(layout),
-        kept=[str(runtime.root), str(layout.config_file)],
+        kept=[
+            str(runtime.root),
+            str(layout.config_file),
+            str(folder / "bin"),
+            *(spec.shared or ()),
+        ],
         stand_ins=stand_ins,
     )
     storage.save(setup.setup_file(root), told.to_json(), format=setup.FORMAT)
@@ -65,6 +71,11 @@ def write(layout: Layout, runtime: Runtime, apptainer: str, stand_ins: dict[str,
         command = shlex.join(processes.python_command(module, root, packages=str(folder / "lib")))
         path_shims.write_script(folder / name, f'{first}exec {command} "$@"\n')
     _copy_their_code(folder / "lib" / "personalpool")
+    (folder / "bin").mkdir(exist_ok=True)
+    config = shlex.quote(str(layout.config_file))
+    for tool in (runtime.libexec / "condor_chirp", runtime.program("condor_config_val")):
+        body = f'CONDOR_CONFIG={config} exec {shlex.quote(str(tool))} "$@"\n'
+        path_shims.write_script(folder / "bin" / tool.name, body)
 
 
 def _copy_their_code(target: Path) -> None:

@@ -52,8 +52,13 @@ class Snapshot:
             raise self.not_running()
         return Tools.of_pool(self.layout, self.record)
 
-    def running_schedd(self) -> Schedd:
-        return self.require_running("SCHEDD").daemons.schedd
+    def running_schedd(self, name: str | None = None) -> Schedd:
+        """Without a name, the first."""
+        return self.require_running("SCHEDD").daemons.schedd_named(name)
+
+    def running_now(self, schedd: Schedd) -> Schedd:
+        """The same schedd in this run of the pool."""
+        return self.require_running("SCHEDD").daemons.now(schedd)
 
     def require_options(self, wanted: PoolSpec) -> None:
         """Options that are asked of a running pool are never ignored."""

@@ -98,7 +98,7 @@ def start(request: StartRequest, ownership: Ownership, on_ready: readiness.OnRea
         try:
             plan = _launch(request, spec, runtime, lost, ownership)
             readiness.wait(observe(request.layout), deadline, on_ready)
-            _remember(request.layout, plan)
+            _remember(request, plan)
             ownership.tell(supervisor.READY)
             Deadline(5).until(
                 lambda: observe(request.layout).state is not PersonalPoolState.STARTING, 0.001
@@ -183,13 +183,14 @@ def _check_token(snapshot: Snapshot) -> None:
         raise JoinError(f"The head at {head} refused this worker.", [why], tokens.RENEW)
 
 
-def _remember(layout: Layout, plan: Plan) -> None:
+def _remember(request: StartRequest, plan: Plan) -> None:
+    layout = request.layout
     with directory.editing(layout):
         if stored := directory.read_manifest(layout):
             manifest = dataclasses.replace(
                 stored,
                 runtime=plan.spec.runtime,
-                spec=plan.spec.without(["runtime"]),
+                spec=request.options().without(["runtime"]),
                 head_port=plan.port if plan.spec.listen else stored.head_port,
             )
             if manifest != stored:

@@ -8,6 +8,8 @@ import signal
 
 from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import PoolFailedError
+from personalpool.htcondor.daemon import PoolDaemon
+from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.tools import NoAnswerError
 from personalpool.keeper import clock, shutdown, supervisor
 from personalpool.keeper.record import request_stop
@@ -131,19 +133,20 @@ def drain(layout: Layout, deadline: Deadline) -> None:
     if snapshot.state is not PersonalPoolState.READY:
         return
     # A schedd that is leaving peacefully starts nothing, on workers either.
-    daemon = "SCHEDD" if "SCHEDD" in snapshot.daemons else "STARTD"
-    process = snapshot.daemons[daemon].process
-    if process is None:
-        return
-    snapshot.tools.output("condor_off", "-peaceful", "-daemon", daemon.lower())
+    schedds = snapshot.daemons.schedds if "SCHEDD" in snapshot.daemons else []
+    leaving: dict[PoolDaemon, Process] = {
+        it: process for it in schedds or snapshot.daemons.startds if (process := it.process)
+    }
+    for daemon in leaving:
+        daemon.leave_peacefully()
 
-    def drained() -> bool:
-        if daemon == "SCHEDD":
+    def has_drained(daemon: PoolDaemon) -> bool:
+        if isinstance(daemon, Schedd):
             # DAGMan would wait for ever for nodes that cannot start. It resumes after `up`.
             with contextlib.suppress(NoAnswerError):
                 running = "(JobStatus == 2 || JobStatus == 6) && JobUniverse != 7"
-                return not snapshot.daemons.schedd.query(running, ["ProcId"])
-        return not process.alive
+                return not daemon.query(running, ["ProcId"])
+        return not leaving[daemon].alive
 
-    if not deadline.until(drained, 0.2):
+    if not deadline.until(lambda: all(map(has_drained, leaving)), 0.2):
         log.warning("The time is up, so the running jobs go back to the queue.")

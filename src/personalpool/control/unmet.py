@@ -15,7 +15,7 @@ from personalpool.system import processes
 from personalpool.system.identity import Identity
 from personalpool.system.spawning import subprocess
 
-_OF_A_MACHINE = ("memory", "disk", "gpus")
+_OF_A_MACHINE = ("memory", "disk", "gpus", "machines")
 
 
 class CannotHideWarning(PoolWarning):
@@ -23,6 +23,9 @@ class CannotHideWarning(PoolWarning):
 
 
 def warn(layout: Layout, spec: PoolSpec, settings: Settings, who: Identity) -> None:
+    if spec.schedds and not settings.schedds:
+        what = "DAEMON_LIST has no SCHEDD, so the pool has none of its named schedds."
+        warnings.warn(PoolWarning(f"{what} Add SCHEDD to it."), stacklevel=1)
     if "STARTD" not in settings.daemons:
         if unused := [name for name in _OF_A_MACHINE if getattr(spec, name)]:
             what = f"The pool has no machine of its own, so {' and '.join(unused)} offer nothing."

@@ -1,22 +1,25 @@
-"""Taking one daemon away for a while, or freezing it."""
+"""Taking a daemon, a schedd or a machine away for a while, or freezing it."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import shlex
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from personalpool.control import readiness
 from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import OptionError, PoolFailedError, PoolTimeoutError
-from personalpool.htcondor.daemon import FROZEN_PROCD
+from personalpool.htcondor.daemon import FROZEN_PROCD, PoolDaemon
 from personalpool.htcondor.tools import NoAnswerError
+from personalpool.keeper.settings import role
 from personalpool.spec import layers
 from personalpool.store import directory, fragments, logs
+from personalpool.system import processes
 from personalpool.system.processes import Process
 from personalpool.system.spawning import subprocess
 from personalpool.system.waiting import Deadline
@@ -30,48 +33,105 @@ _SESSION_SECONDS = 1.01  # until clients have let the old daemon's sessions go: 
 
 
 @contextlib.contextmanager
-def outage(snapshot: Snapshot, daemon: str) -> Iterator[None]:
-    name, process = _find(snapshot, daemon)
-    master = ("-addr", snapshot.daemons.master.address, "-daemon", name.lower())
-    switch_on = [str(snapshot.tools.runtime.program("condor_on")), *master]
-    address = snapshot.daemons[name].address
-    if not (snapshot.record.master and snapshot.record.master.working):
-        what = "The master is frozen, and only it can take a daemon away."
-        raise PoolFailedError(what, remedy="Restart the pool.")
-    _pin_port(snapshot, name, address)
+def outage(snapshot: Snapshot, part: str) -> Iterator[None]:
+    found = _find(snapshot, part)
+    if frozen := {"MASTER", "COLLECTOR"} & set(snapshot.daemons.frozen()):
+        what = f"The {min(frozen).lower()} is frozen, and no daemon can leave or return without it."
+        raise PoolFailedError(what, remedy="Begin the outage first, or restart the pool.")
+    master = ("-addr", snapshot.daemons.master.address, "-daemon")
+    switch_on = str(snapshot.tools.runtime.program("condor_on"))
+    addresses = [daemon.address for daemon in found]
+    for daemon in found:
+        _pin_port(snapshot, daemon)
+    lost = _lost_machines(found, part)
+    undo = [[switch_on, *master, daemon.key.lower()] for daemon in found]
     with (
-        _undone_by(snapshot, name, switch_on, restarted=name == "STARTD"),
+        _undone_by(snapshot, found, undo, restarted=any(it.key == "STARTD" for it in found)),
         contextlib.ExitStack() as held,
     ):
-        snapshot.tools.output("condor_off", "-fast", *master)
-        if not Deadline(_SECONDS).until(lambda: not process.alive):
-            raise PoolTimeoutError(f"The {name.lower()} had not left after {_SECONDS} s.")
-        _reserve_port(address, held)
+        with _silenced(snapshot, lost) as silent:
+            try:
+                for daemon in found:
+                    snapshot.tools.output("condor_off", "-fast", *master, daemon.key.lower())
+            finally:
+                processes.sweep(lambda: [process for process in silent if process.alive])
+        if not Deadline(_SECONDS).until(lambda: not any(it.alive for it in found.values())):
+            raise PoolTimeoutError(f"The {part} had not left after {_SECONDS} s.")
+        for address in addresses:
+            _reserve_port(address, held)
         sessions = Deadline(_SESSION_SECONDS)
         held.callback(lambda: sessions.pause(sessions.left))
         yield
 
 
 @contextlib.contextmanager
-def frozen(snapshot: Snapshot, daemon: str) -> Iterator[None]:
-    name, process = _find(snapshot, daemon)
-    with _undone_by(snapshot, name, ["kill", "-CONT", str(process.pid)], restarted=False):
-        process.signal(signal.SIGSTOP)
-        if not Deadline(_SECONDS).until(lambda: not process.working, 0.001):
-            raise PoolTimeoutError(f"The {name.lower()} was not frozen after {_SECONDS} s.")
+def frozen(snapshot: Snapshot, part: str) -> Iterator[None]:
+    found = _find(snapshot, part)
+    lost = _lost_machines(found, part)
+    with contextlib.ExitStack() as stack:
+        # A machine's jobs are known only once its startd can start no more of them.
+        silent = list(found.values())
+        thaw = [["kill", "-CONT", *(str(process.pid) for process in silent)]]
+        stack.enter_context(_undone_by(snapshot, found, thaw, restarted=False))
+        for process in silent:
+            process.signal(signal.SIGSTOP)
+        if not Deadline(_SECONDS).until(lambda: not any(it.working for it in silent), 0.001):
+            raise PoolTimeoutError(f"The {part} was not frozen after {_SECONDS} s.")
+        with _silenced(snapshot, lost) as families:
+            if families:
+                thaw = [["kill", "-CONT", *(str(process.pid) for process in families)]]
+                stack.enter_context(_guarded(snapshot, thaw))
         yield
 
 
-def _find(snapshot: Snapshot, daemon: str) -> tuple[str, Process]:
-    word = str(daemon).lower().removeprefix("condor_")
-    if word not in _DAEMONS:
-        remedy = f"Choose from {', '.join(_DAEMONS)}."
-        raise OptionError(f"{daemon!r} is not a daemon that can be taken away.", remedy=remedy)
-    process = snapshot.require_running(word.upper()).daemons[word.upper()].process
-    if not (process and process.working):
-        raise PoolFailedError(f"The {word} is already frozen or away.", remedy="End that first.")
+def _lost_machines(found: dict[PoolDaemon, Process], part: str) -> dict[PoolDaemon, Process]:
+    """A machine that is named is lost with all that runs on it. "startd" means only the daemons."""
+    if _word(part) in _DAEMONS:
+        return {}
+    return {daemon: process for daemon, process in found.items() if role(daemon.key) == "STARTD"}
+
+
+@contextlib.contextmanager
+def _silenced(snapshot: Snapshot, lost: dict[PoolDaemon, Process]) -> Iterator[list[Process]]:
+    """Stops all their processes. After the block, no job is offered to those machines."""
+    stopped: list[Process] = []
+    for startd in lost.values():
+        while running := {startd, *processes.descendants(startd.pid)}.difference(stopped):
+            for process in running:
+                process.signal(signal.SIGSTOP)
+            stopped += running
+    yield stopped
+    collector = snapshot.daemons.collector
+    for machine in lost if lost and collector.is_working else ():
+        collector.forget(machine.name)
+
+
+def _word(part: str) -> str:
+    return str(part).lower().removeprefix("condor_")
+
+
+def _find(snapshot: Snapshot, part: str) -> dict[PoolDaemon, Process]:
+    """A role means every daemon that has it, and a kind every machine of that kind."""
+    settings, word = snapshot.require_running().record.settings, _word(part)
+    keys: dict[str, list[str]] = {}
+    for key in settings.daemons[1:]:
+        names = dict.fromkeys([role(key), settings.kind(key), settings.name(key)])
+        for name in filter(None, names):
+            keys.setdefault(name.lower(), []).append(key)
+    if word in _DAEMONS:
+        snapshot.require_running(word.upper())
+    elif word not in keys:
+        remedy = f"Choose from {', '.join(dict.fromkeys([*_DAEMONS, *keys]))}."
+        what = f"{part!r} is not a daemon or a part that can be taken away."
+        raise OptionError(what, remedy=remedy)
+    found, running = {}, snapshot.daemons.processes()
+    for key in keys[word]:
+        if not ((process := running[key]) and process.working):
+            what = f"The {settings.label(key)} is already frozen or away."
+            raise PoolFailedError(what, remedy="End that first.")
+        found[snapshot.daemons[key]] = process
     _require_procd(snapshot)
-    return word.upper(), process
+    return found
 
 
 def _require_procd(snapshot: Snapshot) -> None:
@@ -81,11 +141,34 @@ def _require_procd(snapshot: Snapshot) -> None:
 
 @contextlib.contextmanager
 def _undone_by(
-    snapshot: Snapshot, name: str, command: list[str], *, restarted: bool
+    snapshot: Snapshot,
+    daemons: Collection[PoolDaemon],
+    commands: list[list[str]],
+    *,
+    restarted: bool,
 ) -> Iterator[None]:
-    """`command` runs when its input closes: after the block, or when this process is killed."""
+    """After the block the commands run, and the daemons are waited for."""
+    offsets = {}
+    try:
+        with _guarded(snapshot, commands):
+            try:
+                yield
+            finally:
+                offsets = logs.offsets(snapshot.daemons.log_dir)
+    finally:
+        now = observe(snapshot.layout)
+        if now.running and now.record.master == snapshot.record.master:
+            if not restarted:  # a worker's probe looks for its startd's first update
+                offsets["StartLog"] = now.record.log_offsets.get("StartLog", [0, 0])
+            now.record.log_offsets = offsets
+            _wait_until_back(now, daemons)
+
+
+@contextlib.contextmanager
+def _guarded(snapshot: Snapshot, commands: list[list[str]]) -> Iterator[None]:
+    """The commands run when their input closes: after the block, or when this process is killed."""
     guard = subprocess.Popen(
-        ["/bin/sh", "-c", f"read line; {shlex.join(command)}"],
+        ["/bin/sh", "-c", "; ".join(["read line", *map(shlex.join, commands)])],
         env=snapshot.tools.own_env(),
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -95,36 +178,31 @@ def _undone_by(
     try:
         yield
     finally:
-        offsets = logs.offsets(snapshot.daemons.log_dir)
         now = observe(snapshot.layout)
-        if now.running and now.record.master == snapshot.record.master:
-            try:
+        try:
+            if now.running and now.record.master == snapshot.record.master:
                 guard.communicate(b"\n", _SECONDS)
-            except subprocess.TimeoutExpired:
+        except subprocess.TimeoutExpired:
+            what = "A daemon could not be brought back: the master does not answer."
+            raise PoolTimeoutError(what, remedy="Restart the pool.") from None
+        finally:
+            if guard.poll() is None:
                 os.killpg(guard.pid, signal.SIGKILL)
                 guard.communicate()
-                what = f"The {name.lower()} could not be brought back: the master does not answer."
-                raise PoolTimeoutError(what, remedy="Restart the pool.") from None
-            if not restarted:  # a worker's probe looks for its startd's first update
-                offsets["StartLog"] = now.record.log_offsets.get("StartLog", [0, 0])
-            now.record.log_offsets = offsets
-            _wait_until_back(now, name)
-        else:
-            os.killpg(guard.pid, signal.SIGKILL)
-            guard.communicate()
 
 
-def _wait_until_back(snapshot: Snapshot, name: str) -> None:
+def _wait_until_back(snapshot: Snapshot, daemons: Collection[PoolDaemon]) -> None:
     _require_procd(snapshot)
-    deadline = Deadline(_READY_SECONDS)
-    others = (it for other, it in snapshot.daemons.processes().items() if other != name)
+    deadline, keys = Deadline(_READY_SECONDS), {daemon.key for daemon in daemons}
+    others = (it for key, it in snapshot.daemons.processes().items() if key not in keys)
     if all(it and it.working for it in others) and _has_its_head(snapshot):
         readiness.wait(snapshot, deadline, None)
         return
 
-    # The pool cannot be ready while another block has a daemon away, so only this one is asked.
-    if not deadline.until(lambda: snapshot.daemons[name].value_in_force("LOG")):
-        raise PoolTimeoutError(f"The {name.lower()} was not back after {_READY_SECONDS} s.")
+    # The pool cannot be ready while another block has a daemon away, so only these are asked.
+    for daemon in daemons:
+        if not deadline.until(functools.partial(daemon.value_in_force, "LOG")):
+            raise PoolTimeoutError(f"The {daemon.label} was not back after {_READY_SECONDS} s.")
 
 
 def _has_its_head(snapshot: Snapshot) -> bool:
@@ -140,16 +218,16 @@ def _port(address: str) -> tuple[str, int] | None:
     return (found[1], int(found[2])) if found and "sock=" not in address else None
 
 
-def _pin_port(snapshot: Snapshot, name: str, address: str) -> None:
+def _pin_port(snapshot: Snapshot, daemon: PoolDaemon) -> None:
     """Have the master bring the daemon back where clients and the other daemons expect it."""
-    if name not in ("SCHEDD", "COLLECTOR") or not (place := _port(address)):
+    if role(daemon.key) not in ("SCHEDD", "COLLECTOR") or not (place := _port(daemon.address)):
         return
-    layout, setting = snapshot.layout, f"{name}_ARGS"
-    text = f"{setting} = $({setting}) -p {place[1]}\n"
+    layout, settings = snapshot.layout, snapshot.record.settings
+    text = layers.pinned_port(daemon.key, place[1], is_named=bool(daemon.name))
     with directory.editing(layout):
-        is_new = fragments.save(layout, snapshot.record.settings, layers.port_fragment(name), text)
+        is_new = fragments.save(layout, settings, layers.PORTS, text, append=True)
     if is_new:
-        snapshot.daemons.master.reconfigure(setting)
+        snapshot.daemons.master.reconfigure(f"{daemon.key}_ARGS")
 
 
 def _reserve_port(address: str, held: contextlib.ExitStack) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,6 +21,14 @@ class Collector(PoolDaemon):
 
     def schedds(self, timeout: float) -> list[Any]:
         return self._classads("-schedd", timeout=timeout)
+
+    def forget(self, machine: str) -> None:
+        """Drop a machine's slots. Left alone, they would be offered to jobs for 15 minutes."""
+        with tempfile.NamedTemporaryFile("w", dir=self.layout.run_dir) as query:
+            query.write('MyType = "Query"\nTargetType = "Machine"\n')
+            query.write(f'Requirements = TARGET.Machine == "{machine}"\n')
+            query.flush()
+            self.tools.run("condor_advertise", "-tcp", "INVALIDATE_STARTD_ADS", query.name)
 
     def _classads(self, *selection: str, timeout: float) -> list[Any]:
         text = self.tools.output("condor_status", *selection, "-long:new", timeout=timeout)

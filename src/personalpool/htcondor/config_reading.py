@@ -71,7 +71,7 @@ def check_paths(settings: Settings, layout: Layout, *, is_worker: bool) -> None:
     ]
     for name in settings.daemons:
         file = settings.address_file(name)
-        if name in daemons.PUBLISHING and not os.path.isdir(os.path.dirname(file)):
+        if daemons.publishes(settings, name) and not os.path.isdir(os.path.dirname(file)):
             problems.append(f"{name}_ADDRESS_FILE = {file} cannot be written")
     if is_worker and settings.token_dir != str(layout.token_file.parent):
         problems.append("SEC_TOKEN_DIRECTORY is not where the worker keeps its ticket")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 
+from personalpool.errors import OptionError
 from personalpool.htcondor.collector import Collector
 from personalpool.htcondor.daemon import PoolDaemon
 from personalpool.htcondor.schedd import Schedd
@@ -26,8 +27,9 @@ class Daemons:
         self._record = record
         self.master = PoolDaemon(layout, record, "MASTER")
         self.collector = Collector(layout, record, "COLLECTOR")
-        self.schedd = Schedd(layout, record, "SCHEDD")
-        self.startd = Startd(layout, record, "STARTD")
+        self.schedds = [Schedd(layout, record, it) for it in record.settings.schedds or ["SCHEDD"]]
+        self.schedd = self.schedds[0]
+        self.startds = [Startd(layout, record, key) for key in record.settings.startds]
         self.log_dir = Path(record.settings.log_dir or layout.log_dir)
 
     def __contains__(self, key: str) -> bool:
@@ -35,6 +37,18 @@ class Daemons:
 
     def __getitem__(self, key: str) -> PoolDaemon:
         return PoolDaemon(self.layout, self._record, key)
+
+    def now(self, schedd: Schedd) -> Schedd:
+        """The same schedd in this run of the pool, which may have been restarted."""
+        return self.schedd_named(schedd.name if schedd.prefix else None)
+
+    def schedd_named(self, name: str | None) -> Schedd:
+        """None is the first."""
+        names = {schedd.name: schedd for schedd in self.schedds if schedd.name}
+        if name is None or (isinstance(name, str) and name in names):
+            return names.get(name or "", self.schedd)
+        remedy = f"Choose from {', '.join(names)}." if names else "It has no named schedds."
+        raise OptionError(f"There is no schedd {name!r} in {self.layout.label}.", remedy=remedy)
 
     @property
     def own_tools(self) -> Tools:

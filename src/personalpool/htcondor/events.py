@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, cast
 
 from personalpool.htcondor.cursor import Cursor
 from personalpool.htcondor.ids import JobId
@@ -15,8 +15,15 @@ from personalpool.htcondor.ids import JobId
 NO_PROC = -1  # of an event that concerns a whole cluster
 _RECORD_END = re.compile(rb"\n\}\n")
 _RECORD_START = b'{\n  "'
-# By EventTypeNumber. Any other is named after its MyType.
-_KINDS = {
+EventKind = Literal[
+    "submit", "execute", "evict", "terminate", "usage", "exception", "remove", "suspend", "resume",
+    "hold", "release", "error", "disconnect", "reconnect", "lost", "factory", "transfer",
+    # These are named after their MyType, as is any that a later HTCondor adds.
+    "clusterremove", "factorypaused", "factoryresumed", "executableerror", "checkpointed",
+    "generic", "adinformation", "attributeupdate", "nodeexecute", "nodeterminated",
+    "postscriptterminated", "gridsubmit", "gridresourceup", "gridresourcedown", "commonfiles",
+]  # fmt: skip
+_KINDS: dict[int, EventKind] = {  # by EventTypeNumber
     0: "submit",
     1: "execute",
     4: "evict",
@@ -41,8 +48,8 @@ _KINDS = {
 class JobEvent:
     """One event. HTCondor's own attributes of it are items, such as `event["HoldReason"]`."""
 
-    job: str  # "12.0"
-    kind: str
+    job: str  # "12.0", or "ap2#12.0"
+    kind: EventKind
     time: datetime.datetime
     attributes: Mapping[str, Any] = field(repr=False)
 
@@ -67,7 +74,7 @@ def cursor(path: str) -> Cursor:
     return Cursor(path, _RECORD_END)
 
 
-def read(place: Cursor) -> Iterator[tuple[JobId, JobEvent]]:
+def read(place: Cursor, prefix: str = "") -> Iterator[tuple[JobId, JobEvent]]:
     for record in place.read():
         # A writer that was killed leaves half an event in front of the next one.
         text = record[max(0, record.rfind(_RECORD_START)) :].decode(errors="replace")
@@ -78,4 +85,7 @@ def read(place: Cursor) -> Iterator[tuple[JobId, JobEvent]]:
             time = datetime.datetime.fromisoformat(data["EventTime"].replace("Z", "+00:00"))
         except (ValueError, KeyError):  # a file's header, or the rest of an event that was skipped
             continue
-        yield job, JobEvent(str(job), kind.lower(), time.astimezone(), data)
+        yield (
+            job,
+            JobEvent(f"{prefix}{job}", cast(EventKind, kind.lower()), time.astimezone(), data),
+        )

@@ -10,7 +10,7 @@ from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.cursor import Cursor
 from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.ids import JobId
-from personalpool.htcondor.queue import COMPLETED, REMOVED, STATUS_CODES, STATUS_NAMES
+from personalpool.htcondor.queue import COMPLETED, REMOVED, STATUS_CODES, STATUS_NAMES, JobStatus
 
 _BANNER = re.compile(rb"\n\*\*\* [^\n]*\n")  # after each ad
 _STATUS_ATTRIBUTES = ("JobStatus", "LastJobStatus")
@@ -31,7 +31,8 @@ class FinalAd:
         values = Ad.from_lines(text.decode(errors="replace"))
         status, before = (STATUS_NAMES.get(values.integer(it)) for it in _STATUS_ATTRIBUTES)
         # Removal is how a spooled job leaves the queue after it has completed.
-        self.status = REMOVED if status == REMOVED and before != COMPLETED else COMPLETED
+        was_removed = status == REMOVED and before != COMPLETED
+        self.status: JobStatus = REMOVED if was_removed else COMPLETED
 
     @property
     def text(self) -> str:

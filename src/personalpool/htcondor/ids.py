@@ -92,4 +92,13 @@ class Selection:
             yield names[start : start + IDS_PER_CALL]
 
 
+def by_schedd(ids: Iterable[str | int]) -> dict[str | None, list[str | int]]:
+    """Ids like "ap2#12.0", without their schedd's name. Those that have none are under None."""
+    found: dict[str | None, list[str | int]] = {}
+    for id in ids:
+        name, _, rest = id.strip().rpartition("#") if isinstance(id, str) else ("", "", id)
+        found.setdefault(name or None, []).append(rest)
+    return found
+
+
 EVERY_JOB = Selection(first=0)

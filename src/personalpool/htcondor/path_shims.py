@@ -16,7 +16,9 @@ from pathlib import Path
 from personalpool.htcondor import bindings
 from personalpool.install import faketime
 from personalpool.install.runtime import Runtime
+from personalpool.keeper.settings import Settings
 from personalpool.spec.units import version_tuple
+from personalpool.system import storage
 
 _TOOL = re.compile(r"condor_\w+|classad_(eval|version)|htcondor")
 # What only the daemons start.
@@ -30,13 +32,40 @@ _NEED_MORE = re.compile(
     r"|remote_cluster|ssh_start|test_token|upgrade_check|\w+_storer|docker_pat_producer|qsub)"
 )
 _TAKE_AN_OWNER = ("condor_q", "condor_history", "condor_rm", "condor_hold", "condor_release")
+_TAKE_A_SCHEDD = (
+    *("q", "submit", "submit_dag", "rm", "hold", "release", "history", "qedit", "vacate_job"),
+    *("suspend", "continue", "tail", "transfer_data", "reschedule", "prio", "qusers", "ssh_to_job"),
+)
+_BY_NAME = """\
+config_of() {{
+    case $1 in
+{configs}    esac
+}}
+names= flag=
+for word; do
+    shift
+    if [ -n "$flag" ] && [ -n "$(config_of "$word")" ]; then
+        names="$names $word"
+        case $flag in -r*) set -- "$@" -spool; esac
+        flag=
+        continue
+    fi
+    [ -z "$flag" ] || set -- "$@" "$flag"
+    case $word in -n|-na|-nam|-name|--name|-remote) flag=$word;; *) flag=; set -- "$@" "$word"; esac
+done
+[ -n "$names" ] || exec {tool} "$@" $flag
+for name in $names; do
+    CONDOR_CONFIG=$(config_of "$name") {tool} "$@" $flag || exit
+done
+"""
 _OLD_BINDINGS = re.compile(rb"^\s*(import|from) (htcondor|classad)\b(?!\w)", re.MULTILINE)
 
 
 def fill(directory: Path, runtime: Runtime, caller: str, owner: str) -> None:
     """Make `directory` hold exactly the tools of `runtime`. `owner` owns the jobs of `caller`."""
     for stale in directory.iterdir():
-        stale.unlink()
+        storage.remove(stale)
+    (directory / "condor_chirp").symlink_to(runtime.libexec / "condor_chirp")
     for folder in ("sbin", "bin"):
         for tool in (runtime.root / folder).iterdir():
             link = directory / tool.name
@@ -70,6 +99,18 @@ def put_dagman_on_the_clock(directory: Path, runtime: Runtime, variables_file: s
         f". {shlex.quote(variables_file)}\n"
         f'exec {shlex.quote(loader)} --preload "$library" {shlex.quote(dagman)} "$@"\n',
     )
+
+
+def know_schedds_by_name(directory: Path, settings: Settings) -> None:
+    """A tool would take `-name ap2` for a host, and add a domain. It gets ap2's config instead."""
+    configs = "".join(
+        f"    {settings.name(key)}) echo {shlex.quote(settings.config_file(key))};;\n"
+        for key in settings.schedds
+    )
+    (directory / "by-address").mkdir()
+    for tool in filter(Path.exists, (directory / f"condor_{it}" for it in _TAKE_A_SCHEDD)):
+        inner = shlex.quote(str(tool.rename(directory / "by-address" / tool.name)))
+        write_script(tool, _BY_NAME.format(configs=configs, tool=inner))
 
 
 def write_script(path: Path, body: str) -> None:

@@ -7,18 +7,26 @@ import mmap
 import re
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId
 
-IDLE, RUNNING, HELD, SUSPENDED = "idle", "running", "held", "suspended"
-COMPLETED, REMOVED = "completed", "removed"
+JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
+IDLE: Final = "idle"
+RUNNING: Final = "running"
+SUSPENDED: Final = "suspended"
+HELD: Final = "held"
+COMPLETED: Final = "completed"
+REMOVED: Final = "removed"
 STATUSES = (IDLE, RUNNING, SUSPENDED, HELD, COMPLETED, REMOVED)
 ENDED = (COMPLETED, REMOVED)
-STATUS_CODES = {IDLE: 1, RUNNING: 2, REMOVED: 3, COMPLETED: 4, HELD: 5, SUSPENDED: 7}  # JobStatus
+STATUS_CODES: dict[JobStatus, int] = {
+    IDLE: 1, RUNNING: 2, REMOVED: 3, COMPLETED: 4, HELD: 5, SUSPENDED: 7,
+}  # fmt: skip
 _TRANSFERRING_OUTPUT = 6
-STATUS_NAMES = {code: name for name, code in STATUS_CODES.items()} | {_TRANSFERRING_OUTPUT: RUNNING}
+STATUS_NAMES = {code: name for name, code in STATUS_CODES.items()}
+STATUS_NAMES[_TRANSFERRING_OUTPUT] = RUNNING
 
 SCHEDULER, GRID, PARALLEL, LOCAL = 7, 9, 11, 12  # JobUniverse
 BESIDE_THE_SCHEDD = (SCHEDULER, LOCAL)
@@ -41,7 +49,7 @@ _USER_DISABLED = re.compile(rb"^103 \S+ Enabled (0|false)", re.MULTILINE)
 
 class Queued(NamedTuple):
     id: JobId
-    status: str
+    status: JobStatus
     universe: int = 0
     group: int = 0  # equal for jobs that match the same slots, once the schedd has grouped them
     requests: tuple[str, ...] = ()  # which tell a cluster's jobs apart until then
@@ -95,8 +103,14 @@ class Factory(NamedTuple):
         )
 
 
-def status_of(ad: Ad) -> str:
+def status_of(ad: Ad) -> JobStatus:
     return STATUS_NAMES.get(ad.integer("JobStatus"), IDLE)
+
+
+def machine_of(ad: Ad) -> str | None:
+    """Where a job runs, or last ran: "gpu" for the slot slot1_2@gpu."""
+    host = (ad.text("RemoteHost") or ad.text("LastRemoteHost")).rpartition("@")[2]
+    return host.partition(".")[0] or None
 
 
 def status_before(ad: Ad) -> str | None:

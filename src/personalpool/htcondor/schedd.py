@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +16,11 @@ from personalpool.htcondor.ids import IDS_PER_CALL, JobId, Selection
 from personalpool.htcondor.queue import Factory, Queued
 from personalpool.keeper import daemons
 from personalpool.store import directory
+from personalpool.system import processes, storage
+from personalpool.system.processes import Process
 
 _HISTORY_SECONDS = 300
+_AD_BYTES = 2**16
 
 
 class Bookmark(NamedTuple):
@@ -33,6 +36,19 @@ class Bookmark(NamedTuple):
 class Schedd(PoolDaemon):
     """Whatever asks the daemon raises `NoAnswerError` if that fails. Its files need no daemon."""
 
+    @property
+    def prefix(self) -> str:
+        """What its jobs' ids begin with."""
+        return "" if self.key == "SCHEDD" else f"{self.name}#"
+
+    def submitted(self, global_job_id: str) -> bool:
+        """Whether a job, as a slot names it, may be one of its own."""
+        own = self.name or Ad.from_lines(self._advertised()).text("Name")
+        return not (own and global_job_id) or global_job_id.startswith(f"{own}#")
+
+    def _advertised(self) -> str:
+        return storage.tail(self.settings.ad_file(self.key), _AD_BYTES).decode(errors="replace")
+
     def client(self) -> Any:
         """A stock `htcondor2.Schedd`."""
         return bindings.schedd(*self.await_address(), self.settings.for_clients)
@@ -40,31 +56,42 @@ class Schedd(PoolDaemon):
     def freezes(self) -> list[str]:
         """Those that stall a submission. A schedd with new jobs looks up the negotiator."""
         effects = {
-            self.key: "The schedd is frozen.",
+            self.key: f"The {self.label} is frozen.",
             "COLLECTOR": "The collector is frozen, and the schedd waits for it.",
             "PROCD": FROZEN_PROCD,
         }
         return [effects[key] for key in daemons.frozen(self._record) if key in effects]
+
+    @property
+    def has_a_frozen_machine(self) -> bool:
+        return not set(daemons.frozen(self._record)).isdisjoint(self.settings.startds)
+
+    def shadows(self, jobs: Collection[JobId]) -> list[Process]:
+        """Those that look after these jobs. One that has gone on to another job is missed."""
+        process, names = self.process, set(map(str, jobs))
+        children = processes.children(process.pid) if process else []
+        return [it for it in children if it.program == "condor_shadow" and names & set(it.argv)]
 
     # Its files
 
     @property
     def queue_file(self) -> Path:
         """A config that was written but never started may name a file that is not the queue."""
-        configured = Path(self.settings.queue_file() or self.layout.queue_file)
-        return configured if configured.exists() else self.layout.queue_file
+        configured = Path(self.settings.queue_file(self.key) or self.layout.queue_file)
+        return configured if configured.exists() or self.prefix else self.layout.queue_file
 
     @property
     def keeps_events(self) -> bool:
-        return bool(self.settings.event_log())
+        return bool(self.settings.event_log(self.key))
 
     @property
     def keeps_history(self) -> bool:
-        return bool(self.settings.history_file())
+        return bool(self.settings.history_file(self.key))
 
     def beginning(self) -> Bookmark:
         return Bookmark(
-            events.cursor(self.settings.event_log()), history.cursor(self.settings.history_file())
+            events.cursor(self.settings.event_log(self.key)),
+            history.cursor(self.settings.history_file(self.key)),
         )
 
     def now(self) -> Bookmark:
@@ -164,3 +191,25 @@ class Schedd(PoolDaemon):
         disabled = self.tools.output("condor_qusers", "-constraint", "!Enabled", "-af", "User")
         for user in disabled.split():
             self.tools.output("condor_qusers", "-enable", user)
+
+
+class Clients(Mapping[str, Any]):
+    """Each is made when it is asked for, so that one schedd's outage does not hide the others."""
+
+    def __init__(self, schedds: Iterable[Schedd]) -> None:
+        self._schedds = {schedd.name: schedd for schedd in schedds if schedd.name}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._schedds[name].client()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._schedds
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._schedds)
+
+    def __len__(self) -> int:
+        return len(self._schedds)
+
+    def __repr__(self) -> str:
+        return f"<schedds: {', '.join(self)}>"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import signal
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from personalpool.htcondor.ads import Ad
@@ -18,6 +19,7 @@ _TAKEN = ("Matched", "Claimed", "Preempting")
 class Claim(NamedTuple):
     slot: str  # "slot1_1"
     job: JobId | None
+    global_job_id: str
 
 
 class Startd(PoolDaemon):
@@ -28,11 +30,21 @@ class Startd(PoolDaemon):
     def claims(self) -> list[Claim]:
         """The slots that are not free."""
         found = []
-        for slot in self.slots(["Name", "State", "JobId", "DynamicSlot"]):
+        for slot in self.slots(["Name", "State", "JobId", "GlobalJobId", "DynamicSlot"]):
             if slot.text("State") in _TAKEN or slot.is_true("DynamicSlot"):
                 jobs = Selection.parse(filter(None, [slot.text("JobId")])).jobs
-                found.append(Claim(slot.text("Name").partition("@")[0], min(jobs, default=None)))
+                name = slot.text("Name").partition("@")[0]
+                found.append(Claim(name, min(jobs, default=None), slot.text("GlobalJobId")))
         return found
+
+    @property
+    def has_starters(self) -> bool:
+        process = self.process
+        return bool(process and process.working and processes.children(process.pid))
+
+    @property
+    def log_file(self) -> Path:
+        return Path(self.settings.startd_log(self.key))
 
     def kill_starter(self, slot: str) -> None:
         """The startd then ends its job's processes, and frees the slot."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import heapq
 import itertools
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,15 @@ from personalpool.control.snapshot import observe
 from personalpool.errors import JobError, NoJobsWarning, OptionError, PoolError
 from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.ids import JobId, abbreviate
-from personalpool.htcondor.queue import COMPLETED, ENDED, HELD, REMOVED, RUNNING, STATUSES
+from personalpool.htcondor.queue import (
+    COMPLETED,
+    ENDED,
+    HELD,
+    REMOVED,
+    RUNNING,
+    STATUSES,
+    JobStatus,
+)
 from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs import actions, removal
 from personalpool.jobs.explain import dag_log, dags, ended, queued, words
@@ -25,6 +35,7 @@ from personalpool.jobs.report.listing import JobInfo
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track import choosing
 from personalpool.jobs.track.follower import Follower
+from personalpool.jobs.track.ledger import Ledger
 from personalpool.jobs.waiting import Watch
 from personalpool.spec import units
 from personalpool.spec.units import Duration
@@ -62,10 +73,13 @@ class Jobs:
     """
 
     def __init__(
-        self, follower: Follower, warnings: Sequence[str] = (), dag_log: Path | None = None
+        self,
+        followers: Sequence[Follower],
+        warnings: Sequence[str] = (),
+        dag_log: Path | None = None,
     ) -> None:
-        self._follower, self._ledger = follower, follower.ledger
-        self._layout = follower.schedd.layout
+        self._followers = followers  # one for each schedd, in the pool's order
+        self._layout = followers[0].schedd.layout
         self._warnings = tuple(warnings)
         self._dag_log = dag_log
 
@@ -79,16 +93,21 @@ class Jobs:
     @property
     def clusters(self) -> list[int]:
         """The number of each cluster, in order. Raises `JobError` for an id that names no job."""
-        with self._up_to_date():
-            ledger = self._ledger
-            made = {job.cluster for job in (*ledger.pending, *ledger.ended, *ledger.lost)}
-            return sorted({*made, *ledger.unfinished_clusters(), *ledger.selection.clusters})
+        found = []
+        for follower in self._followers:
+            with self._up_to_date(follower) as ledger:
+                made = {job.cluster for job in (*ledger.pending, *ledger.ended, *ledger.lost)}
+                found += sorted({*made, *ledger.unfinished_clusters(), *ledger.selection.clusters})
+        return found
 
     @property
     def ids(self) -> list[str]:
         """Like "12.0", with a factory's unmade jobs. Raises `JobError` for an unknown id."""
-        with self._up_to_date():
-            return [str(job) for job in self._ledger.ids()]
+        found = []
+        for follower in self._followers:
+            with self._up_to_date(follower) as ledger:
+                found += [f"{follower.schedd.prefix}{job}" for job in ledger.ids()]
+        return found
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -96,14 +115,21 @@ class Jobs:
         return self._warnings
 
     def __len__(self) -> int:
-        with self._up_to_date():
-            return len(self._ledger)
+        total = 0
+        for follower in self._followers:
+            with self._up_to_date(follower) as ledger:
+                total += len(ledger)
+        return total
 
     def __repr__(self) -> str:
-        with self._follower.lock:
-            self._follower.follow()
-            first = list(itertools.islice(self._ledger.ids(), _IDS_IN_A_REPR))
-            return f"Jobs({abbreviate(first, total=len(self._ledger))})"
+        first, total = [], 0
+        for follower in self._followers:
+            with follower.lock:
+                follower.follow()
+                ids = itertools.islice(follower.ledger.ids(), _IDS_IN_A_REPR)
+                first += [f"{follower.schedd.prefix}{job}" for job in ids]
+                total += len(follower.ledger)
+        return f"Jobs({abbreviate(first, _IDS_IN_A_REPR, total)})"
 
     # Waiting
 
@@ -132,42 +158,54 @@ class Jobs:
 
     def _results(
         self, deadline: Deadline, on_progress: Callable[[Progress], object] | None
-    ) -> Iterator[tuple[JobId, JobResult]]:
-        follower, given, next_report = self._follower, 0, 0.0
-        watch = Watch(follower, deadline)
+    ) -> Iterator[tuple[tuple[int, JobId], JobResult]]:
+        """Each with what puts it in job order."""
+        given, next_report = [0] * len(self._followers), 0.0
+        watch = Watch(self._followers, deadline)
         for _ in watch.rounds():
-            with follower.lock:
-                done, newly_ended = self._ledger.done, self._ledger.end_order[given:]
+            done, newly_ended = True, []
+            for number, follower in enumerate(self._followers):
+                with follower.lock:
+                    done &= follower.ledger.done
+                    new = follower.ledger.end_order[given[number] :]
+                newly_ended += [(number, job) for job in new]
             if on_progress and (done or deadline.elapsed >= next_report):
                 next_report = deadline.elapsed + _PROGRESS_EVERY
                 on_progress(self._progress(watch))
-            for job in newly_ended:
-                result = follower.results[job]
-                if self._dag_log and not (result.succeeded or result.removed):
-                    failure = dags.failure(follower, result, self._dag_log)
-                    raise words.error(JobGroup(failure, [job]), self._layout)
-                yield job, result
-            given += len(newly_ended)
+            for number, job in newly_ended:
+                given[number] += 1
+                yield (number, job), self._result(self._followers[number], job)
             if done:
                 self._require_all_made()
-                if not given:
+                if not any(given):
                     warnings.warn(NoJobsWarning(_NO_JOBS), stacklevel=3)
                 return
+
+    def _result(self, follower: Follower, job: JobId) -> JobResult:
+        result = follower.results[job]
+        if self._dag_log and not (result.succeeded or result.removed):
+            failure = dags.failure(follower, result, self._dag_log)
+            raise words.error(JobGroup(failure, [job]), self._layout)
+        return result
 
     def _progress(self, watch: Watch) -> Progress:
         running_first = sorted(watch.queued, key=lambda job: job.status != RUNNING)
         nodes = tuple(dict.fromkeys(job.node for job in running_first if job.node))
         if self._dag_log:
             return Progress(*dag_log.progress(self._dag_log), nodes)
-        with self._follower.lock:
-            return Progress(len(self._ledger.ended), len(self._ledger), nodes)
+        done = total = 0
+        for follower in self._followers:
+            with follower.lock:
+                done, total = done + len(follower.ledger.ended), total + len(follower.ledger)
+        return Progress(done, total, nodes)
 
     def _require_all_made(self) -> None:
-        for group in ended.never_made(self._follower):
-            raise words.error(group, self._layout)
+        for follower in self._followers:
+            for group in ended.never_made(follower):
+                raise words.error(group, self._layout)
 
     def wait_for(
-        self, status: str, timeout: Duration | None = None, *, count: int | None = None
+        self, status: JobStatus, timeout: Duration | None = None, *, count: int | None = None
     ) -> None:
         """Wait until every job is idle, running, suspended, held, completed or removed.
 
@@ -183,13 +221,16 @@ class Jobs:
         least = None if count is None else units.count(count, "count", 1, _MOST_JOBS)
         enough = {wanted, COMPLETED} if wanted == RUNNING else {wanted}
         deadline = Deadline(units.time_limit(timeout))
-        watch = Watch(self._follower, deadline, stuck_is_fine=wanted in (HELD, REMOVED))
+        watch = Watch(self._followers, deadline, stuck_is_fine=wanted in (HELD, REMOVED))
         for _ in watch.rounds():
-            with self._follower.lock:
-                counts = self._ledger.counts()
+            counts, knows_all = Counter[str](), True
+            for follower in self._followers:
+                with follower.lock:
+                    counts += follower.ledger.counts()
+                    knows_all &= follower.ledger.knows_all
             needed = least or max(1, counts.total())
             have = sum(counts[it] for it in enough)
-            if have >= needed and (least or self._ledger.knows_all):
+            if have >= needed and (least or knows_all):
                 if wanted != REMOVED and not least:
                     self._require_all_made()
                 return
@@ -199,7 +240,7 @@ class Jobs:
             if over and not least:
                 raise JobError(f"A job of {self} will never be {wanted}: it is {over[0]}.")
             candidates = counts.total() - sum(counts[it] for it in over)
-            if candidates < needed and self._ledger.knows_all and not self._is_open:
+            if candidates < needed and knows_all and not self._is_open:
                 what = f"{self} has {units.counted(candidates, 'job')} that could be {wanted}"
                 raise JobError(f"{what}, and the wait is for {needed}.")
             watch.spare_jobs = max(0, candidates - needed)
@@ -208,7 +249,7 @@ class Jobs:
     @property
     def _is_open(self) -> bool:
         """Whether jobs that are submitted later join these."""
-        return self._ledger.selection.first is not None
+        return self._followers[0].selection.first is not None
 
     def __await__(self) -> Generator[Any, None, list[JobResult]]:
         """As `wait`, without blocking the loop. Cancelling removes what this handle submitted."""
@@ -217,33 +258,50 @@ class Jobs:
             with contextlib.suppress(PoolError):
                 self.remove()
 
-        return offload(self.wait, undo if self._follower.is_a_submission else None).__await__()
+        is_a_submission = self._followers[0].is_a_submission
+        return offload(self.wait, undo if is_a_submission else None).__await__()
+
+    async def __aiter__(self) -> AsyncIterator[JobResult]:
+        """As `as_completed`, without blocking the loop. Leaving the loop removes no job."""
+        results = self.as_completed()
+        while result := await offload(lambda: next(results, None)):
+            yield result
+
+    async def wait_for_async(
+        self, status: JobStatus, timeout: Duration | None = None, *, count: int | None = None
+    ) -> None:
+        """As `wait_for`, and raises the same, without blocking the loop."""
+        await offload(lambda: self.wait_for(status, timeout, count=count))
 
     # Looking
 
     def events(self) -> list[JobEvent]:
         """What has happened to them so far, in order. Raises `JobError` without an event log."""
-        return list(self._follower.events())
+        logs = [follower.events() for follower in self._followers]
+        return list(heapq.merge(*logs, key=lambda event: event.time))
 
     def ads(self) -> list[Any]:
         """Their current `classad2.ClassAd`s, in job order. An ended job has its last.
 
         Raises `JobError` if one has ended in a pool that keeps no history.
         """
-        with self._up_to_date():
-            may_know_too_few = self._ledger.unfinished_clusters()
+        return [ad for follower in self._followers for ad in self._ads_of(follower)]
+
+    def _ads_of(self, follower: Follower) -> list[Any]:
+        with self._up_to_date(follower) as ledger:
+            may_know_too_few = ledger.unfinished_clusters()
         if may_know_too_few:
-            self._follower.sync(self._schedd())
-        with self._up_to_date():
-            pending = list(self._ledger.pending)
-        ads = self._schedd().classads(pending) if pending else {}
-        with self._up_to_date():
-            ads.update({job: each.ad for job, each in self._follower.results.items()})
+            follower.sync(self._schedd(follower))
+        with self._up_to_date(follower):
+            pending = list(ledger.pending)
+        ads = self._schedd(follower).classads(pending) if pending else {}
+        with self._up_to_date(follower):
+            ads.update({job: each.ad for job, each in follower.results.items()})
         return [ads[job] for job in sorted(ads)]
 
     def info(self) -> list[JobInfo]:
         """A short description of each. Raises `JobError` for an id that names no job."""
-        return listing.describe(self._checked())
+        return [job for it in self._followers for job in listing.describe(self._checked(it))]
 
     def explain(self) -> list[Explanation]:
         """Why those that have not succeeded are where they are. DAGs' nodes are included.
@@ -259,18 +317,29 @@ class Jobs:
 
         Raises `JobError` if none is in the queue.
         """
-        actions.hold(self._schedd(), self._checked(), reason, code, subcode)
+        actions.hold(self._queues(), reason, code, subcode)
 
     def release(self) -> None:
         """Release those that are held. Raises `JobError` if none is."""
-        actions.release(self._schedd(), self._checked())
+        actions.release(self._queues())
 
     def evict(self) -> None:
         """Take their slots from those that are running. They start again by themselves.
 
         Raises `JobError` if none is running.
         """
-        actions.evict(self._schedd(), self._checked())
+        actions.evict(self._queues())
+
+    def suspend(self) -> None:
+        """Pause those that are running. They keep their slots until `resume`.
+
+        Raises `JobError` if none is running in a slot.
+        """
+        actions.suspend(self._queues())
+
+    def resume(self) -> None:
+        """Let those that are suspended go on. Raises `JobError` if none is."""
+        actions.resume(self._queues())
 
     def remove(self) -> None:
         """Remove the jobs, and a DAG's nodes. Returns once they have ended.
@@ -278,36 +347,42 @@ class Jobs:
         A completed job that stays in the queue, as a spooled one does, goes only if it was chosen.
         Raises `PoolTimeoutError` if they have not ended after a minute.
         """
-        snapshot, selection = observe(self._layout), self._checked().selection
-        schedd, deadline = snapshot.running_schedd(), Deadline(_REMOVE_SECONDS)
-        removal.remove(schedd, snapshot.daemons.startd, selection, deadline, spare_completed=True)
-        self._follower.follow()
+        snapshot, deadline = observe(self._layout), Deadline(_REMOVE_SECONDS)
+        for schedd, follower in self._queues():
+            startds = snapshot.daemons.startds
+            removal.remove(schedd, startds, follower.selection, deadline, spare_completed=True)
+            follower.follow()
 
-    def _checked(self) -> Follower:
+    def _checked(self, follower: Follower) -> Follower:
         """For whatever has no time-out, if the schedd was silent when these jobs were chosen."""
-        if not self._follower.ids_are_checked:
-            choosing.checked(observe(self._layout), self._follower)
-        return self._follower
+        if not follower.ids_are_checked:
+            choosing.checked(observe(self._layout), follower)
+        return follower
 
     @contextlib.contextmanager
-    def _up_to_date(self) -> Iterator[None]:
-        with self._checked().lock:
-            self._follower.follow()
-            yield
+    def _up_to_date(self, follower: Follower) -> Iterator[Ledger]:
+        with self._checked(follower).lock:
+            follower.follow()
+            yield follower.ledger
 
-    def _schedd(self) -> Schedd:
-        return observe(self._layout).running_schedd()
+    def _schedd(self, follower: Follower) -> Schedd:
+        return observe(self._layout).running_now(follower.schedd)
+
+    def _queues(self) -> list[tuple[Schedd, Follower]]:
+        return [(self._schedd(it), self._checked(it)) for it in self._followers]
 
 
 def reasons_of(jobs: Jobs) -> list[JobGroup]:
     """What `Jobs.explain` puts into words."""
-    follower, groups = jobs._follower, []
-    with jobs._up_to_date():
-        done = follower.ledger.done
-    snapshot = observe(follower.schedd.layout)
-    if not done:
-        waiting = follower.sync(snapshot.running_schedd())
-        groups = queued.of_followed(
-            snapshot.daemons, follower, waiting, _EXPLAIN_SECONDS, in_depth=True
-        )
-    return [*groups, *ended.of_followed(snapshot, follower)]
+    waiting, failed = [], []
+    for follower in jobs._followers:
+        with jobs._up_to_date(follower) as ledger:
+            done = ledger.done
+        snapshot = observe(follower.schedd.layout)
+        if not done:
+            in_the_queue = follower.sync(snapshot.running_now(follower.schedd))
+            waiting += queued.of_followed(
+                snapshot.daemons, follower, in_the_queue, _EXPLAIN_SECONDS, in_depth=True
+            )
+        failed += ended.of_followed(snapshot, follower)
+    return [*sorted(waiting, key=queued.urgency), *failed]

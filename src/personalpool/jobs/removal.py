@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from personalpool.errors import PoolTimeoutError
 from personalpool.htcondor.ids import Selection
 from personalpool.htcondor.queue import COMPLETED, REMOVED, STATUS_CODES
@@ -16,7 +18,7 @@ _RELEASE_SECONDS = 0.3  # for the schedd to give back a slot that it has no job 
 
 def remove(
     schedd: Schedd,
-    startd: Startd,
+    startds: Sequence[Startd],
     selection: Selection,
     deadline: Deadline,
     *,
@@ -51,7 +53,7 @@ def remove(
     else:
         condor_rm(selection)
     if not (
-        deadline.until(left_the_queue) and wait_for_starters(schedd, startd, selection, deadline)
+        deadline.until(left_the_queue) and wait_for_starters(schedd, startds, selection, deadline)
     ):
         raise PoolTimeoutError(
             f"Removed jobs had not ended after {deadline.seconds:g} s.",
@@ -60,19 +62,25 @@ def remove(
 
 
 def wait_for_starters(
-    schedd: Schedd, startd: Startd, selection: Selection, deadline: Deadline
+    schedd: Schedd, startds: Sequence[Startd], selection: Selection, deadline: Deadline
 ) -> bool:
     """After `condor_rm -forcex` a starter has no shadow, and would wait out its job's lease."""
     grace = Deadline(_STARTER_SECONDS)
     for _ in deadline.ticks():
-        claims = startd.claims() if startd.is_working else []
-        busy = Selection(jobs=frozenset(it.job for it in claims if it.job))
-        queued = {job.id for job in schedd.with_nodes(busy)} if busy.jobs else set()
-        if not (orphans := [it for it in claims if it.job and it.job not in queued]):
+        running = [
+            (startd, claim.slot, claim.job)
+            for startd in startds
+            if startd.has_starters
+            for claim in startd.claims()
+            if claim.job and schedd.submitted(claim.global_job_id)
+        ]
+        busy = Selection(jobs=frozenset(job for _, _, job in running))
+        orphans = busy.jobs - {job.id for job in schedd.with_nodes(busy)} if running else ()
+        if not orphans:
             return True
-        for claim in orphans if grace.passed else ():
-            if claim.job and claim.job in selection:
-                startd.kill_starter(claim.slot)
+        for startd, slot, job in running if grace.passed else ():
+            if job in orphans and job in selection:
+                startd.kill_starter(slot)
     return False
 
 

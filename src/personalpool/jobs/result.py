@@ -15,7 +15,8 @@ from personalpool.htcondor import bindings
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.history import FinalAd
 from personalpool.htcondor.ids import JobId
-from personalpool.htcondor.queue import REMOVED
+from personalpool.htcondor.queue import REMOVED, machine_of
+from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs import output
 from personalpool.jobs.output import STREAMS
 from personalpool.store.output import Output, Outputs
@@ -59,7 +60,7 @@ class JobArtifacts:
 class JobResult:
     """One ended job. Its output is read when it is asked for."""
 
-    id: str  # "12.0"
+    id: str  # "12.0", or "ap2#12.0" on another schedd than the first
     exit_code: int | None  # None if it was killed by a signal, or removed
     signal: int | None
     removed: bool
@@ -72,6 +73,8 @@ class JobResult:
     disk_mb: int | None = field(repr=False)
     cpu_seconds: float | None = field(repr=False)
     _artifacts: JobArtifacts = field(repr=False, compare=False)
+    schedd: str | None = field(default=None, repr=False)  # None in a pool that names none
+    machine: str | None = field(default=None, repr=False)  # None if it never had a slot
 
     @property
     def returncode(self) -> int:
@@ -129,7 +132,7 @@ class JobResult:
             raise error
 
 
-def of(job: JobId, ad: FinalAd, values: Ad, outputs: Outputs) -> JobResult:
+def of(schedd: Schedd, job: JobId, ad: FinalAd, values: Ad, outputs: Outputs) -> JobResult:
     removed = ad.status == REMOVED
     signalled = values.is_true("ExitBySignal")
     exit_code = None if removed or signalled else values.integer("ExitCode")
@@ -139,7 +142,7 @@ def of(job: JobId, ad: FinalAd, values: Ad, outputs: Outputs) -> JobResult:
     paths = (output.path_of(values, stream) for stream in STREAMS)
     files = tuple(outputs.at(path, completed) if path else None for path in paths)
     return JobResult(
-        id=str(job),
+        id=f"{schedd.prefix}{job}",
         exit_code=exit_code,
         signal=values.integer("ExitSignal") if signalled and not removed else None,
         removed=removed,
@@ -151,6 +154,8 @@ def of(job: JobId, ad: FinalAd, values: Ad, outputs: Outputs) -> JobResult:
         disk_mb=_mib(values, "DiskUsage") if started else None,
         cpu_seconds=cpu_seconds if started else None,
         _artifacts=JobArtifacts(ad, files),
+        schedd=schedd.name or None,
+        machine=machine_of(values),
     )
 
 
@@ -186,7 +191,8 @@ def failures(in_job_order: list[JobResult]) -> list[JobResult]:
 
 
 def _dagman_of(node: JobResult) -> str:
-    return str(JobId(node._artifacts.ad.values().integer("DAGManJobId"), 0))
+    prefix = node.id[: node.id.rfind("#") + 1]
+    return f"{prefix}{JobId(node._artifacts.ad.values().integer('DAGManJobId'), 0)}"
 
 
 def exit_of(result: JobResult) -> Exit:

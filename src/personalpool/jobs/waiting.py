@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import JobError, JobStuckError, PoolError, PoolTimeoutError
@@ -32,102 +32,160 @@ _NO_SCHEDD = "no schedd"
 
 class Watch:
     def __init__(
-        self, follower: Follower, deadline: Deadline, *, stuck_is_fine: bool = False
+        self, followers: Sequence[Follower], deadline: Deadline, *, stuck_is_fine: bool = False
     ) -> None:
+        self._schedds = [_ScheddWatch(it, deadline, stuck_is_fine) for it in followers]
+        self._layout = followers[0].schedd.layout
+        self._deadline = deadline
+        self._last_end = 0.0
+        self.spare_jobs = 0  # how many may be stuck without making the wait pointless
+        self.shortage = ""  # what the caller still lacks, for a time-out's message
+
+    @property
+    def queued(self) -> list[Queued]:
+        return [job for schedd in self._schedds for job in schedd.queued]
+
+    def rounds(self) -> Iterator[None]:
+        """Yield whenever a ledger may have changed, until the caller has seen enough."""
+        deadline, schedds = self._deadline, self._schedds
+        next_observation = 0.0 if any(it.query_is_due() for it in schedds) else _OBSERVE_EVERY
+        while True:
+            self._follow()
+            yield
+            is_over = deadline.passed
+            due = [schedd for schedd in schedds if is_over or schedd.query_is_due()]
+            if due or deadline.elapsed >= next_observation:
+                next_observation = deadline.elapsed + _OBSERVE_EVERY
+                snapshot = observe(self._layout)
+                for schedd in due if snapshot.state is PersonalPoolState.READY else ():
+                    schedd.query(snapshot, is_one_of_several=len(schedds) > 1)
+                    is_over = is_over or bool(schedd.silence and deadline.passed)
+                self._follow()
+                yield
+                self._raise_if_pointless(snapshot)
+            if is_over:
+                raise self._timed_out()
+            quiet_for = deadline.elapsed - self._last_end
+            deadline.pause(min(_LONGEST_PAUSE, _SHORTEST_PAUSE + quiet_for / 50))
+
+    def _follow(self) -> None:
+        for schedd in self._schedds:
+            if schedd.follow():
+                self._last_end = self._deadline.elapsed
+
+    def _raise_if_pointless(self, snapshot: Snapshot) -> None:
+        if not snapshot.running:
+            raise snapshot.not_running()
+        hopeless = [group for schedd in self._schedds for group in schedd.hopeless(snapshot)]
+        if sum(group.size for group in hopeless) > self.spare_jobs:
+            raise words.error(hopeless[0], self._layout)
+
+    def _timed_out(self) -> PoolTimeoutError:
+        details, remedies = [self.shortage] if self.shortage else [], []
+        for schedd in self._schedds:
+            told = [words.explanation(group, self._layout) for group in schedd.groups]
+            details += [it for each in told for it in str(each).splitlines()] or schedd.statuses()
+            remedies += [each.remedy for each in told if each.remedy]
+        if all(schedd.has_no_job for schedd in self._schedds):
+            details.append("No job has been submitted to this pool.")
+            remedies.append("Check that the code which submits runs with this pool's config.")
+        silences = [schedd.silence for schedd in self._schedds if schedd.silence]
+        with contextlib.suppress(PoolError):
+            daemons = observe(self._layout).daemons
+            if "PROCD" in daemons.frozen():
+                details.append(FROZEN_PROCD)
+            for key, process in daemons.processes().items() if silences else ():
+                if not (process and process.working):
+                    details.append(f"The {daemons[key].label} is frozen or not running.")
+        details += [silence.what for silence in silences]
+        remedies += [silence.remedy for silence in silences]
+        return PoolTimeoutError(
+            f"Still waiting for jobs after {self._deadline.seconds:g} s.",
+            details,
+            remedies[0] if remedies else "Allow more time, or remove them.",
+        )
+
+
+class _ScheddWatch:
+    """When to ask one schedd's queue, and what it last said."""
+
+    def __init__(self, follower: Follower, deadline: Deadline, stuck_is_fine: bool) -> None:
         self._follower, self._ledger = follower, follower.ledger
         self._layout = follower.schedd.layout
         self._deadline = deadline
         self._stuck_is_fine = stuck_is_fine
         can_put_off = follower.schedd.keeps_events and self._ledger.knows_all and not stuck_is_fine
         self._next_query = _FIRST_QUERY if can_put_off else 0.0
-        self._next_observation = _OBSERVE_EVERY if can_put_off else 0.0
         self._last_query = -_SOON
-        self._last_end = 0.0
         self._since: dict[object, float] = {}  # when each reason was first seen
         self._first_tries: dict[JobId, int] = {}
-        self.spare_jobs = 0  # how many may be stuck without making the wait pointless
-        self.shortage = ""  # what the caller still lacks, for a time-out's message
         self.queued: list[Queued] = []
-        self._groups: list[JobGroup] = []
-        self._silence: PoolError | None = None  # why the last query failed
+        self.groups: list[JobGroup] = []
+        self.silence: PoolError | None = None  # why the last query failed
 
-    def rounds(self) -> Iterator[None]:
-        """Yield whenever the ledger may have changed, until the caller has seen enough."""
-        while True:
-            self._follow()
-            yield
-            is_over = self._deadline.passed
-            if is_over or self._deadline.elapsed >= self._next_observation or self._query_is_due():
-                self._next_observation = self._deadline.elapsed + _OBSERVE_EVERY
-                snapshot = observe(self._layout)
-                if snapshot.state is PersonalPoolState.READY and (is_over or self._query_is_due()):
-                    self._query(snapshot)
-                    is_over = is_over or bool(self._silence and self._deadline.passed)
-                self._follow()
-                yield
-                self._raise_if_pointless(snapshot)
-            if is_over:
-                raise self._timed_out()
-            quiet_for = self._deadline.elapsed - self._last_end
-            self._deadline.pause(min(_LONGEST_PAUSE, _SHORTEST_PAUSE + quiet_for / 50))
+    @property
+    def has_no_job(self) -> bool:
+        return self._ledger.knows_all and not len(self._ledger)
 
-    def _follow(self) -> None:
+    def follow(self) -> bool:
+        """Returns whether a job has ended."""
         ended = len(self._ledger.ended)
         self._follower.follow()
-        if len(self._ledger.ended) > ended:
-            self._last_end = self._deadline.elapsed
         self._follower.check_ids()
         if self._ledger.lost:
+            job = f"{self._follower.schedd.prefix}{self._ledger.lost[0]}"
             raise JobError(
-                f"Job {self._ledger.lost[0]} has left the queue, and no record says how.",
+                f"Job {job} has left the queue, and no record says how.",
                 ["The pool's spool was lost or cleared, or its config turns off HISTORY."],
                 "Submit it again.",
             )
+        return len(self._ledger.ended) > ended
 
-    def _query_is_due(self) -> bool:
+    def query_is_due(self) -> bool:
         now = self._deadline.elapsed
         is_urgent = self._ledger.needs_queue_query or not self._ledger.knows_all
         return now >= self._next_query or (is_urgent and now >= self._last_query + _SOON)
 
-    def _query(self, snapshot: Snapshot) -> None:
+    def query(self, snapshot: Snapshot, *, is_one_of_several: bool) -> None:
         directory.require_space(self._layout)
         daemons, began = snapshot.daemons, self._deadline.elapsed
         timeout = min(_QUERY_SECONDS, self._deadline.left + _LATE_QUERY_SECONDS)
         was_urgent = self._ledger.needs_queue_query
-        self._groups, self._silence = [], None
+        self.groups, self.silence = [], None
+        schedd = daemons.now(self._follower.schedd)
         try:
-            self.queued = self._follower.sync(daemons.schedd, timeout)
+            if is_one_of_several and not schedd.is_working:  # it would hold up the others
+                raise NoAnswerError("Its jobs are not known.", remedy="See `pool status`.")
+            self.queued = self._follower.sync(schedd, timeout)
             if not self._stuck_is_fine or self._deadline.passed:
-                self._groups = queued.of_followed(
+                self.groups = queued.of_followed(
                     daemons, self._follower, self.queued, timeout, in_depth=self._deadline.passed
                 )
         except NoAnswerError as error:  # a daemon may be restarting
-            self._silence = error
+            self.silence = error
         self._last_query = now = self._deadline.elapsed
-        has_logs = daemons.schedd.keeps_events and daemons.schedd.keeps_history
+        has_logs = schedd.keeps_events and schedd.keeps_history
         usual = _QUERY_EVERY if has_logs else _QUERY_EVERY_WITHOUT_LOGS
         # A shadow logs a hold just before the queue shows it.
         self._next_query = now + max(_SOON if was_urgent else usual, _REST * (now - began) - 1)
 
-    def _raise_if_pointless(self, snapshot: Snapshot) -> None:
-        if not snapshot.running:
-            raise snapshot.not_running()
-        now = self._deadline.elapsed
-        lasting = [group for group in self._groups if reasons.patience(group.reason) is not None]
+    def hopeless(self, snapshot: Snapshot) -> list[JobGroup]:
+        now, schedd = self._deadline.elapsed, snapshot.daemons.now(self._follower.schedd)
+        lasting = [group for group in self.groups if reasons.patience(group.reason) is not None]
         keys = [reasons.key(group.reason) for group in lasting]
-        if self._silence and not snapshot.daemons.schedd.process:
+        if self.silence and not schedd.process:
             keys.append(_NO_SCHEDD)
         self._since = {key: self._since.get(key, now) for key in keys}
         if now - self._since.get(_NO_SCHEDD, now) >= _SCHEDD_SECONDS:
             remedy = f"See `{self._layout.command('logs --problems')}`."
-            raise JobStuckError("No job can go on: the schedd is not running.", remedy=remedy)
+            what = f"No job can go on: the {schedd.label} is not running."
+            raise JobStuckError(what, remedy=remedy)
         hopeless = []
         for group in [] if self._stuck_is_fine else lasting:
             lasted = now - self._since[reasons.key(group.reason)]
             if lasted >= (reasons.patience(group.reason) or 0) and self._was_tried(group):
                 hopeless.append(group)
-        if sum(group.size for group in hopeless) > self.spare_jobs:
-            raise words.error(hopeless[0], self._layout)
+        return hopeless
 
     def _was_tried(self, group: JobGroup) -> bool:
         if not (group.first and reasons.needs_a_try(group.reason)):
@@ -135,34 +193,10 @@ class Watch:
         tries = group.first.tries + group.first.starts
         return tries > self._first_tries.setdefault(group.first.id, tries)
 
-    def _timed_out(self) -> PoolTimeoutError:
-        told = [words.explanation(group, self._layout) for group in self._groups]
-        details = [line for each in told for line in str(each).splitlines()] or self._statuses()
-        remedies = [each.remedy for each in told if each.remedy]
-        details = [self.shortage, *details] if self.shortage else details
-        if self._ledger.knows_all and not len(self._ledger):
-            details.append("No job has been submitted to this pool.")
-            remedies.append("Check that the code which submits runs with this pool's config.")
-        with contextlib.suppress(PoolError):
-            daemons = observe(self._layout).daemons
-            if "PROCD" in daemons.frozen():
-                details.append(FROZEN_PROCD)
-            for key, process in daemons.processes().items() if self._silence else ():
-                if not (process and process.working):
-                    details.append(f"The {key.lower()} is frozen or not running.")
-        if self._silence:
-            details.append(self._silence.what)
-            remedies.append(self._silence.remedy)
-        return PoolTimeoutError(
-            f"Still waiting for jobs after {self._deadline.seconds:g} s.",
-            details,
-            remedies[0] if remedies else "Allow more time, or remove them.",
-        )
-
-    def _statuses(self) -> list[str]:
-        by_status: dict[str, list[JobId]] = {}
+    def statuses(self) -> list[str]:
+        by_status: dict[str, list[str]] = {}
         with self._follower.lock:
             for job, state in sorted(self._ledger.pending.items()):
                 word = "leaving the queue" if state.status in ENDED else state.status
-                by_status.setdefault(word, []).append(job)
+                by_status.setdefault(word, []).append(f"{self._follower.schedd.prefix}{job}")
         return [f"{len(ids)} {word}: {abbreviate(ids)}" for word, ids in by_status.items()]

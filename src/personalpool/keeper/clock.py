@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # The procd compares the kernel's times with its own, and transfer plugins check certificates.
 _PROGRAMS = (
     "condor_master,condor_collector,condor_negotiator,condor_schedd,condor_shadow,condor_startd,"
-    "condor_starter,condor_shared_port,condor_dagman"
+    "condor_starter,condor_shared_port,condor_dagman,condor_credd"
 )
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 
+from personalpool.keeper.settings import Settings, role
 from personalpool.system import processes
 
 TYPE_CHECKING = False
@@ -13,22 +14,36 @@ if TYPE_CHECKING:
     from personalpool.keeper.record import RunRecord
     from personalpool.system.processes import Process
 
-# The daemons that write their address to a file.
-PUBLISHING = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
+_PUBLISHING = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
+
+
+def publishes(settings: Settings, daemon: str) -> bool:
+    """Whether it writes its address to a file."""
+    has_a_file = daemon == "CREDD" and bool(settings.address_file(daemon))
+    return has_a_file or role(daemon) in _PUBLISHING
 
 
 def running(record: RunRecord) -> dict[str, Process | None]:
     """The process of each configured daemon."""
     master = record.master if record.master and record.master.alive else None
-    children = processes.children(master.pid) if master else []
+    children = {it: it.argv for it in processes.children(master.pid)} if master else {}
     found = {"MASTER": master}
     for name in record.settings.daemons[1:]:
         programs = {os.path.basename(record.settings.program(name)), f"condor_{name.lower()}"}
-        child = next((child for child in children if _runs(child, programs)), None)
-        found[name] = child
-        if child:
-            children.remove(child)
+        wanted = _local_name(record.settings.arguments(name).strip('"').split())
+        fitting = (it for it, argv in children.items() if _is(argv, programs, wanted, name))
+        if child := found.setdefault(name, next(fitting, None)):
+            del children[child]
     return found
+
+
+def _is(argv: list[str], programs: set[str], local_name: str, key: str) -> bool:
+    """The master gives a further daemon its key as a local name, unless its arguments have one."""
+    return _runs(argv, programs) and _local_name(argv) in (local_name, key)
+
+
+def _local_name(words: list[str]) -> str:
+    return words[words.index("-local-name") + 1].upper() if "-local-name" in words[:-1] else ""
 
 
 def frozen(record: RunRecord) -> list[str]:
@@ -36,21 +51,21 @@ def frozen(record: RunRecord) -> list[str]:
     found = running(record)
     if master := found["MASTER"]:
         children = processes.children(master.pid)
-        found["PROCD"] = next((it for it in children if _runs(it, {"condor_procd"})), None)
+        found["PROCD"] = next((it for it in children if _runs(it.argv, {"condor_procd"})), None)
     return [name for name, process in found.items() if process and process.state == "T"]
 
 
-def _runs(process: Process, programs: set[str]) -> bool:
+def _runs(argv: list[str], programs: set[str]) -> bool:
     # A daemon that is a script has its interpreter in front.
-    return any(os.path.basename(word) in programs for word in process.argv[:2])
+    return any(os.path.basename(word) in programs for word in argv[:2])
 
 
-def wake(record: RunRecord, daemon: str) -> None:
+def wake(record: RunRecord, *daemons: str) -> None:
     """Timers count whole wall-clock seconds, and a daemon looks at them only when it wakes.
 
     On SIGCHLD it finds that no child has ended, and logs nothing.
     """
-    if process := running(record).get(daemon):
+    for process in filter(None, map(running(record).get, daemons)):
         process.signal(signal.SIGCHLD)
 
 

@@ -10,6 +10,7 @@ import os
 import re
 
 from personalpool.keeper import daemons
+from personalpool.keeper.settings import role
 from personalpool.system import realtime
 
 TYPE_CHECKING = False
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 SLOTS = "slots"
 
-_AD_TYPES = {"SCHEDD": "Scheduler", "NEGOTIATOR": "Negotiator"}
 _ASKED = ("COLLECTOR", "SCHEDD", "NEGOTIATOR", "STARTD")  # the others only have to be running
 _EAGER = 0.25  # slots arrive in this first part of a second, so the rest of it is slept through
 
@@ -42,6 +42,7 @@ class Probe:
         self.pending = list(self.awaited)
         self.missing: list[str] = []  # not even started, which keeps the rest from being asked
         self._slots: set[str] = set()
+        self._silent_schedds = list(record.settings.schedds)
         self._asked_in_second = 0.0
 
     @property
@@ -57,7 +58,7 @@ class Probe:
 
     def passes(self) -> bool:
         """Look once. True if each configured daemon answers and the collector has every slot."""
-        if self._all_have_started() and self._schedd_answers():
+        if self._all_have_started() and self._schedds_answer():
             self._look_for_ads()
         return not self.pending
 
@@ -66,22 +67,30 @@ class Probe:
             self.pending.remove(name)
 
     def _all_have_started(self) -> bool:
-        self.missing = []
+        settings, self.missing = self.record.settings, []
         for name, process in daemons.running(self.record).items():
-            if not process or (name in daemons.PUBLISHING and not self._address(name)):
+            if not process or (daemons.publishes(settings, name) and not self._address(name)):
                 self.missing.append(name)
-            elif name not in _ASKED:
+            elif role(name) not in _ASKED:
                 self._seen(name)
-        if "STARTD" in self.pending and "STARTD" not in self.missing:
-            names = self._ask_startd()
-            if names is not None:
-                self._slots = {name for name in names.split() if not re.search(r"\d_\d+@", name)}
-                self._seen("STARTD")
-        return not self.missing and "STARTD" not in self.pending
+        for startd in settings.startds:
+            if startd in self.pending and startd not in self.missing:
+                self._ask_startd(startd)
+        return not self.missing and not set(settings.startds) & set(self.pending)
 
-    def _schedd_answers(self) -> bool:
+    def _ask_startd(self, startd: str) -> None:
+        names = self._ask(["condor_status", "-direct", self._address(startd), "-af", "Name"], {})
+        if names is not None:
+            self._slots |= {name for name in names.split() if not re.search(r"\d_\d+@", name)}
+            self._seen(startd)
+
+    def _schedds_answer(self) -> bool:
         query = ["condor_q", "-allusers", "-constraint", "false", "-af", "ClusterId"]
-        return "SCHEDD" not in self.pending or self._ask(query, {}) is not None
+        for schedd in list(self._silent_schedds):
+            config = self.record.settings.config_file(schedd)
+            if self._ask(query, {"CONDOR_CONFIG": config} if config else {}) is not None:
+                self._silent_schedds.remove(schedd)
+        return not self._silent_schedds
 
     def _look_for_ads(self) -> None:
         second, fraction = divmod(realtime.now(), 1)
@@ -89,7 +98,7 @@ class Probe:
             return
         self._asked_in_second = second
         if SLOTS in self.pending:
-            daemons.wake(self.record, "STARTD")
+            daemons.wake(self.record, *self.record.settings.startds)
         if "COLLECTOR" in self._daemons and not self._head:
             self._look_at_collector()
             return
@@ -105,9 +114,12 @@ class Probe:
             return
         self._seen("COLLECTOR")
         ads = [line.partition(" ") for line in answer.splitlines()]
-        for name, ad_type in _AD_TYPES.items():
-            if any(kind == ad_type for kind, _, _ in ads):
-                self._seen(name)
+        if any(kind == "Negotiator" for kind, _, _ in ads):
+            self._seen("NEGOTIATOR")
+        schedds = [name for kind, _, name in ads if kind == "Scheduler"]
+        for schedd in self.record.settings.schedds if schedds else ():
+            if self.record.settings.name(schedd) in ("", *schedds):
+                self._seen(schedd)
         if self._slots <= {name for kind, _, name in ads if kind != "DaemonMaster"}:
             self._seen(SLOTS)
 
@@ -121,9 +133,6 @@ class Probe:
     def _address(self, daemon: str) -> str:
         return daemons.local_address(self.record, daemon)
 
-    def _ask_startd(self) -> str | None:
-        return self._ask(["condor_status", "-direct", self._address("STARTD"), "-af", "Name"], {})
-
 
 def head_accepts(head: str, ask: Ask) -> bool:
     """Whether a worker's head takes its token. A refused worker would look ready otherwise."""
@@ -131,8 +140,8 @@ def head_accepts(head: str, ask: Ask) -> bool:
     return ask(ping, {"_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS": "IDTOKENS"}) is not None
 
 
-def startd_log_size(record: RunRecord) -> int:
+def startd_log_size(record: RunRecord, startd: str = "STARTD") -> int:
     try:
-        return os.path.getsize(record.settings.startd_log())
+        return os.path.getsize(record.settings.startd_log(startd))
     except OSError:
         return 0

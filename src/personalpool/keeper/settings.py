@@ -26,17 +26,29 @@ _OTHER_KEYS = (
     "EVENT_LOG_FORMAT_OPTIONS",
     "EVENT_LOG_MAX_SIZE",
     "FILETRANSFER_PLUGINS",
+    "FLOCK_TO",
     "HISTORY",
     "JOB_QUEUE_LOG",
     "LOCAL_DIR",
     "PERSONALPOOL_CLIENT_DOMAIN",
     "PERSONALPOOL_FRAGMENTS",
+    "PERSONALPOOL_MACHINES",
+    "PERSONALPOOL_MACHINE_NAMES",
     "PERSONALPOOL_URLS",
     "PERSONALPOOL_USER",
+    "SCHEDD_DAEMON_AD_FILE",
     "STARTER_JOB_ENVIRONMENT",
     "SYSTEM_MAX_RELEASES",
     "USER_JOB_WRAPPER",
 )
+# Those of named parts, and those by which a profile describes its kinds of machine.
+_PART_KEY = re.compile(r"PERSONALPOOL_(NAME|KIND|CONFIG)_|POOL_S(CHE|TART)D+_\d+_|SLOT\d+_")
+
+
+def role(daemon: str) -> str:
+    """What a daemon is. A pool's second schedd is POOL_SCHEDD_2 in DAEMON_LIST, and a SCHEDD."""
+    part = re.fullmatch(r"POOL_(SCHEDD|STARTD)_\d+", daemon)
+    return part[1] if part else daemon
 
 
 class Settings:
@@ -47,6 +59,8 @@ class Settings:
         get = values.get
         listed = re.findall(r"[^,\s]+", get("DAEMON_LIST", "").upper())
         self.daemons: list[str] = list(dict.fromkeys(["MASTER", *listed]))
+        self.schedds = [daemon for daemon in self.daemons if role(daemon) == "SCHEDD"]
+        self.startds = [daemon for daemon in self.daemons if role(daemon) == "STARTD"]
         # No daemon makes these.
         self.directories = {key: get(key, "") for key in _DIRECTORY_KEYS}
         self.local_dir = get("LOCAL_DIR", "")
@@ -55,6 +69,7 @@ class Settings:
         self.token_dir = get("SEC_TOKEN_DIRECTORY", "")
         self.arch = get("ARCH", "")
         self.collector_host = get("COLLECTOR_HOST", "")
+        self.flocks = "FLOCK_TO" in values
         self.user = get("PERSONALPOOL_USER", "")
         self.client_domain = get("PERSONALPOOL_CLIENT_DOMAIN", "")
         self.job_environment = get("STARTER_JOB_ENVIRONMENT", "")
@@ -69,9 +84,11 @@ class Settings:
     @classmethod
     def chosen_from(cls, every: dict[str, str]) -> Settings:
         daemons = cls(every).daemons
-        files = [f"{it}_{kind}" for it in (*daemons, "SHADOW") for kind in ("ADDRESS_FILE", "LOG")]
+        kinds = ("ADDRESS_FILE", "LOG", "ENVIRONMENT", "ARGS")
+        own = [f"{it}_{kind}" for it in (*daemons, "SHADOW") for kind in kinds]
+        own += filter(_PART_KEY.match, every)
         policies = [key for key in every if key.startswith("SYSTEM_PERIODIC_RE")]  # release, remove
-        keys = (*_CLIENT_KEYS, *_DIRECTORY_KEYS, *_OTHER_KEYS, *daemons, *files, *policies)
+        keys = (*_CLIENT_KEYS, *_DIRECTORY_KEYS, *_OTHER_KEYS, *daemons, *own, *policies)
         return cls({key: every[key] for key in keys if every.get(key)})
 
     def to_json(self) -> dict[str, str]:
@@ -86,20 +103,63 @@ class Settings:
     def log_file(self, daemon: str) -> str:
         return self._values.get(f"{daemon}_LOG", "")
 
-    def startd_log(self) -> str:
-        return self.log_file("STARTD") or os.path.join(self.log_dir, "StartLog")
+    def name(self, daemon: str) -> str:
+        """That which the user gave to a schedd or a machine, or an empty string."""
+        return self._values.get(f"PERSONALPOOL_NAME_{daemon}", "")
 
-    def queue_file(self) -> str:
-        return self._values.get("JOB_QUEUE_LOG", "")
+    def kind(self, startd: str) -> str:
+        return self._values.get(f"PERSONALPOOL_KIND_{startd}", "")
 
-    def history_file(self) -> str:
-        return self._values.get("HISTORY", "")
+    def label(self, daemon: str) -> str:
+        """Like "collector", or "schedd ap2"."""
+        name, word = self.name(daemon), role(daemon).lower()
+        return f"{word.replace('startd', 'machine')} {name}" if name else word
 
-    def event_log(self) -> str:
+    def config_file(self, daemon: str) -> str:
+        """A named part's own, which includes the pool's."""
+        return self._values.get(f"PERSONALPOOL_CONFIG_{daemon}", "")
+
+    def environment(self, daemon: str) -> str:
+        return self._values.get(f"{daemon}_ENVIRONMENT", "")
+
+    def arguments(self, daemon: str) -> str:
+        return self._values.get(f"{daemon}_ARGS", "")
+
+    def profiles_machines(self) -> dict[str, dict[str, str]]:
+        """The kinds that PERSONALPOOL_MACHINES counts, each with its `SLOTn_` settings."""
+        count = self._values.get("PERSONALPOOL_MACHINES", "")
+        names = dict(enumerate(self._values.get("PERSONALPOOL_MACHINE_NAMES", "").split(), 1))
+        numbers = range(1, int(count) + 1) if count.isdecimal() and int(count) > 1 else ()
+        keys = [key.partition("_")[2] for key in self._values if re.match(r"SLOT\d+_", key)]
+        return {
+            names.get(n, f"kind{n}"): {key: self._values.get(f"SLOT{n}_{key}", "") for key in keys}
+            for n in numbers
+        }
+
+    def startd_log(self, startd: str = "STARTD") -> str:
+        return self.log_file(startd) or os.path.join(self.log_dir, "StartLog")
+
+    def starter_log(self, startd: str, slot: str) -> str:
+        name = "@".join(filter(None, ["StarterLog", self.name(startd)]))
+        return os.path.join(self.log_dir, f"{name}.{slot}")
+
+    def _of_schedd(self, schedd: str, key: str) -> str:
+        return self._values.get(key if schedd == "SCHEDD" else f"{schedd}_{key}", "")
+
+    def queue_file(self, schedd: str) -> str:
+        return self._of_schedd(schedd, "JOB_QUEUE_LOG")
+
+    def history_file(self, schedd: str) -> str:
+        return self._of_schedd(schedd, "HISTORY")
+
+    def ad_file(self, schedd: str) -> str:
+        return self._of_schedd(schedd, "SCHEDD_DAEMON_AD_FILE")
+
+    def event_log(self, schedd: str) -> str:
         """Empty also if the config has a log of its own, in another format than JSON."""
         is_json = "JSON" in self._values.get("EVENT_LOG_FORMAT_OPTIONS", "").upper()
         is_kept = self._values.get("EVENT_LOG_MAX_SIZE") != "0"
-        return self._values.get("EVENT_LOG", "") if is_json and is_kept else ""
+        return self._of_schedd(schedd, "EVENT_LOG") if is_json and is_kept else ""
 
     def policy(self, action: str) -> dict[str, str]:
         """The expressions by which the schedd does `action`, "release" or "remove", by name."""

@@ -139,7 +139,7 @@ class Keeper:
         for daemon in record.settings.daemons:
             with contextlib.suppress(OSError):
                 os.unlink(record.settings.address_file(daemon))
-        chores = (
+        chores: tuple[Callable[[], float], ...] = (
             workarounds.StuckJobs(record, self.root, _log).do,
             workarounds.NextClaim(record).do,
             lambda: environments.delete_those_of_ended_jobs(self.root),

@@ -31,23 +31,23 @@ class _StaleJobs:
     are spared, because their starters are alive, and so are a head's, whose workers may be.
     """
 
-    def __init__(self, record: RunRecord, log: Callable[[str], None]) -> None:
-        self._record, self._log = record, log
+    def __init__(self, record: RunRecord, key: str, log: Callable[[str], None]) -> None:
+        self._record, self._key, self._log = record, key, log
         self._schedd: Process | None = None
-        had_queue = os.path.exists(record.settings.queue_file())
+        had_queue = os.path.exists(record.settings.queue_file(key))
         self._wanted = had_queue and not record.options.get("listen")
 
     def do(self) -> float:
         """Returns how soon to be called again."""
         if self._wanted and self._schedd is None:
-            self._schedd = daemons.running(self._record).get("SCHEDD")
+            self._schedd = daemons.running(self._record).get(self._key)
         if self._schedd:
             self._wanted &= self._schedd.alive and self._schedd.age < 60
             for child in processes.children(self._schedd.pid) if self._wanted else ():
                 if child.program == "condor_shadow" and "--reconnect" in child.argv:
                     self._log("Requeueing a job whose starter is gone")
                     child.signal(signal.SIGKILL)
-        return _SOON if self._wanted and "SCHEDD" in self._record.settings.daemons else _NEVER
+        return _SOON if self._wanted else _NEVER
 
 
 class StuckJobs:
@@ -57,55 +57,68 @@ class StuckJobs:
 
     def __init__(self, record: RunRecord, root: str, log: Callable[[str], None]) -> None:
         self._record, self._root, self._log = record, root, log
-        self._startd: Process | None = None
+        self._startds: dict[str, Process | None] = dict.fromkeys(record.settings.startds)
         self._has_seen_a_startd = False
-        self._stale_jobs = _StaleJobs(record, log)
+        self._look_for_stale_jobs()
+
+    def _look_for_stale_jobs(self) -> None:
+        schedds = self._record.settings.schedds
+        self._stale_jobs = [_StaleJobs(self._record, key, self._log) for key in schedds]
 
     def do(self) -> float:
         """Returns how soon to be called again."""
-        if not (self._startd and self._startd.alive):
-            died, self._startd = self._startd, daemons.running(self._record).get("STARTD")
-            # Before the first that is seen, another may have run a job and died.
-            is_first = self._startd and not self._has_seen_a_startd
-            self._has_seen_a_startd |= bool(self._startd)
-            if (died or is_first) and not self._has_workers():
-                self._requeue_its_jobs()
-                if died:  # a new schedd may have yet to start its shadows
-                    self._stale_jobs = _StaleJobs(self._record, self._log)
-        self._end_hung_starters()
-        awaits_a_startd = not self._startd and "STARTD" in self._record.settings.daemons
-        return min(_SOON if awaits_a_startd else 1, self._stale_jobs.do())
+        if not all(startd and startd.alive for startd in self._startds.values()):
+            self._find_startds()
+        for key, startd in self._startds.items():
+            for starter in processes.children(startd.pid) if startd else ():
+                self._end_if_hung(key, starter)
+        soon = 1 if all(self._startds.values()) else _SOON
+        return min([soon, *(stale.do() for stale in self._stale_jobs)])
+
+    def _find_startds(self) -> None:
+        died, running = self._startds.get("STARTD"), daemons.running(self._record)
+        self._startds = {key: running.get(key) for key in self._startds}
+        startd = self._startds["STARTD"]
+        # Before the first that is seen, another may have run a job and died.
+        is_first = startd and not self._has_seen_a_startd
+        self._has_seen_a_startd |= bool(startd)
+        # A named machine's jobs wait out their lease, which is short.
+        if (died or is_first) and not (self._record.settings.name("STARTD") or self._has_workers()):
+            self._requeue_jobs_from_before(startd, running)
+            if died:  # a new schedd may have yet to start its shadows
+                self._look_for_stale_jobs()
 
     def _has_workers(self) -> bool:
         """Then a shadow may be a worker's, and the lease is short."""
         files = (invites_file(self._root), fragment_file(self._root, "workers"))
         return all(map(os.path.exists, files))
 
-    def _requeue_its_jobs(self) -> None:
+    def _requeue_jobs_from_before(
+        self, startd: Process | None, running: dict[str, Process | None]
+    ) -> None:
         """Their shadows would wait out the lease."""
-        if schedd := daemons.running(self._record).get("SCHEDD"):
+        for schedd in filter(None, map(running.get, self._record.settings.schedds)):
             for child in processes.children(schedd.pid):
-                older = not self._startd or child.started < self._startd.started
+                older = not startd or child.started < startd.started
                 if child.program == "condor_shadow" and older:
                     self._log("Requeueing a job whose startd died")
                     child.signal(signal.SIGKILL)
 
-    def _end_hung_starters(self) -> None:
-        for starter in processes.children(self._startd.pid) if self._startd else ():
-            said = self._log_of(starter) if starter.age > 1 else b""
-            # On 25 such a starter never exits, and gets 10 s before force.
-            if b"Failed to start main job, exiting" in said and not processes.children(starter.pid):
-                self._log("Ending the starter of a job that failed to start")
-                starter.signal(signal.SIGKILL)
-            # Without that session it turns every new shadow away, for the whole lease.
-            elif b"Lost connection to shadow" in said and self._NO_SESSION in said:
-                self._log("Requeueing a job that lost its shadow as it started")
-                starter.signal(signal.SIGKILL)
+    def _end_if_hung(self, startd: str, starter: Process) -> None:
+        said = self._log_of(startd, starter) if starter.age > 1 else b""
+        # On 25 such a starter never exits, and gets 10 s before force.
+        if b"Failed to start main job, exiting" in said and not processes.children(starter.pid):
+            self._log("Ending the starter of a job that failed to start")
+            starter.signal(signal.SIGKILL)
+        # Without that session it turns every new shadow away, for the whole lease.
+        elif b"Lost connection to shadow" in said and self._NO_SESSION in said:
+            self._log("Requeueing a job that lost its shadow as it started")
+            starter.signal(signal.SIGKILL)
 
-    def _log_of(self, starter: Process) -> bytes:
+    def _log_of(self, startd: str, starter: Process) -> bytes:
         argv = starter.argv
         slot = argv[argv.index("-a") + 1] if "-a" in argv[:-1] else ""
-        text = storage.tail(f"{self._record.settings.log_dir}/StarterLog.{slot}", _TAIL_BYTES)
+        text = storage.tail(self._record.settings.starter_log(startd, slot), _TAIL_BYTES)
         *earlier, own = re.split(rb"\*\* PID = %d\b" % starter.pid, text)
         return own if earlier else b""
 
@@ -123,7 +136,8 @@ class NextClaim:
     def __init__(self, record: RunRecord) -> None:
         self._record = record
         self._wanted = "STARTD" in record.settings.daemons and not record.clock_library
-        self._second = self._log_size = 0
+        self._second = 0
+        self._log_sizes = dict.fromkeys(record.settings.startds, 0)
         self._negotiators_turn = _NEVER
 
     def do(self) -> float:
@@ -137,16 +151,18 @@ class NextClaim:
         # time(), by which the daemons go, lags by up to a tick of the kernel.
         second = int(now - _TICK)
         if second != self._second:
-            size = probe.startd_log_size(self._record)
-            if self._has_changed_a_slot(size) and self._record.state is PersonalPoolState.READY:
-                daemons.wake(self._record, "STARTD")
+            busy = list(filter(self._has_changed_a_slot, self._log_sizes))
+            if busy and self._record.state is PersonalPoolState.READY:
+                daemons.wake(self._record, *busy)
                 self._negotiators_turn = now + self._AD_ARRIVES
-            self._second, self._log_size = second, size
+            self._second = second
         return min(self._negotiators_turn, second + 1 + _TICK) - now
 
-    def _has_changed_a_slot(self, log_size: int) -> bool:
-        if log_size == self._log_size:
+    def _has_changed_a_slot(self, startd: str) -> bool:
+        before, size = self._log_sizes[startd], probe.startd_log_size(self._record, startd)
+        self._log_sizes[startd] = size
+        if size == before:
             return False
-        added = log_size - self._log_size if log_size > self._log_size else log_size
-        log = self._record.settings.startd_log()
+        added = size - before if size > before else size
+        log = self._record.settings.startd_log(startd)
         return b"Changing state" in storage.tail(log, min(added, _TAIL_BYTES))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
-    from personalpool import PersonalPool
+    from personalpool import PersonalPool, PoolFactory
     from personalpool.pytest_plugin.pools import Pools
 
 _POOLS = pytest.StashKey["Pools"]()
@@ -53,7 +53,7 @@ def _personal_pools(pytestconfig: pytest.Config) -> Iterator[Pools]:
 
 
 @pytest.fixture(scope="session")
-def personal_pool_factory(_personal_pools: Pools) -> Callable[..., PersonalPool]:
+def personal_pool_factory(_personal_pools: Pools) -> PoolFactory:
     """Starts a new pool with the given options of `PersonalPool`, for fixtures of any scope.
 
     A pool that is made inside a test ends with that test, and any other with the run.

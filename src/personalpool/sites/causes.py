@@ -46,7 +46,7 @@ def _words(line: str) -> list[str]:
 def _host_file(run: Run, path: str, details: tuple[str, ...]) -> Iterator[Finding]:
     folder = os.path.dirname(path)
     is_new_there = os.path.isdir(folder) and folder not in ("/", "/dev/shm", *hiding.PRIVATE)
-    is_the_jobs = re.search(r"/execute/dir_\d+\b", path) or (
+    is_the_jobs = re.search(r"/execute/([\w-]+/)?dir_\d+\b", path) or (
         run.seen.get("in_container") and path.startswith("/srv/") and not os.path.exists(path)
     )
     if run.is_hidden(path) and not is_the_jobs and (os.path.exists(path) or is_new_there):

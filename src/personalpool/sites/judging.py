@@ -111,7 +111,8 @@ def _hold(run: Run) -> Finding:
         )
         return finding("url", cause, "", *clues, details=(reason,))
     name = re.search(
-        r"(?:from|to) file (?:\S*/execute/dir_\d+/(?:scratch/)?)?(.+?): \(errno 2\)", reason
+        r"(?:from|to) file (?:\S*/execute\S*/dir_\d+/(?:scratch/)?)?(.+?): \(errno 2\)",
+        reason,
     )
     if name and code == _INPUT_FAILED:
         return finding(

@@ -106,7 +106,8 @@ def collect(
     runs, told = [], setup.Setup.load(str(root))
     for ad in ads:
         id = f"{ad['ClusterId']}.{ad['ProcId']}"
-        seen = storage.load(setup.report_file(str(root), id), format=setup.FORMAT) or {}
+        report = setup.report_file(str(root), ad["GlobalJobId"])
+        seen = storage.load(report, format=setup.FORMAT) or {}
         source = (
             source_of_node(file, ad["DAGNodeName"]) if "DAGNodeName" in ad else SubmitFile(file)
         )

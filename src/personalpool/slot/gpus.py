@@ -47,7 +47,7 @@ def inventory(models: list[str]) -> str:
 
 
 def main(root: str, machines: str, *words: str) -> None:
-    """Each of the machines, which the startd fills in turn, gets the whole list."""
+    """`machines` is 1, except in a pool of 0.2.0, whose one startd stands for several."""
     try:
         counted = parse_models("".join(words)) if words else []
     except KeyError as error:

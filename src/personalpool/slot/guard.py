@@ -114,7 +114,8 @@ class Guard:
             container.prepare(self.job, self.pool, self.hidden, self.images)
         elif self.uses_chirp():
             path = self.job.env.get("PATH", "/usr/local/bin:/usr/bin:/bin")
-            self.job.env["PATH"] = f"{path}:{self.pool.libexec}:{self.pool.tools}"
+            own = os.path.join(setup.directory(self.pool.root), "bin")
+            self.job.env["PATH"] = f"{path}:{own}:{self.pool.libexec}:{self.pool.tools}"
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_PASSED_ON})
         try:
             return self.fork(hide=not self.in_container)
@@ -136,9 +137,10 @@ class Guard:
         job = self.job
         if job.text("WantIOProxy") == "true" or job.number("JobUniverse") == _PARALLEL:
             return True
+        said = os.fsencode(" ".join(job.argv))
         with contextlib.suppress(OSError), open(job.argv[0], "rb") as program:
-            return b"condor_chirp" in program.read(2**16)
-        return False
+            said += program.read(2**16)
+        return b"condor_chirp" in said or b"condor_config_val" in said
 
     def fork(self, *, hide: bool) -> int:
         """Raises PermissionError if this machine does not let files be hidden."""

@@ -50,7 +50,7 @@ class StartingJob:
 
     @property
     def id(self) -> str:
-        return f"{self.number('ClusterId')}.{self.number('ProcId')}"
+        return self.text("GlobalJobId")
 
     def execute(self) -> None:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores

@@ -61,9 +61,9 @@ def setup_file(root: str) -> str:
     return os.path.join(directory(root), "setup.json")
 
 
-def report_file(root: str, job: str) -> str:
+def report_file(root: str, global_job_id: str) -> str:
     """Where the guard says what it saw of a job's last run."""
-    return os.path.join(directory(root), "reports", f"{job}.json")
+    return os.path.join(directory(root), "reports", f"{global_job_id.replace('/', '_')}.json")
 
 
 def is_within(path: str, folder: str) -> bool:

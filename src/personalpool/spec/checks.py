@@ -6,11 +6,12 @@ import ipaddress
 import os
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from personalpool.errors import OptionError
 from personalpool.slot.gpus import MODELS, parse_models
 from personalpool.spec import language, textfile, units
+from personalpool.spec.names import did_you_mean
 
 StrPath = str | os.PathLike[str]
 
@@ -43,10 +44,12 @@ def gpus(value: int | str) -> int | str:
         return units.count(value, "gpus", most=_MOST_GPUS)
     try:
         models = parse_models(value)
-    except KeyError:
+    except KeyError as error:
+        nearest = did_you_mean(error.args[0], MODELS)
         raise OptionError(
             f"gpus: {value!r} is neither a whole number nor a list of known models.",
-            remedy=f"Write it like 2 or 2xA100, with {', '.join(MODELS)}.",
+            remedy=(f"Did you mean {nearest}? " if nearest else "")
+            + f"Write it like 2 or 2xA100, with {', '.join(MODELS)}.",
         ) from None
     units.count(sum(count for count, _ in models), "gpus", most=_MOST_GPUS)
     return ",".join(f"{count}x{model}" for count, model in models)
@@ -64,6 +67,16 @@ def stand_ins(given: Mapping[str, StrPath]) -> dict[str, str]:
             what = f"The stand-in for {prefix} does not exist: {path}."
             raise OptionError(what, remedy="Make it, or correct the path.")
     return paths
+
+
+def shared(paths: Sequence[StrPath]) -> list[str]:
+    remedy = 'Write it like ["/home"].'
+    if not isinstance(paths, (list, tuple)):
+        raise OptionError("shared must be a list of paths.", remedy=remedy)
+    for path in paths:
+        if not isinstance(path, (str, os.PathLike)) or not os.path.isabs(path):
+            raise OptionError(f"shared: {path!r} is not an absolute path.", remedy=remedy)
+    return [os.path.normpath(path) for path in paths]
 
 
 def raw_config(text: str) -> str:

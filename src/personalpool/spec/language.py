@@ -86,3 +86,13 @@ def parse_dump(text: str) -> dict[str, tuple[str, str, list[str]]]:
         value = "\n".join(part.strip() for part in block.rstrip().split("\n")) if block else line
         settings[key.upper()] = (key, value, comments.split("\n")[1:])
     return settings
+
+
+def literal(value: object) -> str:
+    """A Python value as a ClassAd's, in a form that the config language leaves as it is."""
+    if isinstance(value, list):
+        return "{" + ", ".join(map(literal, value)) + "}"
+    if not isinstance(value, str):
+        return str(value).lower()
+    text = re.sub(r"(?<!\$)\$(?=\w*\()", "$(DOLLAR)", value.replace('"', '\\"'))
+    return f'"{text}"'

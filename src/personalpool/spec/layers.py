@@ -16,15 +16,15 @@ from personalpool.errors import OptionError
 from personalpool.keeper.record import fragments_dir
 from personalpool.slot import setup
 from personalpool.spec import profiles, versions
-from personalpool.spec.language import assignment, job_variable
+from personalpool.spec.language import assignment, job_variable, literal
 from personalpool.spec.pool_spec import PoolSpec
 
 HEADER = (
     "# Written by personalpool at each start. Later layers win; `pool config` shows the result."
 )
 _LAYER = "#### layer: "
-_KINDS = "$(PERSONALPOOL_MACHINES:1)"
-WORKERS = "workers"  # the name of a fragment
+_PATH = "/usr/local/bin:/usr/bin:/bin"
+WORKERS, PORTS, PARTS = "workers", "ports", "parts"  # the names of fragments
 
 
 class HostFacts(NamedTuple):
@@ -54,7 +54,7 @@ class HostFacts(NamedTuple):
 
 def render(spec: PoolSpec, facts: HostFacts) -> str:
     layers = {
-        "runtime paths": _settings(facts.runtime_paths),
+        "runtime paths": settings(facts.runtime_paths),
         "roles and features": profiles.base("roles"),
         "pool paths": _paths(facts.root),
         "defaults": _defaults(facts),
@@ -68,13 +68,18 @@ def render(spec: PoolSpec, facts: HostFacts) -> str:
         + _hardware(spec, facts)
         + _gpus(spec, facts)
         + _images_and_urls(spec, facts)
-        + _jobs(spec)
+        + _jobs(spec, facts)
     )
-    layers["config"] = _settings(spec.config or {})
+    layers["config"] = settings(spec.config or {})
     layers[spec.raw_config_file or "raw_config"] = spec.raw_config or ""
-    layers["outages"] = "".join(_include(port_fragment(name)) for name in ("COLLECTOR", "SCHEDD"))
+    layers[PARTS] = _include(PARTS) + _include(PORTS)
     # The blank line ends a continuation that a layer's last line may have left open.
     return HEADER + "\n" + "".join(f"\n{_heading(name)}{text}" for name, text in layers.items())
+
+
+def without_parts(config: str) -> str:
+    """The parts are worked out from what the rest of the config says."""
+    return config.rpartition(_heading(PARTS))[0]
 
 
 def _include(fragment: str) -> str:
@@ -85,12 +90,19 @@ def workers(revoked: Sequence[str]) -> str:
     """The fragment of a pool that has workers. `revoked` are the ids of tokens."""
     ids = ", ".join(f'"{token_id}"' for token_id in revoked)
     refusal = {"PERSONALPOOL_REVOKED": f"{{{ids}}}"}
-    return _settings(refusal) + profiles.base("workers")
+    return settings(refusal) + profiles.base("workers")
 
 
-def port_fragment(daemon: str) -> str:
-    """The name of the fragment that keeps a daemon on one port."""
-    return f"port-of-{daemon.lower()}"
+def port_flag(schedd: str) -> str:
+    """In a named schedd's arguments, where the fragment of ports may put "-p PORT"."""
+    return f"$(PERSONALPOOL_PORT_OF_{schedd})"
+
+
+def pinned_port(daemon: str, port: int, *, is_named: bool) -> str:
+    """The line that keeps a daemon on one port."""
+    if is_named:
+        return f"PERSONALPOOL_PORT_OF_{daemon} = -p {port}\n"
+    return f"{daemon}_ARGS = $({daemon}_ARGS) -p {port}\n"
 
 
 def origin(config: str, line_number: int) -> tuple[str, int]:
@@ -106,7 +118,7 @@ def _heading(name: str) -> str:
     return _LAYER + re.sub(r"[\x00-\x1f]|\\$", "?", name) + "\n"
 
 
-def _settings(values: Mapping[str, object]) -> str:
+def settings(values: Mapping[str, object]) -> str:
     return "".join(assignment(key, str(value)) + "\n" for key, value in values.items())
 
 
@@ -117,9 +129,10 @@ def _paths(root: Path) -> str:
         "PERSONALPOOL_ROOT": root,
         "PERSONALPOOL_FRAGMENTS": fragments_dir(root),
         "PERSONALPOOL_SLOT": programs,
+        "PERSONALPOOL_CHIRP_PATH": _environment({"PATH": f"{_PATH}:{programs}/bin"}),
         "PERSONALPOOL_SLOT_QUOTED": programs.replace("'", "''").replace('"', '""'),
     }
-    return _settings(values) + profiles.base("paths")
+    return settings(values) + profiles.base("paths")
 
 
 def _defaults(facts: HostFacts) -> str:
@@ -146,7 +159,7 @@ def _defaults(facts: HostFacts) -> str:
         "early-channel-binding": binds and not versions.binds_shared_port_id(facts.version),
     }
     text = "".join(profiles.base(part) for part, applies in parts.items() if applies)
-    return _settings(identity | detected | home) + text
+    return settings(identity | detected | home) + text
 
 
 def _network(spec: PoolSpec, facts: HostFacts) -> str:
@@ -162,10 +175,10 @@ def _network(spec: PoolSpec, facts: HostFacts) -> str:
         }
         if spec.idle_timeout:
             values["STARTD_NOCLAIM_SHUTDOWN"] = math.ceil(spec.idle_timeout)
-        return _settings(values) + profiles.base("worker")
+        return settings(values) + profiles.base("worker")
     if spec.listen:
         values = {"NETWORK_INTERFACE": spec.listen, "SHARED_PORT_PORT": facts.port}
-        return _settings(values) + profiles.base("head")
+        return settings(values) + profiles.base("head")
     return profiles.base("machine-name") + _own_port(spec, facts)
 
 
@@ -173,17 +186,17 @@ def _own_port(spec: PoolSpec, facts: HostFacts) -> str:
     # A port set through `config` would otherwise lose to the free port in COLLECTOR_HOST.
     keys = {key.upper() for key in spec.config or {}}
     if facts.port:
-        return _settings({"COLLECTOR_HOST": f"$(CONDOR_HOST):{facts.port}"})
+        return settings({"COLLECTOR_HOST": f"$(CONDOR_HOST):{facts.port}"})
     if "SHARED_PORT_PORT" in keys:
         host = "$(CONDOR_HOST):$(SHARED_PORT_PORT)"
-        return _settings({"USE_SHARED_PORT": "true", "COLLECTOR_HOST": host})
+        return settings({"USE_SHARED_PORT": "true", "COLLECTOR_HOST": host})
     if "COLLECTOR_PORT" in keys:
-        return _settings({"COLLECTOR_HOST": "$(CONDOR_HOST):$(COLLECTOR_PORT)"})
+        return settings({"COLLECTOR_HOST": "$(CONDOR_HOST):$(COLLECTOR_PORT)"})
     return ""
 
 
 def _hardware(spec: PoolSpec, facts: HostFacts) -> str:
-    """Each amount is that of one machine, of which a profile may have several kinds."""
+    """Each amount is that of one machine, of which a profile may have several."""
     values: dict[str, object] = {}
     if spec.cpus == 0:
         values["DAEMON_LIST"] = "MASTER COLLECTOR NEGOTIATOR SCHEDD"
@@ -193,22 +206,21 @@ def _hardware(spec: PoolSpec, facts: HostFacts) -> str:
     ):
         if amount:
             values[f"PERSONALPOOL_{name}"] = amount
-            values[f"PERSONALPOOL_ALL_{name}"] = f"$(PERSONALPOOL_{name}) * {_KINDS}"
-            values[total] = f"$INT(PERSONALPOOL_ALL_{name})"
+            values[total] = f"$(PERSONALPOOL_{name})"
     if spec.disk:
         values["PERSONALPOOL_DISK"] = spec.disk
     if not versions.can_pretend_disk(facts.version):
         values["PERSONALPOOL_FREE_DISK"] = facts.free_disk_mb
-    return _settings(values) + profiles.base("disk")
+    return settings(values) + profiles.base("disk")
 
 
 def _gpus(spec: PoolSpec, facts: HostFacts) -> str:
     chosen = ""
     if isinstance(spec.gpus, int) and spec.gpus <= facts.real_gpus:
-        chosen = _settings({"PERSONALPOOL_GPUS": spec.gpus}) + profiles.base("real-gpus")
+        chosen = settings({"PERSONALPOOL_GPUS": spec.gpus}) + profiles.base("real-gpus")
     elif spec.gpus:
         models = f"{spec.gpus}xV100" if isinstance(spec.gpus, int) else spec.gpus
-        chosen = _settings({"PERSONALPOOL_GPU_MODELS": models})
+        chosen = settings({"PERSONALPOOL_GPU_MODELS": models})
     return chosen + profiles.base("pretend-gpus")
 
 
@@ -220,15 +232,32 @@ def _images_and_urls(spec: PoolSpec, facts: HostFacts) -> str:
             remedy="Choose another directory. For a temporary pool, set TMPDIR to one.",
         )
     wanted = {"PERSONALPOOL_APPTAINER": facts.has_apptainer, "PERSONALPOOL_URLS": spec.stand_ins}
-    text = _settings({key: "true" for key, applies in wanted.items() if applies})
+    text = settings({key: "true" for key, applies in wanted.items() if applies})
     return text + profiles.base("apptainer") + (profiles.base("stand-ins") if can_be_listed else "")
 
 
-def _jobs(spec: PoolSpec) -> str:
-    text = ""
+def access_point(root: Path, config: Path) -> dict[str, object]:
+    """The environment of a job that runs beside the schedd which has this config."""
+    variables = {"CONDOR_CONFIG": str(config), "PATH": f"{root}/tools.d:{_PATH}"}
+    return {"PERSONALPOOL_ACCESS_POINT": _environment(variables)}
+
+
+def _environment(variables: Mapping[str, str]) -> str:
+    """As a job's ad holds it."""
+    quoted = {name: value.replace("'", "''") for name, value in variables.items()}
+    return literal(" ".join(f"{name}='{value}'" for name, value in quoted.items()))
+
+
+def _jobs(spec: PoolSpec, facts: HostFacts) -> str:
+    text = settings(access_point(facts.root, facts.root / "condor_config"))
+    text += profiles.base("access-point")
+    text += profiles.base("tokens") if spec.tokens else ""
+    if spec.shared:
+        text += settings({"PERSONALPOOL_FILESYSTEM": facts.filesystem_domain})
+        text += profiles.base("shared")
     if spec.job_env:
         entries = " ".join(job_variable(name, value) for name, value in spec.job_env.items())
-        text += _settings({"PERSONALPOOL_JOB_ENV": f"$(PERSONALPOOL_JOB_ENV) {entries}"})
+        text += settings({"PERSONALPOOL_JOB_ENV": f"$(PERSONALPOOL_JOB_ENV) {entries}"})
     if spec.has_fast_clock:
-        text += _settings({"PERSONALPOOL_CLOCK": spec.clock}) + profiles.base("fast-clock")
+        text += settings({"PERSONALPOOL_CLOCK": spec.clock}) + profiles.base("fast-clock")
     return text

@@ -10,14 +10,16 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar
 
-from personalpool.spec import checks, profiles, textfile, units
+from personalpool.errors import OptionError
+from personalpool.spec import checks, parts, profiles, textfile, units
 from personalpool.spec.checks import StrPath as StrPath
 
 FASTEST_CLOCK = 120  # the highest rate at which the soak test is clean
+SIZES = ("cpus", "memory", "disk", "gpus")  # of the default machine
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -37,6 +39,10 @@ class KeywordOptions(TypedDict, total=False):
     job_env: Mapping[str, Any] | None
     clock: int | str | None
     stand_ins: Mapping[str, StrPath] | None
+    schedds: Sequence[str] | None
+    machines: Mapping[str, parts.MachineOptions] | None
+    tokens: Sequence[str] | None
+    shared: Sequence[StrPath] | None
 
 
 class PoolOptions(KeywordOptions, total=False):
@@ -75,6 +81,10 @@ class PoolSpec:
     job_env: dict[str, str] | None = _checked_by(checks.job_env)
     clock: int | None = _checked_by(lambda value: units.count(value, "clock", 1, FASTEST_CLOCK))
     stand_ins: dict[str, str] | None = _checked_by(checks.stand_ins)
+    schedds: list[str] | None = _checked_by(parts.schedds)
+    machines: dict[str, dict[str, Any]] | None = _checked_by(parts.machines)
+    tokens: list[str] | None = _checked_by(parts.tokens)
+    shared: list[str] | None = _checked_by(checks.shared)
     config: dict[str, str] | None = _checked_by(checks.config)
     raw_config: str | None = _checked_by(checks.raw_config)
     raw_config_file: str | None = _checked_by(str)  # where raw_config came from, for messages
@@ -91,7 +101,19 @@ class PoolSpec:
             values["raw_config"] = textfile.read(file, "config file")
             values["raw_config_file"] = os.path.abspath(file)
         check = {field.name: field.metadata["check"] for field in dataclasses.fields(cls)}
-        return cls(**{name: check[name](value) for name, value in values.items()})
+        return cls(**{name: check[name](value) for name, value in values.items()}).consistent()
+
+    def consistent(self) -> PoolSpec:
+        """Itself. Raises `OptionError` for options that exclude each other."""
+        kinds = self.machines or {}
+        if kinds and (sizes := [name for name in SIZES if getattr(self, name) is not None]):
+            raise OptionError(
+                f"machines replaces the default machine, so {' and '.join(sizes)} cannot be given.",
+                remedy="Give each kind of machine its own. `machines={}` brings back the default.",
+            )
+        numbered = [name for name, kind in parts.hosts(kinds) if name != kind]
+        parts.require_distinct([*(self.schedds or ()), *kinds, *numbered])
+        return self
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> PoolSpec:
@@ -111,12 +133,14 @@ class PoolSpec:
         return dataclasses.replace(self, **blanks)
 
     def over(self, remembered: PoolSpec) -> PoolSpec:
-        """These options, with the remembered ones where none is given. Mappings merge by key."""
+        """These options, with the remembered ones where none is given. Settings merge by key."""
         changes = self.to_json()
         if self.raw_config is not None:
             changes["raw_config_file"] = self.raw_config_file
+        if self.machines:
+            remembered = remembered.without(SIZES)
         for name, given in changes.items():
-            if given and isinstance(given, dict):
+            if given and isinstance(given, dict) and name != "machines":
                 replaced = {_key(name, key) for key in given}
                 earlier = getattr(remembered, name) or {}
                 kept = {key: it for key, it in earlier.items() if _key(name, key) not in replaced}
@@ -129,7 +153,7 @@ class PoolSpec:
         lines = []
         for name, wanted in self.without(["raw_config_file"]).to_json().items():
             actual = getattr(running, name)
-            if isinstance(wanted, dict):
+            if isinstance(wanted, dict) and name != "machines":
                 have = {_key(name, key): value for key, value in (actual or {}).items()}
                 prefix = "" if name == "config" else f"{name} "
                 lines += [
@@ -139,7 +163,7 @@ class PoolSpec:
                 ]
             elif wanted != actual and name == "raw_config":
                 lines.append("config file: its text differs")
-            elif wanted != actual:
+            elif wanted != actual and (wanted not in ([], {}) or actual):
                 lines.append(_difference(name, actual, wanted))
         return lines
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from pathlib import Path
+from typing import Any
 
 from personalpool.errors import OptionError
 from personalpool.spec import textfile
+from personalpool.spec.names import did_you_mean
 
 SITE = "site"
 
@@ -32,10 +36,37 @@ def resolve(profile: str) -> str:
         return profile
     if Path(profile).is_file():
         return str(Path(profile).absolute())
-    raise OptionError(
-        f"There is no profile {profile!r}.",
-        remedy=f"Choose from {', '.join(names())}, or give the path of a config file.",
-    )
+    remedy = f"Choose from {', '.join(names())}, or give the path of a .toml or config file."
+    if nearest := did_you_mean(os.path.basename(profile), names()):
+        remedy = f"Did you mean {nearest}? {remedy}"
+    raise OptionError(f"There is no profile {profile!r}.", remedy=remedy)
+
+
+def is_toml(profile: str) -> bool:
+    return profile.lower().endswith(".toml")
+
+
+def read_toml(path: str) -> tuple[str, dict[str, Any]]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    text = textfile.read(path, "profile")
+    try:
+        return text, tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        remedy = 'Correct it. Text needs straight quotes, as in memory = "4G".'
+        raise OptionError(f"{path} is not TOML: {error}.", remedy=remedy) from None
+
+
+def base_of(name: str, folder: str) -> str:
+    """The profile on which a TOML file in `folder` builds."""
+    if is_toml(name):
+        what = f"profile: {name!r} is a TOML file too."
+        raise OptionError(what, remedy="Build on a shipped profile, or on a config file.")
+    path = os.path.join(folder, name)
+    return resolve(path if name not in names() and os.path.isfile(path) else name)
 
 
 def read(profile: str) -> str:
@@ -45,6 +76,9 @@ def read(profile: str) -> str:
 
 def chain(profile: str) -> dict[str, str]:
     """The texts of the shipped profiles that this one builds on, and then its own."""
+    if is_toml(profile):
+        base = read_toml(profile)[1].get("profile")
+        return chain(base_of(str(base), os.path.dirname(profile))) if base else {}
     text = read(profile)
     texts: dict[str, str] = {}
     for name in _INCLUDE.findall(text):
@@ -53,6 +87,13 @@ def chain(profile: str) -> dict[str, str]:
             raise OptionError(what, remedy=f"Choose from {', '.join(names())}.")
         texts |= chain(name)
     return texts | {profile: _INCLUDE.sub("", text)}
+
+
+def for_workers(profile: str | None) -> str | None:
+    """The rules of a pool's profile, without the parts that a TOML file gives it."""
+    if profile and is_toml(profile):
+        profile = next(reversed(chain(profile)), None)
+    return None if profile == "default" else profile
 
 
 def summaries() -> list[str]:

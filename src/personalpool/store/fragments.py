@@ -14,11 +14,16 @@ def clear(layout: Layout) -> None:
     storage.remove(fragments_dir(layout.root))
 
 
-def save(layout: Layout, settings: Settings, name: str, text: str) -> bool:
+def exists(layout: Layout, name: str) -> bool:
+    return Path(fragment_file(layout.root, name)).exists()
+
+
+def save(layout: Layout, settings: Settings, name: str, text: str, *, append: bool = False) -> bool:
     """Returns whether that changed anything. The caller holds the editing lock."""
     if settings.includes_fragments:
-        path, before = Path(fragment_file(layout.root, name)), ""
+        path = Path(fragment_file(layout.root, name))
         path.parent.mkdir(exist_ok=True)
+        before = path.read_text() if append and path.exists() else ""
     else:  # 0.1.0 or 0.2.0 started this run, so it goes at the end of the config itself
         path, before = layout.config_file, layout.config_file.read_text(errors="surrogateescape")
     if path.exists() and text in path.read_text(errors="surrogateescape"):

@@ -17,8 +17,14 @@ from personalpool.system.waiting import Deadline
 
 Offsets = dict[str, list[int]]  # file name: [inode, size]
 
-_DAEMONS = {"Sched": "schedd", "Start": "startd", "SharedPort": "shared_port", "Proc": "procd"}
-_FILE = re.compile(r"([A-Za-z]+)Log(\.[\w-]+)?")
+_DAEMONS = {
+    "Sched": "schedd",
+    "Start": "startd",
+    "SharedPort": "shared_port",
+    "Proc": "procd",
+    "Cred": "credd",
+}
+_FILE = re.compile(r"([A-Za-z]+)Log(?:@[\w-]+)?(\.[\w-]+)?")
 _STAMP = re.compile(r"(\d\d)/(\d\d)/(\d\d) (\d\d:\d\d:\d\d)(\.\d+)? ?:? ?(?:\(pid:\d+\) )?")
 _PROBLEM = re.compile(
     r"ERROR|EXCEPT|DENIED|FAILED|[Ff]ailed to|[Cc]an(not|'t) |bind failed|died (due to|of)"
@@ -59,7 +65,14 @@ def select(log_dir: Path, daemon: str | None, settings: Settings) -> LogReader:
     if daemon is None:
         return LogReader(log_dir, {})
     name = daemon.lower().removeprefix("condor_")
-    known = sorted({*files(log_dir).values(), *DAEMON_NAMES})
+    parts = {
+        word.lower(): [settings.name(it) for it in settings.daemons if word in _words(settings, it)]
+        for key in settings.daemons
+        for word in _words(settings, key)
+    }
+    if name in parts:
+        return LogReader(log_dir, {}, parts[name])
+    known = sorted({*files(log_dir).values(), *DAEMON_NAMES, *parts})
     if name not in known:
         remedy = f"Choose from {', '.join(known)}."
         raise OptionError(f"There is no log of {daemon!r}.", remedy=remedy)
@@ -68,6 +81,15 @@ def select(log_dir: Path, daemon: str | None, settings: Settings) -> LogReader:
         what = f"The config sends the log of the {name} to {own}."
         raise ConfigError(what, remedy=f"Read that file, or leave {name.upper()}_LOG out.")
     return LogReader(log_dir, {}, [name])
+
+
+def _words(settings: Settings, daemon: str) -> set[str]:
+    return {settings.name(daemon), settings.kind(daemon)} - {""}
+
+
+def part_of(file: str) -> str:
+    """The named schedd or machine whose log this is, or an empty string."""
+    return file.partition("@")[2].partition(".")[0]
 
 
 def files(log_dir: Path) -> dict[Path, str]:
@@ -91,7 +113,10 @@ def offsets(log_dir: Path) -> Offsets:
 
 
 class LogReader:
-    """Each `read` returns the whole lines that were written since the last."""
+    """Each `read` returns the whole lines that were written since the last.
+
+    `daemons` may also hold the names of parts.
+    """
 
     def __init__(
         self, log_dir: Path, since: Mapping[str, Sequence[int]], daemons: Iterable[str] = ()
@@ -105,7 +130,8 @@ class LogReader:
             _parse(self._new_text(path), daemon, path.name)
             for path, daemon in files(self._dir).items()
             # The procd's log is a dump of process tables: it is shown only on request.
-            if daemon in self._daemons or not (self._daemons or daemon == "procd")
+            if self._daemons & {daemon, part_of(path.name)}
+            or not (self._daemons or daemon == "procd")
         ]
         return list(heapq.merge(*logs, key=lambda line: line.time))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -126,8 +127,13 @@ class Output:
         with contextlib.suppress(JobError, OSError), self.open() as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             lines = file.read(_TAIL_BYTES).decode(errors="replace").splitlines()
-            return [line[:_LINE_LIMIT] for line in lines[-count:]]
+            return [without_tokens(line)[:_LINE_LIMIT] for line in lines[-count:]]
         return []
+
+
+def without_tokens(text: str) -> str:
+    """A job may print its JWT, which no report may hold."""
+    return re.sub(r"eyJ[\w-]+\.[\w-]+\.[\w-]*", "<token>", text)
 
 
 def _stamp_of(status: os.stat_result) -> _Stamp:

@@ -37,20 +37,22 @@ def of_followed(snapshot: Snapshot, follower: Follower) -> list[JobGroup]:
     for ids in ways.values():
         reason = judge.reason(ids)
         groups.setdefault(reasons.key(reason), JobGroup(reason, [])).ids.extend(ids)
-    found = [group._replace(ids=sorted(group.ids)) for group in groups.values()]
+    found = [
+        it._replace(ids=sorted(it.ids), prefix=follower.schedd.prefix) for it in groups.values()
+    ]
     return sorted([*found, *never_made(follower)], key=lambda group: group.ids[0])
 
 
 def never_made(follower: Follower) -> list[JobGroup]:
     with follower.lock:
-        shortfalls = follower.ledger.shortfalls.items()
-        return [JobGroup(reasons.NeverMade(job, words), [job]) for job, words in shortfalls]
+        shortfalls = [reasons.NeverMade(*each) for each in follower.ledger.shortfalls.items()]
+    return [JobGroup(reason, [reason.job], prefix=follower.schedd.prefix) for reason in shortfalls]
 
 
 class EndJudge:
     def __init__(self, snapshot: Snapshot, follower: Follower) -> None:
         self._follower, self._layout = follower, snapshot.layout
-        self._matcher = Matcher(snapshot.daemons, _QUERY_SECONDS)
+        self._matcher = Matcher(snapshot.daemons, follower.schedd, _QUERY_SECONDS)
         self._matches_left = _MOST_MATCHED if snapshot.daemons.collector.is_working else 0
 
     def likeness(self, job: JobId) -> object:
@@ -93,7 +95,8 @@ class EndJudge:
             self._matches_left -= 1
             with contextlib.suppress(PoolError):
                 found = self._matcher.on_slots(removed.ad)
-                return found and found.obstacle
+                may_fit = self._follower.schedd.settings.flocks or self._matcher.lacks_a_machine
+                return found.obstacle if found and not may_fit else None
             self._matches_left = 0
         return None
 

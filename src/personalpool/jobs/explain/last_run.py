@@ -42,7 +42,7 @@ def of_queued(layout: Layout, ad: Ad) -> LastRun:
     """Its files are its own once it has exited, since HTCondor brings them back even for a hold."""
     exit = exit_of(ad)
     said = _said(lambda stream: _in_its_file(ad, stream, is_its_own=bool(exit)))
-    return _with_the_guards(layout, JobId.of(ad), LastRun(exit, said))
+    return _with_the_guards(layout, ad, LastRun(exit, said))
 
 
 def of_ended(layout: Layout, ended: JobResult) -> LastRun:
@@ -58,7 +58,7 @@ def of_ended(layout: Layout, ended: JobResult) -> LastRun:
             return Output(str(output.end_of(Path(file.path)))).last_lines(_LINES)
         return found
 
-    return _with_the_guards(layout, JobId.of(ad), LastRun(exit, _said(lines)))
+    return _with_the_guards(layout, ad, LastRun(exit, _said(lines)))
 
 
 def said_so_far(schedd: Schedd, ad: Ad, deadline: Deadline) -> Said | None:
@@ -92,11 +92,11 @@ def _said(lines_of: Callable[[str], list[str]]) -> Said | None:
     return None
 
 
-def _with_the_guards(layout: Layout, job: JobId, run: LastRun) -> LastRun:
+def _with_the_guards(layout: Layout, ad: Ad, run: LastRun) -> LastRun:
     """A site's guard also knows a stderr that the job discards."""
     seen: dict[str, Any] = {}
     with contextlib.suppress(OSError, ValueError):
-        path = setup.report_file(str(layout.root), str(job))
+        path = setup.report_file(str(layout.root), ad.text("GlobalJobId"))
         seen = storage.load(path, format=setup.FORMAT) or {}
     stderr = Output("", kept=seen.get("stderr", "").encode(errors="replace")).last_lines(_LINES)
     said = Said("stderr", tuple(stderr)) if stderr else run.said

@@ -16,6 +16,7 @@ from typing import Any
 from personalpool.htcondor import bindings, queue
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.daemons import Daemons
+from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs.explain import reasons
 from personalpool.jobs.explain.reasons import Lack, Obstacle, Reason, Unmatchable
 from personalpool.store import invites
@@ -39,8 +40,8 @@ _REAL = re.compile(r'("(?:\\.|[^"\\])*")|\b\d\.\d+E[+-]\d+\b')
 class Matcher:
     """Says why a job could never start, or None. It asks for the pool's ads when it needs them."""
 
-    def __init__(self, daemons: Daemons, timeout: float) -> None:
-        self._daemons, self._timeout = daemons, timeout
+    def __init__(self, daemons: Daemons, schedd: Schedd, timeout: float) -> None:
+        self._daemons, self._schedd, self._timeout = daemons, schedd, timeout
 
     @functools.cached_property
     def _slots(self) -> list[Any]:
@@ -49,7 +50,8 @@ class Matcher:
     @functools.cached_property
     def _schedds(self) -> list[Any]:
         has_collector = "COLLECTOR" in self._daemons
-        return self._daemons.collector.schedds(self._timeout) if has_collector else []
+        ads = self._daemons.collector.schedds(self._timeout) if has_collector else []
+        return [ad for ad in ads if self._schedd.submitted(f"{ad['Name']}#")]
 
     def on_slots(self, job: Any) -> Unmatchable | None:
         if self._slots:
@@ -57,7 +59,24 @@ class Matcher:
         else:
             on_their_way = "STARTD" in self._daemons or self._daemons.spec.listen
             found = None if on_their_way else Lack.SLOTS
-        return Unmatchable(found, self._seconds_for_workers()) if found else None
+        if found is None:
+            return None
+        return Unmatchable(found, self._seconds_for_workers(), self._by_kind(job))
+
+    @property
+    def lacks_a_machine(self) -> bool:
+        """Whether a named machine has no slot in the collector, as just after its return."""
+        hosts = {slot.get("Machine") for slot in self._slots}
+        return any(it.name and it.name not in hosts for it in self._daemons.startds)
+
+    def _by_kind(self, job: Any) -> tuple[tuple[str, Obstacle], ...]:
+        settings = self._schedd.settings
+        kinds = {startd.name: settings.kind(startd.key) for startd in self._daemons.startds}
+        slots: dict[str, list[Any]] = {kind: [] for kind in kinds.values() if kind}
+        for slot in self._slots:
+            slots.get(kinds.get(slot.get("Machine"), ""), []).append(slot)
+        found = [(kind, obstacle(job, its)) for kind, its in slots.items() if its]
+        return tuple((kind, its) for kind, its in found if its) if found[1:] else ()
 
     def _seconds_for_workers(self) -> float:
         present = {Ad(it.get).text("AuthenticatedIdentity").partition("@")[0] for it in self._slots}

@@ -42,12 +42,13 @@ def of_followed(
     """
     with follower.lock:
         unmade = list(_unmade(follower.ledger))
-    found = of_jobs(daemons, daemons.schedd, jobs, follower.ledger.pending, timeout)
+    schedd = daemons.now(follower.schedd)
+    found = of_jobs(daemons, schedd, jobs, follower.ledger.pending, timeout)
     if in_depth:
-        found = list(_deepened(daemons.schedd, follower, found, timeout))
+        found = list(_deepened(schedd, follower, found, timeout))
     paths = _node_paths(jobs)
     named = [it._replace(nodes=tuple(paths[id] for id in it.ids if id in paths)) for it in found]
-    return sorted([*named, *unmade], key=_urgency)
+    return sorted((it._replace(prefix=schedd.prefix) for it in (*named, *unmade)), key=urgency)
 
 
 def _deepened(
@@ -110,17 +111,17 @@ def of_jobs(
             reason = judge.reason(kind[0], ads.get(kind[0].id), states.get(kind[0].id))
             members.setdefault(reasons.key(reason), (reason, []))[1].extend(kind)
     groups = [
-        JobGroup(reason, sorted(job.id for job in same), first=min(same))
+        JobGroup(reason, sorted(job.id for job in same), first=min(same), prefix=schedd.prefix)
         for reason, same in members.values()
     ]
-    return sorted(groups, key=_urgency)
+    return sorted(groups, key=urgency)
 
 
 def _priority(job: Queued) -> tuple[bool, bool]:
     return job.status == RUNNING and not _may_be_looping(job), job.status == HELD
 
 
-def _urgency(group: JobGroup) -> tuple[bool, bool, JobId]:
+def urgency(group: JobGroup) -> tuple[bool, bool, JobId]:
     passes = reasons.patience(group.reason) is None
     return passes, not isinstance(group.reason, reasons.Held), group.ids[0]
 
@@ -159,7 +160,7 @@ class _Judge:
 
     def __init__(self, daemons: Daemons, schedd: Schedd, timeout: float) -> None:
         self._daemons, self._schedd = daemons, schedd
-        self._matcher = Matcher(daemons, timeout)
+        self._matcher = Matcher(daemons, schedd, timeout)
         self._processes = daemons.processes()
 
     def reason(self, job: Queued, classad: Any, state: JobState | None) -> Reason:
@@ -209,14 +210,30 @@ class _Judge:
         return reasons.CrashLoop(tuple(lines))
 
     def _missing_daemon(self, job: Queued) -> Reason | None:
-        for key in ("COLLECTOR", "NEGOTIATOR", "STARTD") if job.wants_slot else ():
-            process = self._processes.get(key)
-            if key not in self._daemons and key != "STARTD":
+        if not job.wants_slot:
+            return None
+        for key in ("COLLECTOR", "NEGOTIATOR"):
+            if key not in self._daemons:
                 return reasons.DaemonNotListed(key)
-            if key in self._daemons and not (process and process.working):
-                others_may_serve = key == "STARTD" and bool(invites.load(self._daemons.layout))
-                return reasons.DaemonDown(key.lower(), bool(process), others_may_serve)
-        return None
+            if down := self._down(key, others_may_serve=self._schedd.settings.flocks):
+                return down
+        lost = self._lost_machines()
+        return lost[0] if lost and len(lost) == len(self._daemons.startds) else None
+
+    def _lost_machines(self) -> list[Reason]:
+        if all(map(self._is_working, keys := self._schedd.settings.startds)):
+            return []
+        others = self._schedd.settings.flocks or bool(invites.load(self._daemons.layout))
+        return [down for key in keys if (down := self._down(key, others_may_serve=others))]
+
+    def _is_working(self, key: str) -> bool:
+        return bool((process := self._processes.get(key)) and process.working)
+
+    def _down(self, key: str, *, others_may_serve: bool) -> Reason | None:
+        if self._is_working(key):
+            return None
+        label, is_frozen = self._schedd.settings.label(key), bool(self._processes.get(key))
+        return reasons.DaemonDown(label, is_frozen, others_may_serve)
 
     def _idle(self, job: Queued, classad: Any) -> Reason:
         if classad is None or job.universe == queue.GRID:
@@ -228,7 +245,11 @@ class _Judge:
         if job.universe in BESIDE_THE_SCHEDD:
             return self._matcher.on_the_schedd(classad) or again or Usual.AWAITS_THE_SCHEDD
         if unmatchable := self._matcher.on_slots(classad):
-            return unmatchable
+            if self._schedd.settings.flocks or "FlockTo" in classad:
+                return reasons.MayFlock(unmatchable.obstacle)
+            if lost := self._lost_machines():
+                return lost[0]
+            return reasons.NotAnalysed() if self._matcher.lacks_a_machine else unmatchable
         if job.universe == queue.PARALLEL and (obstacle := self._matcher.in_parallel(classad)):
             return obstacle
         if "DeferralTime" in classad:

@@ -8,15 +8,18 @@ from __future__ import annotations
 
 import enum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from personalpool.htcondor.ids import JobId
-from personalpool.htcondor.queue import HELD, IDLE, REMOVED, RUNNING, SUSPENDED, Queued
+from personalpool.htcondor.queue import HELD, IDLE, REMOVED, RUNNING, SUSPENDED, JobStatus, Queued
 from personalpool.jobs.explain.scripts import Flaw
 from personalpool.jobs.result import Exit
 
 # Besides a job's own statuses.
-UNMATCHABLE, STUCK, FAILED = "unmatchable", "stuck", "failed"
+UNMATCHABLE: Final = "unmatchable"
+STUCK: Final = "stuck"
+FAILED: Final = "failed"
+ExplainedStatus = Literal[JobStatus, "unmatchable", "stuck", "failed"]
 
 _DAEMON_SECONDS = 30  # for the master to restart a daemon
 _SCHEDD_SECONDS = 2  # for the schedd to start a job of its own, which we judge by a copy of its ad
@@ -139,6 +142,13 @@ class Held(NamedTuple):
 class Unmatchable(NamedTuple):
     obstacle: Obstacle
     seconds_for_workers: float = 0  # that are invited and missing, to come back
+    by_kind: tuple[tuple[str, Obstacle], ...] = ()  # if there are several kinds of machine
+
+
+class MayFlock(NamedTuple):
+    """No slot of this pool could run it, and the other pools' are not known."""
+
+    obstacle: Obstacle
 
 
 class ScheddTooSmall(NamedTuple):
@@ -166,7 +176,7 @@ class DaemonNotListed(NamedTuple):
 
 
 class DaemonDown(NamedTuple):
-    name: str
+    label: str
     is_frozen: bool
     others_may_serve: bool
 
@@ -189,7 +199,7 @@ class UncountedRetries(NamedTuple):
 class RunsAgain(NamedTuple):
     """A policy has put it back after an exit or a hold, which time may not cure."""
 
-    status: str
+    status: JobStatus
     starts: int
     holds: int
     last_run: LastRun
@@ -247,7 +257,7 @@ class DagFailed(NamedTuple):
 
 Reason = (
     Usual | Running | DagRunning | MissedDeferral | NotAnalysed
-    | Held | Unmatchable | ScheddTooSmall | RefusedBySchedd | NoDedicatedSlot
+    | MayFlock | Held | Unmatchable | ScheddTooSmall | RefusedBySchedd | NoDedicatedSlot
     | TooManyNodes | DaemonNotListed | DaemonDown | CrashLoop | DagmanLoop | UncountedRetries
     | RunsAgain | Restarted | HeldBack | FactoryPaused | FactoryFull
     | Failed | Removed | NeverMade | DagFailed
@@ -262,19 +272,25 @@ class JobGroup(NamedTuple):
     unlisted: int = 0  # how many more there are, of a factory too large to list
     first: Queued | None = None  # if they are in the queue
     nodes: tuple[str, ...] = ()  # of a DAG, like "stage/fit" within a sub-DAG
+    prefix: str = ""  # of the ids of their schedd
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Their ids, as users write them."""
+        return tuple(f"{self.prefix}{job}" for job in self.ids)
 
     @property
     def size(self) -> int:
         return len(self.ids) + self.unlisted
 
 
-def status_of(reason: Reason) -> str:
+def status_of(reason: Reason) -> ExplainedStatus:
     match reason:
         case Running() | DagRunning() | Usual.RUNNING_BESIDE_THE_SCHEDD | Restarted():
             return RUNNING
         case Usual.SUSPENDED:
             return SUSPENDED
-        case Usual() | NotAnalysed() | HeldBack():
+        case Usual() | NotAnalysed() | HeldBack() | MayFlock():
             return IDLE
         case RunsAgain(status=status):
             return status

@@ -16,7 +16,14 @@ from personalpool.errors import (
 from personalpool.htcondor.ids import abbreviate
 from personalpool.htcondor.queue import HELD, RUNNING
 from personalpool.jobs.explain import reasons
-from personalpool.jobs.explain.reasons import HoldOutlook, JobGroup, Lack, Reason, Usual
+from personalpool.jobs.explain.reasons import (
+    ExplainedStatus,
+    HoldOutlook,
+    JobGroup,
+    Lack,
+    Reason,
+    Usual,
+)
 from personalpool.slot import container
 from personalpool.spec import units
 from personalpool.store.layout import Layout
@@ -46,7 +53,7 @@ _LACKS = {
 class Explanation:
     """Why some jobs are where they are, for one reason."""
 
-    status: str  # a job status, or "unmatchable", "stuck" or "failed"
+    status: ExplainedStatus
     reason: str
     details: tuple[str, ...] = ()  # the daemons' own words, or the end of the job's stderr
     remedy: str = ""
@@ -66,7 +73,7 @@ class Words(NamedTuple):
 
 
 def explanation(group: JobGroup, layout: Layout) -> Explanation:
-    status, ids = reasons.status_of(group.reason), tuple(map(str, group.ids))
+    status, ids = reasons.status_of(group.reason), group.names
     sentence, details, remedy = of(group.reason, layout)
     if group.nodes:
         details = (f"{'Nodes' if group.nodes[1:] else 'Node'}: {abbreviate(group.nodes)}", *details)
@@ -77,7 +84,7 @@ def error(group: JobGroup, layout: Layout) -> JobError:
     """What a wait raises for these jobs."""
     sentence, details, remedy = of(group.reason, layout)
     node = f" (node {group.nodes[0]})" if group.nodes else ""
-    job = f"Job {group.ids[0]}{node}"
+    job = f"Job {group.prefix}{group.ids[0]}{node}"
     others = f" (with {group.size - 1} more)" if group.size > 1 else ""
     match group.reason:
         case reasons.DagFailed(nodes=nodes):
@@ -111,9 +118,12 @@ def of(reason: Reason, layout: Layout) -> Words:
             return Words("Not analysed, so it is not known whether it can run.", remedy=remedy)
         case reasons.Held():
             return _held(reason)
-        case reasons.Unmatchable(obstacle=obstacle):
+        case reasons.MayFlock(obstacle):
+            return Words(f"Only a pool of FLOCK_TO could run it. Here it {of_obstacle(obstacle)}.")
+        case reasons.Unmatchable(obstacle=obstacle, by_kind=by_kind):
             remedy = container.INSTALL if obstacle is Lack.APPTAINER else _PRETEND
-            return Words(of_obstacle(obstacle), remedy=remedy)
+            kinds = tuple(f"On {kind}, it {_on_a_kind(its)}." for kind, its in by_kind)
+            return Words(of_obstacle(obstacle), kinds, remedy)
         case reasons.ScheddTooSmall(clause, cpus, memory_mb):
             has = f"{cpus} cpus and {units.format_size(memory_mb)} of memory"
             unmet = f"requires {clause}, which the schedd's machine, with {has}, does not meet"
@@ -197,6 +207,18 @@ def of_obstacle(obstacle: reasons.Obstacle) -> str:
             )
         case reasons.RefusedByStart(expression):
             return f"is refused by every slot that fits: START = {expression}"
+
+
+def _on_a_kind(obstacle: reasons.Obstacle) -> str:
+    match obstacle:
+        case reasons.TooLarge("memory" | "disk" as resource, wanted, most):
+            size = units.format_size
+            return f"needs {size(wanted)} of {resource}, and the machine has {size(most)}"
+        case reasons.TooLarge(resource, wanted, most):
+            return f"needs {wanted:.0f} {resource}, and the machine has {most:.0f}"
+        case reasons.UnmetClause(clause):
+            return f"fails on {clause}"
+    return of_obstacle(obstacle)
 
 
 def _held(held: reasons.Held) -> Words:

@@ -24,13 +24,13 @@ def lines(snapshot: Snapshot, follower: Follower) -> list[str]:
     """Stuck jobs come first, then those that failed, those under way and those that succeeded."""
     waiting, groups, found = [], [], []
     try:
-        waiting = follower.sync(snapshot.running_schedd(), _ANSWER_SECONDS)
+        waiting = follower.sync(snapshot.running_now(follower.schedd), _ANSWER_SECONDS)
         groups = queued.of_followed(
             snapshot.daemons, follower, waiting, _ANSWER_SECONDS, in_depth=False
         )
     except PoolError as error:
         if snapshot.running or follower.ledger.pending:
-            found.append(f"The jobs in the queue are not known: {error.what}")
+            found.append(f"The jobs of the {follower.schedd.label} are not known: {error.what}")
     by_id = {job.id: job for job in waiting}
     found += [_of_group(snapshot, group) for group in ended.never_made(follower)]
     found += [_of_group(snapshot, group) for group in groups if group.ids[0] not in by_id]
@@ -67,14 +67,16 @@ def _of_group(snapshot: Snapshot, group: JobGroup) -> str:
 
 
 def _of_queued(snapshot: Snapshot, follower: Follower, job: Queued) -> list[str]:
+    name = f"Job {follower.schedd.prefix}{job.id}"
     with contextlib.suppress(PoolError, KeyError):  # the latter if it has just left
-        ad = Ad(snapshot.daemons.schedd.classads([job.id], _ANSWER_SECONDS)[job.id].get)
+        schedd = snapshot.daemons.now(follower.schedd)
+        ad = Ad(schedd.classads([job.id], _ANSWER_SECONDS)[job.id].get)
         groups = queued.of_followed(
             snapshot.daemons, follower, [job], _ANSWER_SECONDS, in_depth=True
         )
         [told] = [words.explanation(it, snapshot.layout) for it in groups if it.ids == [job.id]]
-        return [f"Job {job.id} {told.status}: {told.reason}", *told.details, *_facts(ad)]
-    return [f"Job {job.id} {job.status}"]
+        return [f"{name} {told.status}: {told.reason}", *told.details, *_facts(ad)]
+    return [f"{name} {job.status}"]
 
 
 def _of_ended(
@@ -84,7 +86,7 @@ def _of_ended(
     ad = result.artifacts(each).ad.values()
     node = [f"Node: {ad.text('DAGNodeName')}"] if ad.text("DAGNodeName") else []
     how = f"signal {each.signal}" if each.signal else f"exit code {each.exit_code}"
-    first = f"Job {job} " + ("removed" if each.removed else f"completed, {how}")
+    first = f"Job {each.id} " + ("removed" if each.removed else f"completed, {how}")
     reason = None if each.succeeded else judge.reason([job])
     if reason is None or isinstance(reason, reasons.Failed):
         details = words.quoted(last_run.of_ended(snapshot.layout, each).said)

@@ -14,6 +14,7 @@ from personalpool.control.snapshot import observe
 from personalpool.htcondor import queue
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId
+from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs import output, result
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
@@ -21,7 +22,7 @@ from personalpool.jobs.track.follower import Follower
 _ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "Owner", "QDate", "DAGNodeName", "HoldReason"),
     *("Cmd", "Args", "Arguments", "JobDescription", "Iwd", "PersonalPoolRun"),
-    *("Out", "Err", "TransferOutputRemaps"),
+    *("Out", "Err", "TransferOutputRemaps", "RemoteHost", "LastRemoteHost"),
     *("MATCH_EXP_Out", "MATCH_EXP_Err", "MATCH_EXP_TransferOutputRemaps"),
 )
 
@@ -31,7 +32,7 @@ class JobInfo:
     """One job, as `pool jobs` lists it."""
 
     id: str
-    status: str
+    status: queue.JobStatus
     owner: str | None
     command: str
     node: str | None  # of a DAG
@@ -42,6 +43,8 @@ class JobInfo:
     submitted_at: datetime.datetime | None
     stdout_file: Path | None
     stderr_file: Path | None
+    schedd: str | None = None  # None in a pool that names none
+    machine: str | None = None  # where it runs, or last ran
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for `json.dumps`. Raises nothing."""
@@ -58,12 +61,14 @@ def describe(follower: Follower) -> list[JobInfo]:
     if not follower.ledger.done or selection.first is not None:
         snapshot = observe(follower.schedd.layout)
         if snapshot.running or len(follower.ledger) > len(follower.results):
-            for ad in snapshot.running_schedd().query(selection.constraint, _ATTRIBUTES):
+            for ad in snapshot.running_now(follower.schedd).query(
+                selection.constraint, _ATTRIBUTES
+            ):
                 if (job := JobId.of(ad)) in selection:
-                    found[job] = _info(job, ad)
+                    found[job] = _info(follower.schedd, job, ad)
     follower.follow()
     for job, ended in list(follower.results.items()):
-        found[job] = _ended(job, ended)
+        found[job] = _ended(follower.schedd, job, ended)
     return [found[job] for job in sorted(found)]
 
 
@@ -73,10 +78,10 @@ def command_of(ad: Ad) -> str:
     return ad.text("JobDescription") or f"{program} {arguments}".strip()
 
 
-def _info(job: JobId, ad: Ad) -> JobInfo:
+def _info(schedd: Schedd, job: JobId, ad: Ad) -> JobInfo:
     status = queue.status_of(ad)
     return JobInfo(
-        id=str(job),
+        id=f"{schedd.prefix}{job}",
         status=status,
         owner=ad.text("Owner") or None,
         command=command_of(ad),
@@ -88,13 +93,15 @@ def _info(job: JobId, ad: Ad) -> JobInfo:
         submitted_at=result.moment(ad.number("QDate")),
         stdout_file=output.path_of(ad, "stdout"),
         stderr_file=output.path_of(ad, "stderr"),
+        schedd=schedd.name or None,
+        machine=queue.machine_of(ad),
     )
 
 
-def _ended(job: JobId, ended: JobResult) -> JobInfo:
+def _ended(schedd: Schedd, job: JobId, ended: JobResult) -> JobInfo:
     ad = result.artifacts(ended).ad
     return dataclasses.replace(
-        _info(job, ad.values()),
+        _info(schedd, job, ad.values()),
         status=ad.status,
         hold_reason=None,
         exit_code=ended.exit_code,

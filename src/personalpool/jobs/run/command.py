@@ -104,7 +104,7 @@ def start(schedd: Schedd, handles: Handles, command: Command) -> Jobs:
     try:
         return send.send(schedd, handles, file, cwd=folder)
     except BaseException:
-        _remove(schedd.layout, handles, folder)
+        _remove(schedd, handles, folder)
         raise
 
 
@@ -142,7 +142,7 @@ def run(
         left = None if command.timeout is None else deadline.left
         [result] = jobs.wait(left, on_progress=show_more if show else None)
     except BaseException as error:
-        removed = _remove(schedd.layout, handles, folder)
+        removed = _remove(schedd, handles, folder)
         timed_out = isinstance(error, NoAnswerError) and deadline.passed
         if isinstance(error, PoolError) and (timed_out or isinstance(error, PoolTimeoutError)):
             raise _timed_out(command, error, outputs, removed) from None
@@ -168,14 +168,14 @@ def run(
     return result
 
 
-def _remove(layout: Layout, handles: Handles, folder: Path) -> bool:
+def _remove(earlier: Schedd, handles: Handles, folder: Path) -> bool:
     """By name, because an interrupt may have come before the job's number was known."""
     with contextlib.suppress(PoolError):
-        snapshot = observe(layout)
-        if (schedd := snapshot.running_schedd()).is_working:
+        snapshot = observe(layout := earlier.layout)
+        if (schedd := snapshot.running_now(earlier)).is_working:
             ads = schedd.query(f'PersonalPoolRun =?= "{folder.name}"', ["ClusterId"])
             mine = Selection(frozenset(ad.integer("ClusterId") for ad in ads))
-            removal.remove(schedd, snapshot.daemons.startd, mine, Deadline(_REMOVE_SECONDS))
+            removal.remove(schedd, snapshot.daemons.startds, mine, Deadline(_REMOVE_SECONDS))
             handles.outputs.keep_all(folder)
             _clear(layout, folder, keep_ends=True)
             return True

@@ -34,6 +34,7 @@ _UNREACHED = re.compile(r"CEDAR:\d+:Failed to connect|Can't find address of loca
 # With no reason after it, this is a time-out. On 23 it is also a refusal, which comes at once.
 _NO_HANDSHAKE, _REFUSAL_SECONDS = re.compile(r"AUTHENTICATE:1003:.*\s*\Z"), 10
 _BY_POLICY = re.compile(r"connect to local queue manager|User is disabled|would exceed MAX_JOBS_")
+_NO_TOKEN = re.compile(r"issues no token|(?i:(locate|find|contact|address of)[\w ]* credd)")
 # Our own lines, which a description need not use.
 _OURS = re.compile(
     r"the line 'std(out|err) = .*/jobs\.d/|(line|variable) 'PersonalPool", re.IGNORECASE
@@ -125,7 +126,7 @@ def send(
     warnings = _warnings("\n\n".join([*said_before, done.stderr]))
     for warning in warnings:
         log.warning("%s", warning)
-    return Jobs(follower, warnings, dag_log)
+    return Jobs([follower], warnings, dag_log)
 
 
 def _died(schedd: Schedd, process: Process | None) -> bool:
@@ -139,7 +140,7 @@ def _died(schedd: Schedd, process: Process | None) -> bool:
 
 def schedd_away(schedd: Schedd, details: Iterable[str]) -> ScheddAwayError:
     return ScheddAwayError(
-        "The submission failed, because the schedd is not running or does not answer.",
+        f"The submission failed, because the {schedd.label} is not running or does not answer.",
         [*schedd.freezes(), *details],
         f"See `{schedd.layout.command('status')}`. Once it is back,"
         " check that the jobs are not in the queue, and submit them again.",
@@ -155,6 +156,8 @@ def refusal(complaint: str) -> SubmitError:
     lines = [line.strip() for line in complaint.splitlines() if line.strip()]
     if _BY_POLICY.search(complaint):
         remedy = "The pool's limits or security settings forbid it. Change them, or keep to them."
+    elif _NO_TOKEN.search(complaint):
+        remedy = "Give the pool that service, with tokens=[NAME] or --token NAME."
     else:
         remedy = "Correct the description, then submit it again."
     return SubmitError("HTCondor refused the submission.", lines[:8], remedy)

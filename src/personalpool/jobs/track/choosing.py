@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from personalpool.control.handles import Handles
 from personalpool.control.snapshot import Snapshot
 from personalpool.errors import OptionError
 from personalpool.htcondor import bindings
-from personalpool.htcondor.ids import JobId, Selection
+from personalpool.htcondor.ids import JobId, Selection, by_schedd
 from personalpool.htcondor.schedd import Bookmark, Schedd
 from personalpool.htcondor.tools import NoAnswerError
 from personalpool.jobs.track.follower import Follower
@@ -21,13 +21,39 @@ _FIRST_TRY_SECONDS = 1
 def find(
     snapshot: Snapshot,
     handles: Handles,
+    since: Callable[[Schedd], tuple[Bookmark, Selection]],
+    ids: Sequence[str | int],
+    constraint: str | None,
+    name: str | None,
+) -> list[Follower]:
+    """One follower for each schedd that is meant. An id with no schedd's name is of `name`'s.
+
+    `since` says where a schedd's files are read from, and which jobs count when there are no ids.
+    """
+    daemons = snapshot.daemons
+    wanted: dict[Schedd, list[str | int]] = {}
+    for own_name, bare in by_schedd(ids).items():
+        wanted.setdefault(daemons.schedd_named(own_name or name), []).extend(bare)
+    named = daemons.schedds if name is None else [daemons.schedd_named(name)]
+    if strays := [schedd.name for schedd in wanted if schedd not in named]:
+        what = f"An id is of the schedd {strays[0]}, and the jobs of {name} were asked for."
+        raise OptionError(what, remedy="Leave out one of the two.")
+    return [
+        _of_one(snapshot, handles, schedd, *since(schedd), wanted.get(schedd, []), constraint)
+        for schedd in named
+        if schedd in wanted or not ids
+    ]
+
+
+def _of_one(
+    snapshot: Snapshot,
+    handles: Handles,
+    schedd: Schedd,
     origin: Bookmark,
     everyone: Selection,
     ids: Sequence[str | int],
     constraint: str | None,
 ) -> Follower:
-    """The jobs since `origin` that are among `everyone`, narrowed by `ids` and `constraint`."""
-    schedd = snapshot.daemons.schedd
     follower = Follower(handles, schedd, origin, Selection.parse(ids) if ids else everyone)
     if constraint is None:
         # A wait may follow, whose time-out must hold. What needs the queue's answer asks again.
@@ -36,7 +62,9 @@ def find(
                 checked(snapshot, follower, _FIRST_TRY_SECONDS)
         return follower
     _check_constraint(constraint)
-    matching = _satisfying(snapshot.running_schedd(), checked(snapshot, follower), constraint)
+    matching = _satisfying(
+        snapshot.running_now(follower.schedd), checked(snapshot, follower), constraint
+    )
     chosen = Selection(jobs=frozenset(job for job in matching if job in follower.selection))
     return checked(snapshot, Follower(handles, schedd, origin, chosen))
 
@@ -44,7 +72,7 @@ def find(
 def checked(snapshot: Snapshot, follower: Follower, timeout: float = 30) -> Follower:
     """With all its jobs known. Raises `JobError` if one of its ids names none."""
     if snapshot.running:
-        follower.sync(snapshot.running_schedd(), timeout)
+        follower.sync(snapshot.running_now(follower.schedd), timeout)
     else:  # nothing can be submitted meanwhile, so the logs have it all
         follower.ledger.knows_all = True
     follower.check_ids()

@@ -63,7 +63,7 @@ class Follower:
                 f"{self.schedd.layout.subject} keeps no event log that personalpool can read.",
                 remedy="Leave EVENT_LOG out of its config, and restart it.",
             )
-        for job, event in events.read(self._origin.events.copy()):
+        for job, event in events.read(self._origin.events.copy(), self.schedd.prefix):
             if job in self.selection and job.proc != events.NO_PROC:
                 yield event
 
@@ -109,7 +109,8 @@ class Follower:
             if unknown := self.ledger.unknown_ids():
                 layout = self.schedd.layout
                 remedy = f"`{layout.command('jobs')} --all` lists the jobs."
-                raise JobError(f"There is no job {unknown[0]} in {layout.label}.", remedy=remedy)
+                what = f"There is no job {self.schedd.prefix}{unknown[0]} in {layout.label}."
+                raise JobError(what, remedy=remedy)
             self.ids_are_checked = True
 
     def _final_ad(self, text: bytes) -> FinalAd:
@@ -120,7 +121,7 @@ class Follower:
         for job in self.ledger.end_order[len(self.results) :]:
             ad = self.ledger.ended[job]
             values = ad.values()
-            self.results[job] = result.of(job, ad, values, self._handles.outputs)
+            self.results[job] = result.of(self.schedd, job, ad, values, self._handles.outputs)
             self._writers.note(values, result.artifacts(self.results[job]).outputs)
             if re.fullmatch(r"\w+", folder := values.text("PersonalPoolRun")):
                 environments.delete(str(self.schedd.layout.root), folder)
