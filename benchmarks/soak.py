@@ -27,17 +27,21 @@ OWNER = """
 import sys, time
 import contextlib, json, random
 from personalpool import JobError, PersonalPool, PoolError, PoolFailedError
-root, clock, seed = sys.argv[1:]
+root, options, seed = sys.argv[1:]
+options = json.loads(options)
+schedds = options.get("schedds", [])
+parts = [*schedds, *options.get("machines", ())]
 rng = random.Random(seed)
 try:
-    with PersonalPool(root, use_config=False, clock=clock) as pool:
+    with PersonalPool(root, use_config=False, **options) as pool:
         submitted = []
         for factory in ({}, {}, {"max_materialize": 1}):
             job = {"executable": "/bin/sh", "arguments": ["-c", "sleep 0.3; exit $(ProcId)"]}
-            submitted.append(pool.submit(job | factory, 2 if factory else 1))
+            schedd = rng.choice(schedds or [None])
+            submitted.append(pool.submit(job | factory, 2 if factory else 1, schedd=schedd))
             print(json.dumps(dict.fromkeys(submitted[-1].ids)), flush=True)
         if fault := rng.choice([None, None, pool.outage, pool.frozen]):
-            with fault(rng.choice(["schedd", "collector", "negotiator", "startd"])):
+            with fault(rng.choice(["schedd", "collector", "negotiator", "startd", *parts, *parts])):
                 time.sleep(rng.random())
         for jobs in submitted:
             print(json.dumps({r.id: r.returncode for r in jobs.wait(timeout=3)}), flush=True)
@@ -48,6 +52,11 @@ except JobError as error:
 except PoolError:
     pass
 """
+PARTS = {
+    "schedds": ["ap1", "ap2"],
+    "machines": {"cpu": {"count": 2}, "gpu": {"gpus": 1}},
+    "tokens": ["scitokens"],
+}
 # A part of the victims' command lines.
 VICTIMS = (
     *("import sys, time", "keeper.supervisor", "condor_master", "condor_schedd", "condor_startd"),
@@ -56,16 +65,18 @@ VICTIMS = (
 
 
 def choose_victim(rng, label):
-    """One of the kinds of process that run now, with the ids of all of that kind."""
+    """One of the kinds of process that run now, with the ids of all or of one of them."""
     running = leaks.find(label)
     kinds = [(kind, [pid for pid, line in running.items() if kind in line]) for kind in VICTIMS]
-    return rng.choice([(kind, pids) for kind, pids in kinds if pids] or kinds)
+    kind, pids = rng.choice([(kind, pids) for kind, pids in kinds if pids] or kinds)
+    is_one_part = kind in ("condor_schedd", "condor_startd") and pids and rng.random() < 0.5
+    return kind, [rng.choice(pids)] if is_one_part else pids
 
 
-def live(root, rng, label, tally, clock):
+def live(root, rng, label, tally, options):
     """One run. Returns the jobs that the pool accepted, with our verdict on each that has one."""
     with leaks.labelled(label), tempfile.TemporaryFile("w+") as errors:
-        command = [sys.executable, "-c", OWNER, root, str(clock), str(rng.random())]
+        command = [sys.executable, "-c", OWNER, root, json.dumps(options), str(rng.random())]
         owner = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
         time.sleep(rng.uniform(0.1, 5))
         victim, pids = choose_victim(rng, label)
@@ -108,21 +119,25 @@ def live(root, rng, label, tally, clock):
     return verdicts
 
 
-def soak_one_pool(seed, runs, clock):
+def soak_one_pool(seed, runs, options):
     rng, tally, accepted = random.Random(seed), Counter(runs=runs), {}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "pool")
         for number in range(1, runs + 1):
-            accepted |= live(root, rng, leaks.new_label(), tally, clock)
+            accepted |= live(root, rng, leaks.new_label(), tally, options)
             if number % 25 == 0:
                 print(f"Pool {seed}: {number} of {runs} runs", file=sys.stderr)
-        with PersonalPool(root) as pool:
+        with PersonalPool(root, **options) as pool:
             try:
                 pool.jobs(ended=False).wait(HANG_SECONDS + runs)
             except PoolError as error:
                 print(error)
-            history = pool.run_command(["condor_history", "-af:j", "ExitCode"]).stdout
-    truth = dict(line.split() for line in history.splitlines())
+            truth = {}
+            for number, schedd in enumerate(options.get("schedds", [None])):
+                query = ["condor_history", "-af:j", "ExitCode"]
+                history = subprocess.check_output(query, env=pool.env(schedd=schedd), text=True)
+                prefix = f"{schedd}#" if number else ""
+                truth |= dict(f"{prefix}{line}".split() for line in history.splitlines())
     tally["jobs"] = len(accepted)
     for job, verdict in accepted.items():
         lost = truth.get(job) != job.partition(".")[2]
@@ -138,10 +153,12 @@ def main():
     parser.add_argument("--pools", type=int, default=8)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--clock", type=int, default=1)
+    parser.add_argument("--parts", action="store_true", help="with named schedds and machines")
     args = parser.parse_args()
+    options = {"clock": args.clock, **(PARTS if args.parts else {})}
     seeds = [f"{args.seed}.{number}" for number in range(args.pools)]
     with ProcessPoolExecutor(args.pools) as workers:
-        soak = functools.partial(soak_one_pool, runs=args.runs // args.pools, clock=args.clock)
+        soak = functools.partial(soak_one_pool, runs=args.runs // args.pools, options=options)
         tallies = workers.map(soak, seeds)
         total = sum(tallies, Counter())
     faults = ("leaked processes", "hangs", "lost jobs", "false verdicts", "crashes")

@@ -25,9 +25,9 @@ def test_a_real_client_works_unchanged(example, cli):
     assert done.stdout.splitlines()[-1] == RESULTS[example.name]
 
 
-def test_the_monitors_own_tests(tmp_path):
+@pytest.mark.parametrize(("example", "tests"), [("monitor", 5), ("failover", 4)])
+def test_an_examples_own_tests(example, tests, tmp_path):
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t"]
-    folder = shutil.copytree(ROOT / "examples/monitor", tmp_path / "monitor")
-    assert "5 passed" in subprocess.check_output(
-        command, cwd=folder, text=True, timeout=3 * PATIENCE
-    )
+    folder = shutil.copytree(ROOT / "examples" / example, tmp_path / example)
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=3 * PATIENCE)
+    assert f"{tests} passed" in done.stdout, done.stdout

@@ -45,6 +45,30 @@ def test_a_running_job_is_held_with_any_reason_and_released(personal_pool, round
     write("gate", "")
     assert jobs.wait(PATIENCE)[0].succeeded
     assert [kind for kind in kinds(jobs) if kind != "evict"][2:4] == ["hold", "release"]
+    [event] = (event for event in jobs.events() if event.kind == "hold")
+    assert (event["HoldReasonCode"], event["HoldReason"]) == (34, ad["HoldReason"])
+
+
+def test_a_suspended_job_keeps_its_slot_and_goes_on(personal_pool, round):
+    jobs = gated_job(personal_pool)
+    with pytest.raises(JobError, match="None of these jobs is suspended"):
+        jobs.resume()
+    jobs.suspend()
+    assert (jobs.info()[0].status, personal_pool.status().slots[0].jobs) == ("suspended", 1)
+    write("gate", "")
+    jobs.resume()
+    assert (jobs.wait(PATIENCE)[0].succeeded, lines("runs")) == (True, ["run"])
+
+
+def test_faults_that_cannot_nest_are_refused_and_the_others_work(personal_pool, round):
+    jobs = gated_job(personal_pool)
+    with personal_pool.frozen("collector"), pytest.raises(PoolFailedError, match="is frozen"):
+        personal_pool.outage("schedd").__enter__()
+    with personal_pool.frozen("startd"):
+        with pytest.raises(PoolFailedError, match="already"):
+            personal_pool.outage("startd").__enter__()
+        jobs.hold("meanwhile", code=13)
+        assert jobs.ads()[0]["HoldReasonCode"] == 13
 
 
 def test_a_staged_hold_meets_the_jobs_own_policy(personal_pool, round):

@@ -26,7 +26,7 @@ class Collector(PoolDaemon):
         """Drop a machine's slots. Left alone, they would be offered to jobs for 15 minutes."""
         with tempfile.NamedTemporaryFile("w", dir=self.layout.run_dir) as query:
             query.write('MyType = "Query"\nTargetType = "Machine"\n')
-            query.write(f'Requirements = TARGET.Machine == "{machine}"\n')
+            query.write(f'Requirements = Machine == "{machine}"\n')
             query.flush()
             self.tools.run("condor_advertise", "-tcp", "INVALIDATE_STARTD_ADS", query.name)
 
