@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from personalpool.jobs.result import JobResult
     from personalpool.pool import PersonalPool
     from personalpool.scope import Scope
+    from personalpool.sites.checking import check
     from personalpool.sites.rehearsal import rehearse
     from personalpool.sites.report import Finding, Rehearsal, Usage
     from personalpool.spec.parts import MachineOptions
@@ -104,6 +105,7 @@ __all__ = [
     "SubmitError",
     "Usage",
     "Worker",
+    "check",
     "list_pools",
     "rehearse",
 ]
@@ -134,6 +136,7 @@ _HOMES = {
     "Stuck": "status",
     "Usage": "sites.report",
     "Worker": "cluster.head",
+    "check": "sites.checking",
     "list_pools": "status",
     "rehearse": "sites.rehearsal",
 }

@@ -732,6 +732,13 @@ class PersonalPool:
         return added
 
 
+def submit_dag_from(pool: PersonalPool, path: Path, cwd: Path) -> personalpool.Jobs:
+    """As `submit_dag` would with `cwd` for the process's directory."""
+    from personalpool.jobs.submit import dag
+
+    return dag.start(pool._schedd(None), pool._control.handles, path, False, cwd)
+
+
 def _warn_of_use_config(options: StartOptions, call: str) -> None:
     if options.get("use_config"):
         text = f"{call} takes no use_config. Activate the pool with `with pool.use_config():`."

@@ -54,7 +54,8 @@ def test_a_suspended_job_keeps_its_slot_and_goes_on(personal_pool, round):
     with pytest.raises(JobError, match="None of these jobs is suspended"):
         jobs.resume()
     jobs.suspend()
-    assert (jobs.info()[0].status, personal_pool.status().slots[0].jobs) == ("suspended", 1)
+    assert jobs.info()[0].status == "suspended"
+    eventually(lambda: personal_pool.status().slots[0].jobs == 1)  # the collector lags
     write("gate", "")
     jobs.resume()
     assert (jobs.wait(PATIENCE)[0].succeeded, lines("runs")) == (True, ["run"])

@@ -16,17 +16,25 @@ from personalpool.store.layout import Layout
 LAYOUT = Layout(Path("/pool"))
 
 
-def values_of(kind):
+def values_of(kind, within=()):
+    """A reason that may hold one of its own kind, as a removed DAG does, holds it once."""
+    inner = typing.get_args(kind)
     if kind is float:
         return st.floats(0, 1e9)
     if kind is Path:
         return st.just(Path("/a/file"))
+    if typing.get_origin(kind) is typing.Literal:
+        return st.sampled_from(inner)
+    if typing.get_origin(kind) is tuple and inner[-1] is ...:
+        if inner[0] in within:
+            return st.just(())
+        return st.lists(values_of(inner[0], within), max_size=2).map(tuple)
     if typing.get_origin(kind) is tuple:
-        return st.lists(values_of(typing.get_args(kind)[0]), max_size=2).map(tuple)
-    if typing.get_args(kind):
-        return st.one_of(*map(values_of, typing.get_args(kind)))
+        return st.tuples(*(values_of(it, within) for it in inner))
+    if inner:
+        return st.one_of(*(values_of(it, within) for it in inner if it not in within))
     if issubclass(kind, tuple):
-        return st.deferred(lambda: st.builds(kind, *map(values_of, hints(kind))))
+        return st.builds(kind, *(values_of(it, (*within, kind)) for it in hints(kind)))
     if issubclass(kind, enum.Enum):
         return st.sampled_from(kind)
     return st.just("text") if kind is str else st.from_type(kind)

@@ -110,7 +110,7 @@ def test_bad_descriptions_submit_nothing(personal_pool, arguments):
 
 def test_a_job_gets_a_basic_path(personal_pool):
     [environment] = outputs(personal_pool.submit({"executable": "/usr/bin/env"}))
-    assert "PATH=/usr/local/bin:/usr/bin:/bin" in environment.split()
+    assert "\nPATH=/usr/local/bin:/usr/bin:/bin:" in f"\n{environment}"
 
 
 @pytest.mark.personal_pool(profile="strict")

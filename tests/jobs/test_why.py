@@ -110,7 +110,8 @@ def test_a_parallel_job_is_explained_before_the_schedd_has_named_its_scheduler(p
     name = eventually(lambda: jobs.ads()[0].get("Scheduler"))
     [ad] = jobs.ads()
     del ad["Scheduler"]
-    matcher = Matcher(observe(Layout(personal_pool.local_dir)).daemons, PATIENCE)
+    daemons = observe(Layout(personal_pool.local_dir)).daemons
+    matcher = Matcher(daemons, daemons.schedds[0], PATIENCE)
     assert matcher.in_parallel(ad).scheduler == name
 
 

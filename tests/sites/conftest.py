@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from personalpool.sites import rehearsal
+from personalpool.sites import checking, rehearsal
+from personalpool.sites.report import Notes
 
 from support import PATIENCE
 
@@ -56,7 +57,7 @@ def site_pools(apptainer, images, personal_pool_factory):
 
     @functools.cache
     def of(profile):
-        options = rehearsal.site_options({"profile": profile, "stand_ins": stand_ins})
+        options = rehearsal.pool_options({"profile": profile, "stand_ins": stand_ins}, None)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PATH", f"{os.environ['PATH']}:{apptainer.parent}")
             patch.setenv("HOME", str(images.parent))
@@ -75,6 +76,10 @@ def site_pool(site_pools, profile):
 @pytest.fixture
 def rehearse_there(site_pool, profile, with_apptainer):
     """As `rehearse`, on the shared pool of the test's `profile`."""
-    return lambda file: rehearsal.on_pool(
-        site_pool, Path(file).absolute(), PATIENCE, {"profile": profile}
-    )
+
+    def rehearse(file, **more):
+        notes = Notes()
+        survey = checking.survey(site_pool, checking.read_work(file, None, None, notes), notes)
+        return rehearsal.on_pool(site_pool, survey, PATIENCE, **more)
+
+    return rehearse

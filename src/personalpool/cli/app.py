@@ -42,7 +42,9 @@ _COMMANDS = {
     "doctor": "doctor",
     "run": "jobs",
     "submit": "jobs",
+    "check": "rehearse",
     "rehearse": "rehearse",
+    "capture": "rehearse",
     "jobs": "queue",
     "why": "queue",
     "output": "queue",
@@ -108,7 +110,7 @@ def _add(group: typer.Typer, name: str, module_name: str) -> None:
 
     settings = {"allow_interspersed_args": name not in _PASSES_ON}
     summary = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]  # click would cut it short
-    epilog = _PROFILES if name in ("up", "restart", "rehearse") else None
+    epilog = _PROFILES if name in ("up", "restart", "check", "rehearse") else None
     group.command(name, short_help=summary, epilog=epilog, context_settings=settings)(guarded)
 
 

@@ -39,7 +39,9 @@ _OF_ANY_POOL = {
     "ttl": Flag("--ttl", "DURATION", "Stop after this long, like 2h."),
     "job_env": _pairs("--job-env", "KEY=VALUE", "A variable for every job."),
     "clock": Flag("--clock", "N", "Run the daemons' time N times as fast."),
-    "stand_ins": _pairs("--stand-in", "PREFIX=PATH", "Serve such URLs from local files."),
+    "stand_ins": _pairs(
+        "--stand-in", "PREFIX=PATH", "Serve a site's URLs or paths from local files."
+    ),
 }
 # Neither a worker nor a rehearsal takes these.
 _OF_A_WHOLE_POOL = {

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING
 
-from personalpool.cli.console import is_terminal
+from personalpool.cli.console import is_terminal, say
 from personalpool.install.progress import Reporter
 
 if TYPE_CHECKING:
+    from personalpool import Progress
     from personalpool.cli.bars import Bar
 
 
@@ -27,6 +29,20 @@ class LazyBar:
         if self._bar:
             self._bar.close()
             self._bar = None
+
+
+class JobCounter(LazyBar):
+    """A progress bar on a terminal, and otherwise a line now and then."""
+
+    def __init__(self) -> None:
+        self._next_line, self._pause = time.monotonic() + 5, 5.0
+
+    def show(self, progress: Progress) -> None:
+        self.update("Running", progress.done, progress.total or None)
+        if not is_terminal(stderr=True) and time.monotonic() >= self._next_line:
+            self._pause = min(2 * self._pause, 60)
+            self._next_line = time.monotonic() + self._pause
+            say(f"{progress.done} of {progress.total or '?'} have ended.")
 
 
 class InstallReporter(Reporter):

@@ -1,69 +1,179 @@
-"""`rehearse`."""
+"""`check`, `rehearse` and `capture`."""
 
+import contextlib
 import logging
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from personalpool import Finding, Rehearsal
-from personalpool import rehearse as run_rehearsal
-from personalpool.cli import console, flags, pool_flags
-from personalpool.htcondor.ids import abbreviate
+import personalpool
+from personalpool import Finding, OptionError, Rehearsal
+from personalpool.cli import console, flags, pool_flags, progress
 from personalpool.spec import units
+from personalpool.spec.checks import parse_settings
 
 _MOST_FINDINGS = 20
+_EXIT_CODES = {"pass": 0, "unknown": 3, "fail": 1}  # from the best to the worst
+_VERDICTS = {
+    "pass": "would succeed at",
+    "fail": "would fail at",
+    "unknown": "could not be checked for",
+}
+Queue = Annotated[str | None, flags.text("TEXT", "Takes the place of the file's queue statement.")]
+
+
+def check(
+    words: Annotated[
+        list[str], typer.Argument(metavar="FILE... [KEY=VALUE]...", show_default=False)
+    ],
+    _: flags.Logging,
+    options: pool_flags.Machine,
+    as_json: flags.Json = False,
+    queue: Queue = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 for a warning too.")] = False,
+) -> None:
+    """Find what is wrong with submit files and DAGs, without running them.
+
+    The exit status is 0 if nothing was found, 1 if the work would fail at the site, and 3 if it
+    could not be checked.
+
+    \b
+      pool check fit.sub --profile chtc
+    """
+    pairs = [word for word in words if re.match(r"\+?[\w.]+=", word) and not Path(word).exists()]
+    if not (files := [word for word in words if word not in pairs]):
+        raise OptionError("There is no file to check.", remedy="Name a submit file or a DAG.")
+    macros = parse_settings(pairs)
+    reports = [personalpool.check(file, macros=macros, queue=queue, **options) for file in files]
+    if as_json:
+        data = [
+            report.to_json() | {"file": file} for file, report in zip(files, reports, strict=True)
+        ]
+        console.print_json(data if files[1:] else data[0])
+    else:
+        texts = (
+            "\n".join(_lines(*each, has_run=False)) for each in zip(files, reports, strict=True)
+        )
+        print(console.plain("\n\n".join(texts)))
+    verdicts = ("fail" if strict and report.warnings else report.verdict for report in reports)
+    raise typer.Exit(_EXIT_CODES[max(verdicts, key=list(_EXIT_CODES).index)])
 
 
 def rehearse(
     file: Annotated[str, typer.Argument(help="A submit file or a DAG.", show_default=False)],
     _: flags.Logging,
     options: pool_flags.Machine,
+    macros: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", show_default=False)
+    ] = None,
     as_json: flags.Json = False,
+    queue: Queue = None,
+    sample: Annotated[int | None, flags.text("N", "Run only N jobs of each submit file.")] = None,
+    out: Annotated[str | None, flags.text("DIR", "Put the outputs here.")] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the pool's directory.")] = False,
     timeout: Annotated[str | None, flags.text("DURATION", "Give up after this long.")] = None,
 ) -> None:
     """Learn here what would fail at a site.
 
-    The work really runs, on a throw-away pool that behaves like the site. The exit status is 0 if
-    it would succeed there, and 1 if not.
+    The work is checked, and then really runs on a throw-away pool that behaves like the site. The
+    exit status is 0 if it would succeed there, 1 if it would fail, and 3 if that is not known.
 
     \b
-      pool rehearse fit.sub --profile ospool --stand-in osdf:///ospool/me=data
+      pool rehearse fit.sub --profile ospool --sample 3 --stand-in osdf:///ospool/me=data
     """
-    logging.getLogger(
-        "personalpool.jobs.submit.send"
-    ).disabled = True  # the verdict has its warnings
-    report = run_rehearsal(file, timeout=timeout, keep=keep, **options)
+    logging.getLogger("personalpool.jobs.submit.send").disabled = True  # the check has its warnings
+    with contextlib.closing(progress.JobCounter()) as counter:
+        report = personalpool.rehearse(
+            file, timeout=timeout, keep=keep, macros=parse_settings(macros or []), queue=queue,
+            sample=sample, out=out, on_progress=counter.show, **options,
+        )  # fmt: skip
     if as_json:
         console.print_json(report.to_json())
     else:
-        print(console.plain("\n".join(_lines(file, report))))
-    raise typer.Exit(0 if report.passed else 1)
+        print(console.plain("\n".join(_lines(file, report, has_run=True))))
+    raise typer.Exit(_EXIT_CODES[report.verdict])
 
 
-def _lines(file: str, report: Rehearsal) -> Iterator[str]:
-    yield f"{file} would {'succeed' if report.passed else 'fail'} at {report.profile}."
-    yield from _listed("Finding", report.findings)
+def capture(
+    _: flags.Logging,
+    output: Annotated[
+        str | None, flags.text("FILE", "The profile to write.", "--output", "-o")
+    ] = None,
+    attribute: Annotated[
+        list[str] | None,
+        flags.text("NAME", "Also copy this attribute of machines. May be repeated."),
+    ] = None,
+    schedd: Annotated[str | None, flags.text("NAME", "Another schedd than this machine's.")] = None,
+) -> None:
+    """On an access point, write a profile of its pool.
+
+    It only reads, with the HTCondor tools on PATH. Without -o, the profile is printed.
+
+    \b
+      pool capture -o twin.toml
+    """
+    from personalpool.sites import capturing
+
+    if output and not output.lower().endswith(".toml"):
+        raise OptionError(f"{output} would not be read as TOML.", remedy="End its name in .toml.")
+    text, left_out = capturing.capture(attribute or (), schedd)
+    if not output:
+        print(text, end="")
+        return
+    console.write_file(output, text)
+    console.say("\n  ".join([f"Wrote {output}. Read it before you share it. Left out:", *left_out]))
+
+
+def _lines(file: str, report: Rehearsal, *, has_run: bool) -> Iterator[str]:
+    if report.passed and not has_run:
+        warnings = (
+            f", but {units.counted(len(report.warnings), 'warning')}" if report.warnings else ""
+        )
+        yield f"No problem found in {file}{warnings}."
+    else:
+        yield f"{file} {_VERDICTS[report.verdict]} {report.profile}."
+    yield from _listed("Finding", [it for it in report.findings if not it.lack])
+    yield from _listed("Lacking here", [it for it in report.findings if it.lack])
     yield from _listed("Warning", report.warnings)
-    size = units.format_size
-    for it in report.usage if report.passed else ():
-        yield f"\n{it.file}, {units.counted(it.jobs, 'job')}:"
-        for what, used, requested, enough in (
-            ("memory", it.memory_mb, it.requested_memory_mb, it.suggested_memory_mb),
-            ("disk", it.disk_mb, it.requested_disk_mb, it.suggested_disk_mb),
-        ):
-            suggestion = f"Suggested: request_{what} = {enough}MB"
-            yield f"  {what}: used {size(used)}, requested {size(requested)}. {suggestion}"
-    yield "\nNot checked:"
-    yield from (f"  {line}" for line in report.unchecked)
+    if has_run:
+        yield from _results(report)
+    if report.unchecked:
+        yield "\nNot checked:"
+        yield from (f"  {line}" for line in report.unchecked)
     if report.directory:
         yield f"\nThe pool's directory is kept: {report.directory}"
 
 
+def _results(report: Rehearsal) -> Iterator[str]:
+    counts, size = report.counts, units.format_size
+    if counts["not_run"] == counts["jobs"]:
+        yield "\nNo job has run."
+        return
+    yield (
+        f"\nOf {units.counted(counts['jobs'], 'job')}, {counts['succeeded']} succeeded,"
+        f" {counts['failed']} failed and {counts['not_run']} did not run."
+    )
+    for it in report.usage:
+        yield f"{it.file}, {units.counted(it.jobs, 'job')}:"
+        for what, used, requested, enough in (
+            ("memory", it.memory_mb, it.requested_memory_mb, it.suggested_memory_mb),
+            ("disk", it.disk_mb, it.requested_disk_mb, it.suggested_disk_mb),
+        ):
+            # A job that failed has not shown all that it needs.
+            suggestion = f" Suggested: request_{what} = {enough}MB" if report.passed else ""
+            yield f"  {what}: used {size(used)}, requested {size(requested)}.{suggestion}"
+    if report.kept:
+        yield "\nThese files were kept, and the rehearsal's own are beside them:"
+        yield from (f"  {old}: {new}" for old, new in list(report.kept.items())[:_MOST_FINDINGS])
+        if len(report.kept) > _MOST_FINDINGS:
+            yield f"  and {len(report.kept) - _MOST_FINDINGS} more, which --json lists"
+
+
 def _listed(label: str, findings: list[Finding]) -> Iterator[str]:
     for finding in findings[:_MOST_FINDINGS]:
-        jobs = f", job {abbreviate(finding.ids, 3)}" if finding.ids else ""
-        yield f"\n{label} ({finding.kind}{jobs}): {finding}"
+        yield f"\n{label} ({finding.kind}): {finding}"
     if len(findings) > _MOST_FINDINGS:
         yield f"\n{len(findings) - _MOST_FINDINGS} more are in the output of --json."

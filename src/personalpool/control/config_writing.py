@@ -140,7 +140,7 @@ def write(
             path_shims.put_dagman_on_the_clock(
                 layout.tools_dir, plan.runtime, clock.variables_file(layout.root)
             )
-    slot_programs.write(layout, plan.runtime, plan.apptainer, plan.spec)
+    slot_programs.write(layout, plan.runtime, plan.apptainer, plan.spec, plan.settings.shared)
     fragments.clear(layout)
     _write_parts(layout, plan)
     if plan.spec.tokens:

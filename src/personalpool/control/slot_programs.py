@@ -40,7 +40,9 @@ def find_apptainer(runtime: Runtime) -> str:
     return os.path.abspath(found) if found else ""
 
 
-def write(layout: Layout, runtime: Runtime, apptainer: str, spec: PoolSpec) -> None:
+def write(
+    layout: Layout, runtime: Runtime, apptainer: str, spec: PoolSpec, shared: list[str]
+) -> None:
     root, stand_ins = str(layout.root), spec.stand_ins or {}
     folder = Path(setup.directory(root))
     shutil.rmtree(folder / "reports", ignore_errors=True)
@@ -56,6 +58,7 @@ def write(layout: Layout, runtime: Runtime, apptainer: str, spec: PoolSpec) -> N
             str(layout.config_file),
             str(folder / "bin"),
             *(spec.shared or ()),
+            *shared,
         ],
         stand_ins=stand_ins,
     )

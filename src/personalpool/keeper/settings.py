@@ -34,6 +34,7 @@ _OTHER_KEYS = (
     "PERSONALPOOL_FRAGMENTS",
     "PERSONALPOOL_MACHINES",
     "PERSONALPOOL_MACHINE_NAMES",
+    "PERSONALPOOL_SHARED",
     "PERSONALPOOL_URLS",
     "PERSONALPOOL_USER",
     "SCHEDD_DAEMON_AD_FILE",
@@ -75,6 +76,7 @@ class Settings:
         self.job_environment = get("STARTER_JOB_ENVIRONMENT", "")
         self.job_wrapper = get("USER_JOB_WRAPPER", "")
         self.transfer_plugins = get("FILETRANSFER_PLUGINS", "")
+        self.shared = re.findall(r"/[^,\s]*", get("PERSONALPOOL_SHARED", ""))
         self.wants_stand_ins = "PERSONALPOOL_URLS" in values
         limit = get("SYSTEM_MAX_RELEASES", "")
         self.max_releases = int(limit) if limit.isdecimal() else None

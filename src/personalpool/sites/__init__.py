@@ -1,1 +1,1 @@
-"""Rehearsal: running work on a throw-away pool that behaves like a site, and judging it."""
+"""Checking work for a site, rehearsing it on a pool that behaves like one, and capturing one."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import fnmatch
 import importlib.machinery
+import math
 import os
 import re
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from personalpool.jobs import result
@@ -23,20 +25,40 @@ _NO_PATH = re.compile(r"\bPATH\b|cannot execute .cc1|cannot find .ld.")
 _NO_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found|env: .([\w.+-]+).: No such")
 _NO_MODULE = re.compile(r"No module named '(\w+)|no package called .(\w+)")
 _SEND = "Add it to transfer_input_files, and use it by its bare name."
+_IN_THE_SLOT = re.compile(r"^/.*/execute/([\w-]+/)?dir_\d+/(scratch/)?|^/srv/(scratch/)?")
 _LAST_LINES = 5
+_SPARE_CPUS = 1.5
 
 
 def missing_files(run: Run) -> Iterator[Finding]:
     """Files that the job could not find, and that are here. A script may exit 0 after that."""
     for line in filter(_MISSING.search, run.complaints):
         for word in _words(line):
-            if os.path.isabs(word):
-                yield from _host_file(run, word, (line,))
-            elif _was_left_behind(run, word):
-                cause = f"The job wanted {word}, which was not sent with it."
-                yield run.source.finding(
-                    "input", cause, _SEND, "transfer_input_files", details=(line,)
-                )
+            name = _IN_THE_SLOT.sub("", word)
+            if os.path.isabs(name):
+                yield from _host_file(run, name, (line,))
+            elif _was_left_behind(run, name):
+                yield _input(run, os.path.normpath(name), line)
+
+
+def _input(run: Run, name: str, said: str) -> Finding:
+    arrived = [it for it in run.seen.get("arrived", ()) if _base(it) == _base(name)]
+    sent = [os.path.normpath(it.strip()) for it in run.text("TransferInput").split(",") if it]
+    folder = next((it for it in sent if setup.is_within(name, it)), "")
+    if arrived and (folder or _base(name) in map(_base, sent)):
+        cause = f"The job wanted {name}, which arrived as {arrived[0]}."
+        remedy = f"Use it as {arrived[0]}, or add: preserve_relative_paths = true"
+        if f"{folder}/" in map(str.strip, run.text("TransferInput").split(",")):
+            remedy = f"{folder}/ sends what is in the directory. Drop the slash to send it whole."
+    else:
+        cause, remedy = f"The job wanted {name}, which was not sent with it.", _SEND
+        if "/" in name:
+            remedy = f"Add {name.split('/')[0]} to transfer_input_files."
+    return run.source.finding("input", cause, remedy, "transfer_input_files", details=(said,))
+
+
+def _base(path: str) -> str:
+    return os.path.basename(path)
 
 
 def _words(line: str) -> list[str]:
@@ -46,9 +68,7 @@ def _words(line: str) -> list[str]:
 def _host_file(run: Run, path: str, details: tuple[str, ...]) -> Iterator[Finding]:
     folder = os.path.dirname(path)
     is_new_there = os.path.isdir(folder) and folder not in ("/", "/dev/shm", *hiding.PRIVATE)
-    is_the_jobs = re.search(r"/execute/([\w-]+/)?dir_\d+\b", path) or (
-        run.seen.get("in_container") and path.startswith("/srv/") and not os.path.exists(path)
-    )
+    is_the_jobs = re.search(r"/execute/([\w-]+/)?dir_\d+\b", path)
     if run.is_hidden(path) and not is_the_jobs and (os.path.exists(path) or is_new_there):
         cause = f"The job wanted {path}, which is on this machine and not on the site's."
         remedy = _SEND if os.path.exists(path) else "Write it in the job's own directory."
@@ -57,48 +77,86 @@ def _host_file(run: Run, path: str, details: tuple[str, ...]) -> Iterator[Findin
 
 
 def _was_left_behind(run: Run, name: str) -> bool:
-    sent = {os.path.basename(it.strip()) for it in run.text("TransferInput").split(",")}
-    written = {os.path.basename(run.text(it)) for it in ("Cmd", "Out", "Err", "UserLog")}
-    is_made = any(setup.is_within(it, os.path.normpath(name)) for it in run.seen.get("made", ()))
-    was_there = is_made or os.path.normpath(name) in sent | written
-    return bool(name.strip("./")) and not was_there and os.path.exists(run.folder / name)
+    written = {_base(run.text(it)) for it in ("Cmd", "Out", "Err", "UserLog")}
+    there = (*run.seen.get("made", ()), *run.seen.get("arrived", ()), *written)
+    was_there = any(setup.is_within(it, os.path.normpath(name)) for it in there)
+    is_here = os.path.exists(run.folder / name) or os.path.exists(Path(run.text("Iwd"), name))
+    return bool(name.strip("./")) and bool(run.seen) and not was_there and is_here
 
 
 def failure(run: Run) -> Iterator[Finding]:
     """The likeliest cause of an exit status that no missing file explains."""
     said, finding = tuple(run.stderr[-_LAST_LINES:]), run.source.finding
     text = "\n".join(run.stderr)
-    if found := _NO_MODULE.search(text):
-        yield _module(run, found[1] or found[2], said)
+    if software := list(missing_software(run)):
+        yield from software
     elif _NO_PATH.search(text) and "PATH=" not in run.text("Environment"):
         remedy = 'Set one: environment = "PATH=/usr/local/bin:/usr/bin:/bin"'
         yield finding(
             "path", "The job gets no PATH at the site.", remedy, "environment", details=said
         )
-    elif programs := [it for it, _ in missing_software(run) if it.kind == "path"]:
-        yield from programs
-    elif named := [it for path in _paths_in(run) for it in _host_file(run, path, said)]:
+    elif named := [
+        it for path in paths_in(run) if os.path.exists(path) for it in _host_file(run, path, said)
+    ]:
         yield from named
     elif run.result:
         cause = f"The job {result.outcome(run.result)}."
-        yield finding("failed", cause, "Run it by hand to see why.", "executable", details=said)
+        remedy = (
+            "Mend what it complains of."
+            if said
+            else "It said nothing. Put `set -x` into its script."
+        )
+        if _MISSING.search(text):
+            remedy = (
+                "A job starts in a directory that has only its inputs. Send or make what it lacks."
+            )
+        yield finding("failed", cause, remedy, "executable", details=said)
 
 
-def missing_software(run: Run) -> Iterator[tuple[Finding, bool]]:
-    """With whether the caller has it, so that the job works at home and not at the site."""
+def missing_software(run: Run) -> Iterator[Finding]:
+    """Unless it is the caller's own, which no site has, it is a lack of this machine's."""
+    in_an_image = bool(run.seen.get("in_container"))
     for line in run.complaints:
         if found := _NO_PROGRAM.search(line):
             name = found[1] or found[2]
             cause = f"The job wanted the program {name}. It gets no PATH of yours."
             path = shutil.which(name, path=environ.current().get("PATH"))
-            yield (
-                run.source.finding("path", cause, _software(run), "environment", details=(line,)),
-                bool(path and (run.is_hidden(path) or not run.seen.get("in_container"))),
+            remedy = (
+                f"Run it as ./{name}." if name in run.seen.get("arrived", ()) else _software(run)
             )
-        elif line.startswith(("ModuleNotFound", "Error")) and (found := _NO_MODULE.search(line)):
+            finding = run.source.finding("path", cause, remedy, "environment", details=(line,))
+            is_certain = bool(in_an_image or path or _beside(run, name))
+        elif re.match(r"\S*(ModuleNotFound|Import)?Error", line) and (
+            found := _NO_MODULE.search(line)
+        ):
             name = found[1] or found[2]
-            is_here = _beside(run, name) or importlib.machinery.PathFinder.find_spec(name)
-            yield _module(run, name, (line,)), bool(is_here)
+            finding = _module(run, name, (line,))
+            is_the_callers = importlib.machinery.PathFinder.find_spec(name)
+            is_certain = bool(in_an_image or _beside(run, name) or is_the_callers)
+        else:
+            continue
+        cause = f"The job wanted {name}, which this machine lacks. The site may have it."
+        remedy = "Install it here, or name an image that has it in container_image."
+        yield finding if is_certain else replace(finding, cause=cause, remedy=remedy, lack=True)
+
+
+def hidden_crash(run: Run) -> Iterator[Finding]:
+    """For a job that succeeded."""
+    if crashes := tuple(run.seen.get("crashes", ())[-_LAST_LINES:]):
+        cause = "A program of the job's crashed, though the job exited with success."
+        remedy = "Put `set -e` into its script, so that the job fails when a step does."
+        yield run.source.finding("crash", cause, remedy, "executable", details=crashes)
+
+
+def too_many_cpus(run: Run) -> Iterator[Finding]:
+    seconds, asked = run.seen.get("seconds", 0), run.number("RequestCpus") or 1
+    if seconds > 1 and (used := run.seen["cpu_seconds"] / seconds) > asked * _SPARE_CPUS:
+        cause = (
+            f"The job kept {used:.1f} CPUs busy, and asks for {asked}. A site would slow or"
+            " hold it."
+        )
+        remedy = f"Set request_cpus = {math.ceil(used)}, or limit its threads."
+        yield run.source.finding("cpus", cause, remedy, "request_cpus")
 
 
 def _module(run: Run, name: str, said: tuple[str, ...]) -> Finding:
@@ -118,14 +176,14 @@ def _software(run: Run) -> str:
     return "Send it with the job, or name an image that has it in container_image."
 
 
-def _paths_in(run: Run) -> list[str]:
-    """Those that exist, among its arguments and in its script, for a job that failed in silence."""
+def paths_in(run: Run) -> list[str]:
+    """The absolute ones among its arguments and in its script, for a job that failed in silence."""
     texts = [run.text("Arguments"), run.text("Args")]
     program = run.folder / run.text("Cmd")
     if program.is_file() and program.stat().st_size < 2**16:
-        texts.append(program.read_text(errors="replace"))
+        texts.append(re.sub(r"(?m)^\s*#.*", "", program.read_text(errors="replace")))
     paths = re.findall(r"(?<![\w/.}])/[\w./+-]+", "\n".join(texts))
-    return [path for path in dict.fromkeys(paths) if os.path.exists(path) and path.count("/") > 1]
+    return [path for path in dict.fromkeys(paths) if path.count("/") > 1]
 
 
 def lost_output(run: Run, own_streams: Path) -> tuple[Finding, bool] | None:
@@ -138,7 +196,9 @@ def lost_output(run: Run, own_streams: Path) -> tuple[Finding, bool] | None:
             (back if _comes_back(place, run) else lost).append(place)
     if not lost:
         return None
-    is_named = not Path(run.text("Out")).is_relative_to(own_streams)
+    is_named = (
+        not Path(run.text("Out")).is_relative_to(own_streams) and run.text("Out") != os.devnull
+    )
     has_more = bool(back or (run.seen["printed"] and is_named))
     tops = list(dict.fromkeys(it if it[0] == "/" else re.sub("/.*", "/", it) for it in lost))
     names = ", ".join(tops[:5])
@@ -148,6 +208,10 @@ def lost_output(run: Run, own_streams: Path) -> tuple[Finding, bool] | None:
     cause = f"What the job wrote in {names} would be lost"
     cause += "." if has_more else ", and it brings back nothing else."
     return run.source.finding("output", cause, remedy, "transfer_output_files"), not has_more
+
+
+def made_by(run: Run) -> list[str]:
+    return list(filter(None, (_as_the_job_names_it(it, run) for it in run.seen.get("made", ()))))
 
 
 def _as_the_job_names_it(name: str, run: Run) -> str | None:
@@ -177,3 +241,22 @@ def _comes_back(name: str, run: Run) -> bool:
 def _is_beside(name: str, wanted: str) -> bool:
     """The guard names one file of each directory, which stands for the others."""
     return "/" in name and os.path.dirname(name) == os.path.dirname(wanted)
+
+
+def overwritten_outputs(runs: list[Run]) -> Iterator[tuple[Run, Finding]]:
+    """The files that come back by themselves show only when the jobs have run."""
+    first: dict[object, Run] = {}
+    for run in runs:
+        if "TransferOutput" in run.ad or "OutputDestination" in run.ad:
+            continue
+        for name in run.seen.get("made", ()):
+            is_kept = "/" not in name and _as_the_job_names_it(name, run)
+            is_moved = name in run.text("TransferOutputRemaps")
+            key = (run.folder, name, run.source, run.text("DAGParentNodeNames"))
+            if is_kept and not is_moved and first.setdefault(key, run).ad is not run.ad:
+                cause = f"Several jobs bring back {name}, so all results but one are lost."
+                remedy = f'Add: transfer_output_remaps = "{name} = $(Cluster).$(Process).{name}"'
+                yield (
+                    run,
+                    run.source.finding("output", cause, remedy, "transfer_output_remaps", "queue"),
+                )

@@ -2,62 +2,69 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import math
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from personalpool.errors import PoolError
 from personalpool.jobs.explain import reasons, scripts, words
 from personalpool.jobs.explain.reasons import Reason
-from personalpool.sites import causes
-from personalpool.sites.report import Finding, Usage
-from personalpool.sites.runs import Run, SubmitFile
+from personalpool.sites import causes, lacks, paths
+from personalpool.sites.report import Finding, Usage, as_a_lack
+from personalpool.sites.runs import Run
+from personalpool.sites.sources import Source
 from personalpool.slot import setup
 from personalpool.spec import units
+from personalpool.spec.names import did_you_mean
 from personalpool.store.layout import Layout
 
 _RAN_TOO_LONG = (46, 47)  # HoldReasonCode
 _OUTPUT_FAILED, _INPUT_FAILED = 12, 13
+_OF_THE_JOB = (reasons.UncountedRetries, reasons.MissedDeferral, reasons.RefusedBySchedd)
 _HEADROOM = 1.25
 _IMAGE = ("container_image", "SingularityImage", "docker_image")
 _DURATION = ("MaxRuntime", "JobFlavour", "JobDurationCategory", "GPUJobLength")
 _URL = re.compile(r"\b(?!file:)[a-z][a-z0-9+]*://[^\s|,)]+|file://[^\s|,)]+")
 _PREAMBLE = re.compile(r"ERROR:?|Failed to commit job submission into the queue\.")
-_SEND = "Correct its name, or make the file."
 
 
-def refusal(error: PoolError, source: SubmitFile) -> Finding:
+def refusal(error: PoolError, source: Source) -> Finding:
+    """For what a check cannot see: a description that only a run makes, or a schedd's own limit."""
     said = " ".join(line for line in error.details if not re.match("Submitting|WARNING", line))
     text = " ".join(_PREAMBLE.sub("", said).split()) or error.what
-    cause = f"The site would refuse it: {text}"
-    if "Executable file" in text:
-        return source.finding("executable", cause, "", "executable")
-    if found := re.search(r"""[Cc]an't (?:open|access executable file) "?([^"\s]+)""", text):
-        name = found[1].rpartition("/")[2]
-        clues = (f"/{name}", f" {name}", f"={name}", "transfer_input_files")
-        return source.finding("input", cause, _SEND, *clues)
+    if re.search("proxy|cred|token|No such directory", text, re.IGNORECASE):
+        cause = f"It cannot be submitted on this machine: {text}"
+        return as_a_lack(source.finding("refused", cause, "Supply it here."))
     commands = re.findall(r"\+(\w+) =|\b(getenv|accounting_group|request_\w+|universe)\b", text)
-    kind = "value" if "is not defined here" in text else "refused"
-    return source.finding(kind, cause, "", *map("".join, commands))
+    return source.finding(
+        "refused", f"The site would refuse it: {text}", "", *map("".join, commands)
+    )
 
 
 def of_job(run: Run) -> Iterator[Finding]:
     """Nothing for a job that is only waiting, or that succeeded in good order."""
-    if run.succeeded:
-        yield from causes.missing_files(run)
-    elif not (run.is_held or run.result):
+    if not (run.is_held or run.result):
         return
-    elif run.seen.get("breach"):
+    was_removed = bool(run.result and run.result.removed)
+    if run.seen.get("breach") and not run.succeeded:
         yield _breach(run)
-    elif run.hold and (run.is_held or (run.result and run.result.removed)):
-        # A job that failed for a missing file has not made its output either.
-        yield from list(causes.missing_files(run)) or [_hold(run)]
-    elif run.result and run.result.removed:
+    elif missing := list(causes.missing_files(run)):  # after which it has made no output either
+        yield from missing
+    elif run.succeeded:
+        return
+    elif run.hold and run.hold.get("HoldReasonCode") in (*_RAN_TOO_LONG, _INPUT_FAILED):
+        yield _hold(run)
+    elif lack := lacks.behind(run):
+        yield lack
+    elif run.hold and (run.is_held or was_removed):
+        yield from list(causes.missing_software(run)) or [_hold(run)]
+    elif was_removed:
         cause = f"The job was removed: {run.text('RemoveReason')}"
         yield run.source.finding("failed", cause, "", "periodic_remove")
     else:
-        yield from list(causes.missing_files(run)) or causes.failure(run)
+        yield from causes.failure(run)
 
 
 def _breach(run: Run) -> Finding:
@@ -66,27 +73,45 @@ def _breach(run: Run) -> Finding:
         remedy = "Leave out file://, or give a stand-in if the site has that path."
         return finding("host-file", reason, remedy, url, "file://")
     if what == "start" and run.seen["in_container"]:
-        return finding(
+        found = finding(
             "url" if run.seen.get("lacks_stand_in") else "container", reason, "", *_IMAGE
         )
+        return as_a_lack(found) if run.seen.get("is_a_lack") else found
     if what == "start":
-        program = run.folder / run.text("Cmd")
-        flaw = scripts.flaw(program) if program.is_file() else None
-        first = program.read_bytes()[:256].split(b"\n")[0] if program.is_file() else b""
-        if flaw and flaw.kind is scripts.FlawKind.NO_EXECUTE_BIT:
-            flaw = None  # the transfer gives it one
-        remedy = str(flaw) if flaw else "Send it with the job."
-        if first.startswith(b"#!") and not flaw:
-            reason += f", for its first line: {first.decode(errors='replace')}"
-            remedy = "Name an interpreter that the site has, or use container_image."
-        return finding("executable", f"{reason}.", remedy, "executable")
+        return _cannot_start(run, reason)
     used, limit = (math.ceil(run.seen[f"{what}{it}_kib"] / 1024) for it in ("", "_limit"))
-    return finding(
-        what,
-        f"The job used at least {used} MiB of {what}, in a slot of {limit} MiB. It would be held.",
-        f"Raise request_{what} well above that, and rehearse again to see what it needs.",
-        f"request_{what}",
+    command = f"request_{what}"
+    remedy = f"Raise {command} well above that, and rehearse again to see what it needs."
+    if run.source.value(command).isdecimal():
+        remedy += f" Without a unit, it is in {'MB' if what == 'memory' else 'KB'}."
+    cause = (
+        f"The job used at least {used} MiB of {what}, in a slot of {limit} MiB. It would be held."
     )
+    return finding(what, cause, remedy, command)
+
+
+def _cannot_start(run: Run, reason: str) -> Finding:
+    program, finding = run.folder / run.text("Cmd"), run.source.finding
+    first = ""
+    with contextlib.suppress(OSError), program.open("rb") as file:
+        first = file.readline(256).decode(errors="replace").strip()
+    flaw, needed, remedy = scripts.flaw(program), str(program), "Send it with the job."
+    if flaw and flaw.kind is scripts.FlawKind.WINDOWS_LINE_ENDS:
+        return finding("executable", f"{reason}.", str(flaw), "executable")
+    if first.startswith("#!"):
+        reason, needed = f"{reason}, for its first line: {first}", [*first[2:].split(), ""][0]
+        remedy = "Name an interpreter that the site has, or use container_image."
+    elif scripts.lacks_first_line(program):
+        remedy = "Begin it with a #! line, like #!/bin/bash."
+    elif program.is_file() and run.ad.get("TransferExecutable") is not False:
+        cause = f"{program.name} is a program that cannot run on this machine."
+        return as_a_lack(
+            finding("executable", cause, "Use container_image.", "executable", details=(reason,))
+        )
+    if lacks.may_be_the_sites(run, needed):
+        cause = f"The job needs {needed}, which is not on this machine."
+        return as_a_lack(finding("site-file", cause, paths.stand_in_advice(needed), "executable"))
+    return finding("executable", f"{reason}.", remedy, "executable")
 
 
 def _hold(run: Run) -> Finding:
@@ -109,62 +134,50 @@ def _hold(run: Run) -> Finding:
             "transfer_output_remaps",
             command,
         )
-        return finding("url", cause, "", *clues, details=(reason,))
+        return as_a_lack(finding("url", cause, "", *clues, details=(reason,)))
     name = re.search(
         r"(?:from|to) file (?:\S*/execute\S*/dir_\d+/(?:scratch/)?)?(.+?): \(errno 2\)",
         reason,
     )
     if name and code == _INPUT_FAILED:
-        return finding(
-            "input", f"The input {name[1]} does not exist.", _SEND, command, "executable"
-        )
+        path = name[1].removeprefix(setup.view(run.setup.root))
+        is_the_program = os.path.basename(path) == os.path.basename(run.text("Cmd"))
+        place = finding("input", "", "", "executable" if is_the_program else command)
+        return paths.missing(place, "input", path, run.folder)
     if name and code == _OUTPUT_FAILED and "from file" in name[0]:
         cause = f"The job did not make {name[1]}, which it is to bring back."
-        return finding("output", cause, "Correct the name, or the job.", command, details=said)
-    clues = ("transfer_output_remaps", "output") if code == _OUTPUT_FAILED else ("executable",)
+        made = causes.made_by(run)
+        near = did_you_mean(name[1], made)
+        remedy = f"Did you mean {near}?" if near else "Correct the name, or the job."
+        listing = f"It made {', '.join(made[:10]) or 'no file'}."
+        return finding("output", cause, remedy, command, details=(*said, listing))
+    clues = {
+        _OUTPUT_FAILED: ("transfer_output_remaps", "output"),
+        _INPUT_FAILED: (command, "input"),
+    }.get(int(code), ("on_exit_hold", "periodic_hold", "executable"))
     return finding("held", f"The job would be held: {reason}", "", *clues, details=said)
 
 
 def of_waiting(reason: Reason, run: Run, layout: Layout) -> Iterator[Finding]:
-    finding, (sentence, details, remedy) = run.source.finding, words.of(reason, layout)
-    if isinstance(reason, reasons.Unmatchable):
+    """What the site's machines would refuse has been found before, by their ads."""
+    finding, (sentence, details, _) = run.source.finding, words.of(reason, layout)
+    if isinstance(reason, reasons.Unmatchable) and isinstance(
+        reason.obstacle, reasons.RefusedByStart
+    ):
         cause = f"No kind of machine at the site could run the job: it {sentence}."
-        yield finding("requirements", cause, "Ask for what the site has.", *_commands(reason))
-    elif reasons.status_of(reason) == reasons.STUCK:
-        yield finding("stuck", f"The job cannot go on: {sentence}", remedy, details=details)
-
-
-def _commands(reason: reasons.Unmatchable) -> list[str]:
-    """Those of a submit file that may have caused it, the likeliest first."""
-    match reason.obstacle:
-        case reasons.TooLarge(resource=resource):
-            return [f"request_{resource}"]
-        case reasons.UnmetClause(clause=clause) if "GPU" in clause:
-            return [
-                "require_gpus",
-                "gpus_minimum_capability",
-                "gpus_minimum_memory",
-                "requirements",
-            ]
-        case reasons.Lack.SHARED_FILE_SYSTEM:
-            return ["should_transfer_files"]
-    return ["requirements"]
-
-
-def merged(found: Iterable[tuple[str, Finding]]) -> list[Finding]:
-    """One for all the jobs that differ only in their numbers."""
-    alike: dict[object, tuple[Finding, list[str]]] = {}
-    for id, finding in found:
-        key = (finding.kind, finding.file, finding.line, re.sub(r"\d+", "", finding.cause))
-        ids = alike.setdefault(key, (finding, []))[1]
-        ids += [id] if id and id not in ids[-1:] else []
-    return [dataclasses.replace(first, ids=tuple(ids)) for first, ids in alike.values()]
+        yield finding("requirements", cause, "Ask for what the site allows.", "requirements")
+    elif reasons.status_of(reason) in (reasons.STUCK, reasons.UNMATCHABLE):
+        cause = f"The job cannot go on here: {sentence}"
+        found = finding(
+            "stuck", cause, "Rehearse it with --keep, to see the logs.", details=details
+        )
+        yield found if isinstance(reason, _OF_THE_JOB) else as_a_lack(found)
 
 
 def usage(runs: list[Run]) -> Iterator[Usage]:
     by_file: dict[str, list[Run]] = {}
     for run in runs:
-        if run.succeeded and run.seen:
+        if run.seen.get("breach", "start") != "start":
             by_file.setdefault(run.source.name, []).append(run)
     for file, same in by_file.items():
         memory, disk = (
@@ -175,12 +188,17 @@ def usage(runs: list[Run]) -> Iterator[Usage]:
             file=file,
             jobs=len(same),
             memory_mb=memory,
-            requested_memory_mb=max(run.number("RequestMemory") for run in same),
+            requested_memory_mb=max(_requested(run, "Memory") for run in same),
             suggested_memory_mb=_enough(memory),
             disk_mb=disk,
-            requested_disk_mb=math.ceil(max(run.number("RequestDisk") for run in same) / 1024),
+            requested_disk_mb=math.ceil(max(_requested(run, "Disk") for run in same) / 1024),
             suggested_disk_mb=_enough(disk),
         )
+
+
+def _requested(run: Run, resource: str) -> int:
+    """Before the site has rounded it up."""
+    return run.number(f"UsersRequest{resource}") or run.number(f"Request{resource}")
 
 
 def _enough(used_mb: int) -> int:

@@ -1,45 +1,39 @@
-"""`rehearse`: one run of some work, from a throw-away pool to a verdict."""
+"""`rehearse`: a check, and then one run of the work on a throw-away pool."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import glob
-import os
 import platform
-import re
+import shutil
+import tempfile
+import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from personalpool.control.unmet import CannotHideWarning
-from personalpool.errors import JobError, PoolError, PoolFailedError, PoolTimeoutError, SubmitError
-from personalpool.htcondor import queue
-from personalpool.jobs.explain.reasons import DagFailed, JobGroup
-from personalpool.jobs.handle import Jobs, reasons_of
-from personalpool.jobs.result import JobResult
-from personalpool.jobs.submit import dag, repair
+from personalpool.errors import OptionError
+from personalpool.htcondor import queue as htcondor_queue
 from personalpool.pool import PersonalPool
-from personalpool.sites import causes, judging, runs
-from personalpool.sites.report import Finding, Rehearsal
-from personalpool.sites.runs import Run, SubmitFile
-from personalpool.spec import profiles, textfile, units
+from personalpool.sites import checking, judging, lint_files, view
+from personalpool.sites.checking import Survey
+from personalpool.sites.report import Notes, Rehearsal, as_a_lack
+from personalpool.sites.runs import Run
+from personalpool.sites.sources import shown
+from personalpool.sites.staging import Staging
+from personalpool.sites.trial import OnProgress, Trial
+from personalpool.sites.work import Work
+from personalpool.spec import layers, textfile, units
 from personalpool.spec.pool_spec import PoolOptions, StrPath
-from personalpool.store.layout import Layout
 from personalpool.system.hints import Unpack
 
 _SETTINGS = {
     "CONDOR_FSYNC": False,
     "MachineMaxVacateTime": 1,
-    # Every node is rehearsed, and the real run skips none for what happened here.
-    "DAGMAN_AUTO_RESCUE": False,
     "DAGMAN_MAX_RESCUE_NUM": 0,
+    "MAIL": "/bin/true",
 }
-# With these lying about, condor_submit_dag would refuse the real run.
-_DAGMANS_OWN = re.compile(
-    r"\.(condor\.sub|dagman\.(out|log)|lib\.(out|err)|lock|metrics|nodes\.log|utf8)$"
-)
 
 
 def rehearse(
@@ -47,166 +41,120 @@ def rehearse(
     *,
     timeout: units.Duration | None = None,
     keep: bool = False,
+    macros: Mapping[str, Any] | None = None,
+    queue: str | None = None,
+    sample: int | None = None,
+    out: StrPath | None = None,
+    on_progress: OnProgress | None = None,
     **options: Unpack[PoolOptions],
 ) -> Rehearsal:
-    """Run a submit file or a DAG on a throw-away pool that behaves like a site, and judge it.
+    """Check a submit file or a DAG, run it on a throw-away pool that is like a site, and judge it.
 
-    The profile is `site` unless another is given. `keep` keeps the pool's directory.
+    It runs on a copy of its files. What it makes comes back, or goes to the directory `out`, and
+    replaces no file. `sample` runs only that many jobs of each submit file. `keep` keeps the pool's
+    directory. The other arguments are as for `check` and `Jobs.wait`.
 
     Raises `OptionError` for a file that cannot be read, and as `PersonalPool.start` does. Whatever
     is wrong with the work is a finding.
     """
-    path, limit = Path(file).absolute(), units.time_limit(timeout)
-    repair.read(path, "submit file or DAG")  # a file that cannot be read is no verdict
-    pool = PersonalPool.temporary(**site_options(options), use_config=False)
-    is_dag = dag.looks_like_one(path)
-    with _leaving_no_files_of_dagman(path) if is_dag else contextlib.nullcontext():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", CannotHideWarning)
-            pool.start()
-        try:
-            if keep:
-                pool.keep()
-            report = on_pool(pool, path, limit, options)
-            return dataclasses.replace(report, directory=str(pool.local_dir) if keep else None)
-        finally:
-            pool.stop()
+    limit, notes = units.time_limit(timeout), Notes()
+    count = None if sample is None else units.count(sample, "sample", 1)
+    if out is not None and Path(out).exists() and not Path(out).is_dir():
+        raise OptionError(f"out: {out} is not a directory.", remedy="Name another.")
+    work = checking.read_work(file, macros, queue, notes)
+    pool = PersonalPool.temporary(**pool_options(options, work), use_config=False)
+    try:
+        if keep:
+            pool.keep()
+        survey = checking.survey(pool.initialize(), work, notes)
+        report = on_pool(pool, survey, limit, count, out, on_progress)
+        directory = str(pool.local_dir) if keep else None
+        return dataclasses.replace(
+            report, profile=checking.profile_of(options), directory=directory
+        )
+    finally:
+        pool.stop()
 
 
-def on_pool(pool: PersonalPool, file: Path, limit: float | None, options: PoolOptions) -> Rehearsal:
-    """Judge work on a running pool that was started with `site_options(options)`."""
-    trial = Trial(pool, file)
-    trial.run(dag.looks_like_one(file), limit)
-    return Rehearsal(
-        profile=os.fspath(options.get("profile") or profiles.SITE),
-        findings=judging.merged(trial.findings),
-        warnings=judging.merged(trial.warnings),
-        unchecked=list(dict.fromkeys(_unchecked(trial.runs, options))),
-        usage=list(judging.usage(trial.runs)),
-        results=[run.result for run in trial.runs if run.result],
-        directory=None,
-    )
-
-
-def site_options(options: PoolOptions) -> dict[str, Any]:
-    """A profile that does not build on `site` is put on top of it, or it would pass anything."""
-    profile = os.fspath(options.get("profile") or profiles.SITE)
-    chosen: dict[str, Any] = {**options, "profile": profile}
-    chosen["config"] = {**_SETTINGS, **(options.get("config") or {})}
-    chain = profiles.chain(profiles.resolve(profile))
-    if profiles.SITE not in chain:
-        own = options.get("raw_config") or ""
-        own = own if isinstance(own, str) else textfile.read(own, "config file")
-        chosen |= {"profile": profiles.SITE, "raw_config": "\n\n".join([*chain.values(), own])}
+def pool_options(options: PoolOptions, work: Work | None) -> dict[str, Any]:
+    chosen, settings = checking.site_options(options), dict[str, object](_SETTINGS)
+    sources = {node.source for node in work.nodes if node.source} if work else ()
+    if any(source.value("universe").lower() == "java" for source in sources):
+        settings["JAVA"] = shutil.which("java")
+    chosen["config"] = {**settings, **(chosen.get("config") or {})}
+    own = chosen.get("raw_config") or ""
+    own = own if isinstance(own, str) else textfile.read(own, "config file")
+    # Last, so that no setting of the user's takes the transforms away.
+    chosen["raw_config"] = f"{textwrap.dedent(own)}\n\n{layers.settings(view.SETTINGS)}"
     return chosen
 
 
-@contextlib.contextmanager
-def _leaving_no_files_of_dagman(file: Path) -> Iterator[None]:
-    def listed() -> set[Path]:
-        return set(file.parent.glob(f"{glob.escape(file.name)}.*"))
-
-    before = listed()
-    try:
-        yield
-    finally:
-        for path in listed() - before:
-            if _DAGMANS_OWN.search(path.name):
-                path.unlink(missing_ok=True)
-
-
-class Trial:
-    """Collects findings and warnings, each with the id of its job."""
-
-    def __init__(self, pool: PersonalPool, file: Path) -> None:
-        self._pool, self._source = pool, SubmitFile(file)
-        self._layout = Layout(pool.local_dir)
-        self.findings: list[tuple[str, Finding]] = []
-        self.warnings: list[tuple[str, Finding]] = []
-        self.runs: list[Run] = []
-
-    def run(self, is_dag: bool, limit: float | None) -> None:
-        try:
-            jobs = self._submit(is_dag)
-        except PoolFailedError:  # no verdict on the work
-            raise
-        except SubmitError as error:
-            self.findings.append(("", judging.refusal(error, self._source)))
-            return
-        for warning in jobs.warnings:
-            clues = re.findall(r"the line '\+?(\w+)", warning)
-            self.warnings.append(("", self._source.finding("submit", warning, "", *clues)))
-        try:
-            if not jobs:
-                raise JobError("The file queues no job.")
-            jobs.wait(limit)
-        except (JobError, PoolTimeoutError) as error:
-            self._judge(error, is_dag)
-        else:
-            self._judge(None, is_dag)
-
-    def _submit(self, is_dag: bool) -> Jobs:
-        if is_dag:
-            return self._pool.submit_dag(self._source.path)
-        # What was captured would be sent to the destination too.
-        sends_all = any(
-            line.lower().startswith("output_destination") for line in self._source.lines
-        )
-        return self._pool.submit(self._source.path, capture=not sends_all)
-
-    def _judge(self, error: PoolError | None, is_dag: bool) -> None:
-        everything = self._pool.jobs()
-        results: list[JobResult] = []
-        groups = reasons_of(everything) if error else []
-        ads = everything.ads()
-        with contextlib.suppress(JobError, PoolTimeoutError):
-            results += everything.as_completed(0) if ads else ()
-        file = self._source.path
-        found = runs.collect(self._pool.local_dir, file, ads, results, everything.events())
-        self.runs = [run for run in found if not (is_dag and "DAGNodeName" not in run.ad)]
-        for run in self.runs:
-            # A DAG may succeed although a node failed, by a retry or a POST script.
-            is_forgiven = is_dag and not error and not run.succeeded
-            into = self.warnings if is_forgiven else self.findings
-            into += [(run.id, finding) for finding in judging.of_job(run)]
-            if run.succeeded:
-                self._look_closer(run)
-        by_id = {run.id: run for run in found}
-        for group in groups:
-            for run in filter(None, (by_id.get(str(job)) for job in group.ids)):
-                found_here = judging.of_waiting(group.reason, run, self._layout)
-                self.findings += [(run.id, finding) for finding in found_here]
-        if error and (not self.findings or isinstance(error, PoolTimeoutError)):
-            self.findings.append(("", self._unexplained(error, groups)))
-
-    def _look_closer(self, run: Run) -> None:
-        for finding, is_here in causes.missing_software(run):
-            (self.findings if is_here else self.warnings).append((run.id, finding))
-        if lost := causes.lost_output(run, self._layout.jobs_dir):
-            finding, is_all = lost
-            (self.findings if is_all else self.warnings).append((run.id, finding))
-
-    def _unexplained(self, error: PoolError, groups: list[JobGroup]) -> Finding:
-        if isinstance(error, PoolTimeoutError):
-            cause = f"The work did not end in time, so it is not known to succeed. {error.what}"
-            return Finding("timeout", cause, "Allow more time, or rehearse less.", error.details)
-        dags = (group.reason for group in groups if isinstance(group.reason, DagFailed))
-        for node in (node for each in dags for node in each.nodes if node.submit_error):
-            refused = SubmitError(error.what, [node.submit_error])
-            return judging.refusal(refused, runs.source_of_node(self._source.path, node.name))
-        return Finding("failed", error.what, "", error.details, self._source.name)
+def on_pool(
+    pool: PersonalPool,
+    survey: Survey,
+    limit: float | None,
+    sample: int | None = None,
+    out: StrPath | None = None,
+    on_progress: OnProgress | None = None,
+) -> Rehearsal:
+    """`pool` has the `pool_options`. It is started only if the check has found nothing."""
+    notes, runs, kept = survey.notes, list[Run](), dict[str, str]()
+    _note_missing_java(survey)
+    if not (notes.findings or notes.obstacles):
+        notes.unchecked[:] = [it for it in notes.unchecked if it != lint_files.LATER_FILES]
+        copy = view.View(pool.local_dir, survey.work.folder, survey.work.dagmans_files)
+        staging = Staging(survey, copy, sample, Path(tempfile.mkdtemp(dir=pool.run_dir)))
+        staging.fill_view()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", CannotHideWarning)
+            pool.start()
+        trial = Trial(pool, survey, copy, staging)
+        trial.run(limit, on_progress)
+        kept, refused = copy.deliver(None if out is None else Path(out).absolute())
+        runs = trial.runs
+        notes.unchecked += _unchecked(runs, survey, copy, refused)
+    ended = [run for run in runs if run.result or run.is_held]
+    jobs = max(len(runs), sum(len(batch.jobs) for batch in survey.batches))
+    succeeded = sum(run.succeeded for run in ended)
+    return Rehearsal(
+        profile=survey.site.spec.profile or "",
+        findings=[*notes.findings.merged(), *notes.obstacles.merged()],
+        warnings=notes.warnings.merged(),
+        unchecked=list(dict.fromkeys(notes.unchecked)),
+        usage=list(judging.usage(runs)),
+        results=[run.result for run in runs if run.result],
+        directory=None,
+        counts={
+            "jobs": jobs,
+            "succeeded": succeeded,
+            "failed": len(ended) - succeeded,
+            "not_run": jobs - len(ended),
+        },
+        kept=kept,
+    )
 
 
-def _unchecked(ran: list[Run], options: PoolOptions) -> Iterator[str]:
+def _note_missing_java(survey: Survey) -> None:
+    for source in {batch.source for batch in survey.batches}:
+        if source.value("universe").lower() == "java" and not survey.site.value("JAVA"):
+            cause, remedy = "The job needs Java, which is not on this machine.", "Put java on PATH."
+            survey.notes.obstacles.add(as_a_lack(source.finding("path", cause, remedy, "universe")))
+
+
+def _unchecked(
+    ran: list[Run], survey: Survey, copy: view.View, refused: list[str]
+) -> Iterator[str]:
+    spec = survey.site.spec
     if not ran or not all(run.seen.get("in_container") for run in ran):
         yield (
             "The site's operating system and software. The slots only pretend: jobs use this"
             " machine's, unless they name an image."
         )
     yield f"The site's CPUs and network. Jobs ran on this {platform.machine()} machine's."
-    rate = int(options.get("clock") or 1)
-    if rate > 1:
-        yield f"The real run time. Each second here counted as {rate} against the site's limit."
+    if spec.has_fast_clock:
+        yield (
+            f"The real run time. Each second here counted as {spec.clock} against the site's limit."
+        )
     else:
         yield "Run time on the site's machines, which may be slower."
     for run in ran:
@@ -214,11 +162,19 @@ def _unchecked(ran: list[Run], options: PoolOptions) -> Iterator[str]:
             yield "The GPU. It is a pretend one, so nothing was tried on the site's models."
         if reason := run.seen.get("not_hidden"):
             yield f"Use of this machine's files, which cannot be hidden here ({reason})."
-        if run.number("JobUniverse") in (queue.SCHEDULER, queue.LOCAL):
+        if run.number("JobUniverse") in htcondor_queue.BESIDE_THE_SCHEDD:
             yield "Files and limits of jobs in the local and scheduler universes."
         elif run.succeeded and not run.seen:
             yield "Host files, memory, disk and lost output: USER_JOB_WRAPPER was replaced."
         if not (run.result or run.is_held):
             yield "The jobs that had not ended when the rehearsal did."
-    if options.get("stand_ins"):
-        yield "Whether the URLs exist at the site, and that you may use them."
+    if spec.stand_ins:
+        yield "Whether the site has what the stand-ins serve, and that you may use it."
+    if copy.linked:
+        names = ", ".join(map(shown, copy.linked[:3]))
+        yield f"Whether a script changed what was too large to copy, like {names}."
+    if refused:
+        yield (
+            f"The outputs that could not come back, like {refused[0]}. Give them a place with"
+            " --out."
+        )

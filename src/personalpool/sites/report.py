@@ -1,12 +1,17 @@
-"""What a rehearsal found."""
+"""What a check or a rehearsal found."""
 
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from personalpool.jobs.result import JobResult
+
+_MOST_NAMED = 10  # jobs of one finding
+_MOST_CAUSES = 5  # of one kind, at one line
 
 
 @dataclass(frozen=True)
@@ -21,10 +26,14 @@ class Finding:
     line: int | None = None  # None if the file has no such line yet
     text: str = ""  # of that line
     ids: tuple[str, ...] = ()  # the jobs that it is about
+    jobs: tuple[str, ...] = ()  # the first few of them, each by its node and its arguments
+    lack: bool = False  # it is a lack of this machine's, and says nothing of the site
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}: {self.text}" if self.line else self.file
-        rest = filter(None, (*self.details, place, self.remedy))
+        more = " and others" if self.jobs[3:] else ""
+        jobs = f"In {'; '.join(self.jobs[:3])}{more}" if self.jobs else ""
+        rest = filter(None, (jobs, *self.details, place, self.remedy))
         return "\n".join([self.cause, *(f"  {line}" for line in rest)])
 
 
@@ -44,7 +53,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """The verdict. Any finding fails it; a warning does not."""
+    """The verdict on some work, with its evidence. A warning does not change the verdict."""
 
     profile: str
     findings: list[Finding]
@@ -53,16 +62,28 @@ class Rehearsal:
     usage: list[Usage]
     results: list[JobResult]  # of the jobs that ended
     directory: str | None  # the pool's, if it was kept
+    counts: dict[str, int] = field(default_factory=dict)  # jobs, succeeded, failed and not_run
+    kept: dict[str, str] = field(
+        default_factory=dict
+    )  # each spared file, and the new one beside it
+
+    @property
+    def verdict(self) -> Literal["pass", "fail", "unknown"]:
+        """It is "unknown" if all the findings are lacks of this machine's."""
+        if not self.findings:
+            return "pass"
+        return "unknown" if all(each.lack for each in self.findings) else "fail"
 
     @property
     def passed(self) -> bool:
-        """Whether there is no finding."""
+        """Whether the verdict is "pass"."""
         return not self.findings
 
     def to_json(self) -> dict[str, Any]:
         """Ready for `json.dumps`. Raises nothing."""
         outcomes = ("id", "succeeded", "exit_code", "signal", "removed")
         return {
+            "verdict": self.verdict,
             "passed": self.passed,
             "profile": self.profile,
             "findings": [dataclasses.asdict(each) for each in self.findings],
@@ -71,4 +92,52 @@ class Rehearsal:
             "usage": [dataclasses.asdict(each) for each in self.usage],
             "results": [{key: getattr(each, key) for key in outcomes} for each in self.results],
             "directory": self.directory,
+            "counts": self.counts,
+            "kept": self.kept,
         }
+
+
+def as_a_lack(finding: Finding) -> Finding:
+    return dataclasses.replace(finding, lack=True)
+
+
+class Findings:
+    """Collects findings. Those that differ only in their numbers become one."""
+
+    def __init__(self) -> None:
+        self._alike: dict[object, tuple[Finding, dict[str, None], dict[str, None]]] = {}
+        self._causes = Counter[object]()
+        self._last: dict[object, object] = {}
+
+    def add(self, finding: Finding, job: str = "", id: str = "") -> None:
+        place = (finding.kind, finding.file, finding.line, finding.lack)
+        key: object = (place, re.sub(r"\d+", "", finding.cause))
+        if key not in self._alike and self._causes[place] < _MOST_CAUSES:
+            self._alike[key], self._last[place] = (finding, {}, {}), key
+            self._causes[place] += 1
+        _, jobs, ids = self._alike.get(key) or self._alike[self._last[place]]
+        if job and len(jobs) < _MOST_NAMED:
+            jobs[job] = None
+        if id:
+            ids[id] = None
+
+    def __bool__(self) -> bool:
+        return bool(self._alike)
+
+    def merged(self) -> list[Finding]:
+        """What holds at the site comes first, each file's in the order of its lines."""
+        found = [
+            dataclasses.replace(first, jobs=tuple(jobs), ids=tuple(ids))
+            for first, jobs, ids in self._alike.values()
+        ]
+        files = list(dict.fromkeys(each.file for each in found))
+        return sorted(found, key=lambda it: (it.lack, files.index(it.file), it.line or 10**9))
+
+
+class Notes:
+    """All that there is to say so far."""
+
+    def __init__(self) -> None:
+        self.findings, self.warnings = Findings(), Findings()
+        self.obstacles = Findings()  # lacks that would stop a rehearsal, and do not stop a check
+        self.unchecked: list[str] = []

@@ -2,65 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from personalpool.errors import PoolError
 from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.queue import HELD, STATUS_NAMES
 from personalpool.jobs.result import JobResult, artifacts
-from personalpool.jobs.submit import repair
-from personalpool.sites.report import Finding
+from personalpool.sites.checking import Survey
+from personalpool.sites.dry_run import job_label
+from personalpool.sites.site import Site
+from personalpool.sites.sources import Source
 from personalpool.slot import setup
 from personalpool.system import storage
-
-
-@dataclass(frozen=True)
-class SubmitFile:
-    """A submit file, for pointing at its lines. What they mean is read from the job's ad."""
-
-    path: Path
-
-    @property
-    def name(self) -> str:
-        inside = self.path.is_relative_to(Path.cwd())
-        return str(self.path.relative_to(Path.cwd()) if inside else self.path)
-
-    @property
-    def lines(self) -> list[str]:
-        with contextlib.suppress(PoolError):
-            return [line.strip() for line in repair.read(self.path, "submit file")[0].split("\n")]
-        return []
-
-    def finding(
-        self, kind: str, cause: str, remedy: str, *clues: str, details: tuple[str, ...] = ()
-    ) -> Finding:
-        """It points at the last line that sets the first of the commands `clues`, or holds it."""
-        lines = [(n, text) for n, text in enumerate(self.lines, 1) if not text.startswith("#")]
-        for clue in filter(None, clues):
-            command = re.escape(clue).replace("_", "_?")
-            is_command = re.fullmatch(r"\w+", clue)
-            pattern = rf"^(\+|my\.)?{command}\s*=" if is_command else re.escape(clue)
-            for number, text in reversed(lines):
-                if re.search(pattern, text, re.IGNORECASE):
-                    return Finding(kind, cause, remedy, details, self.name, number, text)
-        return Finding(kind, cause, remedy, details, self.name)
 
 
 @dataclass(frozen=True)
 class Run:
     id: str
     ad: Any
-    source: SubmitFile
+    node_name: str
+    source: Source
     result: JobResult | None  # None while it is in the queue
     hold: JobEvent | None  # its last
     seen: dict[str, Any]  # the guard's report; empty if it never ran in a slot
     setup: setup.Setup
+    site: Site
 
     @property
     def succeeded(self) -> bool:
@@ -72,8 +40,8 @@ class Run:
 
     @property
     def folder(self) -> Path:
-        """Where it was submitted from."""
-        return Path(self.text("Iwd"))
+        """The user's own directory, of which it had a copy."""
+        return Path(self.text("Iwd").removeprefix(setup.view(self.setup.root)))
 
     def text(self, name: str) -> str:
         value = self.ad.eval(name) if name in self.ad else None
@@ -94,29 +62,33 @@ class Run:
         """The end of its stderr, and what it said elsewhere of things that it could not find."""
         return list(dict.fromkeys([*self.seen.get("complaints", ()), *self.stderr]))
 
+    @property
+    def label(self) -> str:
+        process = self.number("PersonalPoolProcess") or self.number("ProcId")
+        return job_label(self.node_name, process, self.text("Arguments") or self.text("Args"))
+
     def is_hidden(self, path: str) -> bool:
-        return any(setup.is_within(path, hidden) for hidden in self.seen.get("hidden", ()))
+        is_covered = any(setup.is_within(path, hidden) for hidden in self.seen.get("hidden", ()))
+        return is_covered and not self.site.shares(path)
 
 
 def collect(
-    root: Path, file: Path, ads: list[Any], results: list[JobResult], events: list[JobEvent]
+    root: Path, survey: Survey, ads: list[Any], results: list[JobResult], events: list[JobEvent]
 ) -> list[Run]:
+    """`ads` are in job order, so a sub-DAG comes before its nodes."""
     ended = {result.id: result for result in results}
     holds = {event.job: event for event in events if event.kind == "hold"}
+    nodes = {node.name: node for node in survey.work.nodes}
+    prefixes: dict[int, str] = {}
     runs, told = [], setup.Setup.load(str(root))
     for ad in ads:
-        id = f"{ad['ClusterId']}.{ad['ProcId']}"
+        id, name = f"{ad['ClusterId']}.{ad['ProcId']}", str(ad.get("DAGNodeName", ""))
+        name = prefixes.get(ad.get("DAGManJobId"), "") + name
+        prefixes[ad["ClusterId"]] = name and f"{name}/"
         report = setup.report_file(str(root), ad["GlobalJobId"])
         seen = storage.load(report, format=setup.FORMAT) or {}
-        source = (
-            source_of_node(file, ad["DAGNodeName"]) if "DAGNodeName" in ad else SubmitFile(file)
+        source = (name in nodes and nodes[name].source) or survey.work.source
+        runs.append(
+            Run(id, ad, name, source, ended.get(id), holds.get(id), seen, told, survey.site)
         )
-        runs.append(Run(id, ad, source, ended.get(id), holds.get(id), seen, told))
     return runs
-
-
-def source_of_node(dag: Path, node: str) -> SubmitFile:
-    """The DAG itself, for a node that is described in it or in a DAG that it includes."""
-    named = repair.node_file(repair.read(dag, "DAG")[0], node)
-    places = [base / named for base in (Path.cwd(), dag.parent)] if named else []
-    return SubmitFile(next(filter(os.path.isfile, places), dag))

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 
-from personalpool.slot.job import CannotStartError, StandInError, StartingJob
+from personalpool.slot.job import CannotStartError, LackError, StandInError, StartingJob
 from personalpool.slot.setup import Setup, is_within, no_stand_in
 
 INSTALL = "Install Apptainer (conda-forge and Debian have it), and restart the pool."
@@ -21,9 +21,7 @@ _PULLED = ("docker://", "oras://", "library://", "shub://")
 def prepare(job: StartingJob, setup: Setup, hidden: list[str], temp: str | None = None) -> None:
     """Turn the starter's command for Apptainer into one that works on this machine."""
     if not (setup.apptainer and os.path.exists(setup.apptainer)):
-        raise CannotStartError(
-            f"The job names a container image, and no Apptainer was found. {INSTALL}"
-        )
+        raise LackError(f"The job names a container image, and no Apptainer was found. {INSTALL}")
     # Apptainer finds unsquashfs by PATH. The job's own comes to it as APPTAINERENV_PATH.
     job.env["PATH"] = f"{os.path.dirname(setup.apptainer)}:/usr/bin:/usr/sbin:/bin:/sbin"
     if temp:
@@ -34,6 +32,8 @@ def prepare(job: StartingJob, setup: Setup, hidden: list[str], temp: str | None 
     _try(setup, job.env)
     if not os.path.isdir(image) and not os.access("/dev/fuse", os.R_OK | os.W_OK):
         job.argv.insert(place, "--unsquash")
+    for path, local in setup.mounts.items():
+        job.argv[place:place] = ["-B", f"{local}:{path}"]
     job.argv[0] = setup.apptainer
 
 
@@ -79,12 +79,12 @@ def _try(setup: Setup, env: dict[str, str]) -> None:
         except subprocess.TimeoutExpired:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(trial.pid, signal.SIGKILL)
-            raise CannotStartError(
+            raise LackError(
                 f"Apptainer hangs: {setup.apptainer} ran no test image in {_TRIAL_SECONDS} s."
                 " Repair it, or put another first on PATH."
             ) from None
     if trial.returncode not in (0, 37):
-        raise CannotStartError(
+        raise LackError(
             f"{setup.apptainer} cannot run containers here: {' '.join(said.split())[-300:]}"
             " It needs user namespaces, or a setuid installation."
         )

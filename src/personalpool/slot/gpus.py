@@ -35,14 +35,18 @@ def parse_models(text: str) -> list[tuple[int, str]]:
     return found
 
 
+def facts(model: str) -> str:
+    name, capability, memory = MODELS[model]
+    hardware = f'DeviceName="{name}"; Capability={capability}; GlobalMemoryMb={memory}'
+    return f"{hardware}; {_DRIVER}; ECCEnabled=true"
+
+
 def inventory(models: list[str]) -> str:
     ids = [f"GPU-{number:08x}" for number in range(0xA0000000, 0xA0000000 + len(models))]
     lines = [f'DetectedGPUs="{", ".join(ids)}"' if ids else "DetectedGPUs=0"]
     for id, model in zip(ids, models, strict=True):
-        name, capability, memory = MODELS[model]
-        facts = f'DeviceName="{name}"; Capability={capability}; GlobalMemoryMb={memory}; {_DRIVER}'
-        facts += f'; ECCEnabled=true; DeviceUuid="{id[4:]}-0000-0000-0000-000000000000"'
-        lines.append(f'{id.replace("-", "_")}=[ id="{id}"; {facts}; ]')
+        uuid = f'DeviceUuid="{id[4:]}-0000-0000-0000-000000000000"'
+        lines.append(f'{id.replace("-", "_")}=[ id="{id}"; {facts(model)}; {uuid}; ]')
     return "\n".join(lines)
 
 

@@ -12,8 +12,8 @@ import re
 import signal
 import stat
 
-from personalpool.slot import hiding, setup, usage
-from personalpool.slot.job import CannotStartError, StandInError, StartingJob
+from personalpool.slot import credentials, hiding, setup, usage
+from personalpool.slot.job import CannotStartError, LackError, StandInError, StartingJob
 from personalpool.slot.setup import Setup
 from personalpool.system import processes, realtime, storage
 
@@ -26,6 +26,10 @@ MISSING = (
     "No such file|not found|not exist|cannot open|can't open|can't cd|could not open"
     "|Read-only file system|nonexistent"
 )
+CRASHED = (
+    r"^Traceback \(most recent|^\w*(Error|Exception): |Segmentation (fault|violation)|core dumped"
+    r"|Bus error|Illegal instruction|^Execution halted|^terminate called|^Exception in thread"
+)
 _MISSING_SOFTWARE = "No module named|no package called"
 # In stdout, where `2>&1` sends them, only the system's own words count.
 _SURELY_MISSING = "No such file or directory|: (command )?not found$|^ModuleNotFoundError"
@@ -36,7 +40,8 @@ _PASSED_ON = {
 _SAMPLE_EVERY = 0.02
 _REST = 10  # times as long as a measurement took
 _HEAD_BYTES, _TAIL_BYTES, _MOST_NAMES = 2**20, 8192, 200
-_PARALLEL = 11
+_PARALLEL, _LOCAL = 11, 12
+_EVICTION_SECONDS = 60
 
 
 class Guard:
@@ -47,7 +52,7 @@ class Guard:
         self.images = os.path.join(self.own, "images")  # a site unpacks none
         self.hidden = hiding.to_hide([*pool.hidden, job.text("OrigIwd") or "/"])
         self.memory = usage.MemoryMeter(self.in_container)
-        self.disk_kib = 0
+        self.disk_kib, self.cpu_seconds = 0, 0.0
         self.memory_limit = _most(job, "Memory", job.number("Memory", "MACHINE")) * 1024
         disk = job.number("RequestDisk") or job.number("Disk", "MACHINE")
         self.disk_limit = max(_most(job, "Disk", disk), 1024)
@@ -56,13 +61,15 @@ class Guard:
     def run(self) -> int:
         """Returns the job's wait status."""
         os.makedirs(self.images, exist_ok=True)
-        before = dict(self.files())
+        credentials.supply(self.job, os.path.join(self.own, "credentials"))
+        before, began = dict(self.files()), realtime.monotonic()
         processes.adopt_orphans()
         try:
             status = self.watch(self.start())
         except CannotStartError as error:
             self.report |= {"breach": "start", "reason": str(error)}
             self.report["lacks_stand_in"] = isinstance(error, StandInError)
+            self.report["is_a_lack"] = isinstance(error, LackError)
             status = 127 << 8
         earlier = self.before_a_checkpoint()
         made = [
@@ -70,7 +77,12 @@ class Guard:
             for name, stamp in self.files()
             if before.get(name) != stamp or name in earlier.get("made", ())
         ]
+        self.spare_linked_inputs(made)
         self.report |= {
+            "seconds": realtime.monotonic() - began,
+            "cpu_seconds": self.cpu_seconds,
+            "arrived": _shallowest(list(before)),
+            "crashes": _lines(2, CRASHED),
             "scratch": self.job.scratch,
             "memory_kib": max(self.memory.peak, earlier.get("memory_kib", 0)),
             "memory_limit_kib": self.memory_limit,
@@ -117,8 +129,11 @@ class Guard:
             own = os.path.join(setup.directory(self.pool.root), "bin")
             self.job.env["PATH"] = f"{path}:{own}:{self.pool.libexec}:{self.pool.tools}"
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_PASSED_ON})
+        # On a shared file system, a rehearsed job runs in the copy of its directory.
+        is_in_place = setup.is_within(os.getcwd(), setup.view(self.pool.root))
+        self.hidden = [] if is_in_place else self.hidden
         try:
-            return self.fork(hide=not self.in_container)
+            return self.fork(hide=not (self.in_container or is_in_place))
         except PermissionError as error:
             self.report["not_hidden"] = str(error)
             return self.fork(hide=False)
@@ -151,7 +166,8 @@ class Guard:
                 if hide:
                     slot = self.job.scratch.removesuffix("/scratch")  # 25 keeps more beside it
                     kept = [*self.pool.kept, slot, "/etc/resolv.conf"]  # WSL links it into /mnt
-                    hiding.hide(self.hidden, [*kept, *map(os.path.realpath, kept)], self.own)
+                    kept += [*self.pool.mounts.values(), *map(os.path.realpath, kept)]
+                    hiding.hide(self.hidden, kept, self.own, self.pool.mounts)
                 step = "execute"
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())
                 self.job.execute()
@@ -194,6 +210,7 @@ class Guard:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.wait4(-1, os.WNOHANG))[0]:
                 self.memory.note_exit(ended[2].ru_maxrss)
+                self.cpu_seconds += ended[2].ru_utime + ended[2].ru_stime
                 status = ended[1] if ended[0] == pid else status
         return status
 
@@ -209,34 +226,52 @@ class Guard:
         return False
 
     def ask_for_a_hold(self) -> None:
-        """The profile's SYSTEM_PERIODIC_HOLD looks at these attributes as the job exits."""
-        import subprocess
+        from personalpool.slot import holding
 
-        chirp = [os.path.join(self.pool.libexec, "condor_chirp"), "set_job_attr_delayed"]
-        config = self.job.outside(self.job.env.get("_CONDOR_CHIRP_CONFIG", ""))
-        reason = re.sub(r'[^ -~]|["\\]', "?", self.report["reason"])[:800]
-        for name, value in (
-            ("ChirpPersonalPoolReason", f'"{reason}"'),
-            ("ChirpPersonalPoolTry", str(self.job.number("NumShadowStarts"))),
+        breach, reason, peak = self.report["breach"], self.report["reason"], self.memory.peak
+        used = {
+            "MemoryUsage": -(-peak // 1024),
+            "ResidentSetSize": peak,
+            "DiskUsage": self.disk_kib,
+        }
+        if breach in holding.SUBCODES and holding.as_out_of_resources(
+            self.job, self.pool, breach, reason, used
         ):
-            env = {"_CONDOR_CHIRP_CONFIG": config, "CONDOR_CONFIG": "ONLY_ENV"}
-            subprocess.run([*chirp, name, value], env=env, capture_output=True)
+            # Were the job to exit now, its shadow might take that for its end.
+            signal.sigtimedwait({signal.SIGTERM, signal.SIGQUIT}, _EVICTION_SECONDS)
+        else:
+            holding.by_policy(self.job, self.pool, reason)
+
+    def spare_linked_inputs(self, made: list[str]) -> None:
+        """In a rehearsal a large input is a link, through which the shadow would write."""
+        folder = self.job.text("OrigIwd") or self.job.text("Iwd")
+        for name in made if setup.is_within(folder, setup.view(self.pool.root)) else ():
+            if os.path.islink(path := os.path.join(folder, name)):
+                os.unlink(path)
 
 
 def _most(job: StartingJob, resource: str, first: int) -> int:
     """With retry_request_memory or _disk, the site would run the job again in larger slots."""
     request = f"Request{resource}"
     step = job.text(f"TransformBody_{request}").partition(f"SET {request} ")[2].strip()
-    sizes = job.text(f"Retry{request}") or job.text(f"Max{request}") or step
-    if not re.fullmatch(r"[\d\s,{}]*", sizes):  # an expression, which may grow with each try
+    as_written = job.text(f"PersonalPoolRetry{resource}")
+    sizes = as_written or job.text(f"Retry{request}") or job.text(f"Max{request}") or step
+    size = re.compile(r"(\d+(?:\.\d*)?)\s*(?:([KMGT])B?)?", re.IGNORECASE)
+    if size.sub("", sizes).strip(" ,{}"):  # an expression, which may grow with each try
         return job.number(f"Total{resource}", "MACHINE")
-    return max([first, *map(int, re.findall(r"\d+", sizes))])
+    own = "M" if resource == "Memory" else "K"
+    powers = ((it, "KMGT".index((unit or own).upper())) for it, unit in size.findall(sizes))
+    return max([first, *(int(float(it) * 1024 ** (n - "KMGT".index(own))) for it, n in powers)])
 
 
 def _sample(names: list[str]) -> list[str]:
     """A few of each directory's, the shallowest first."""
     one_each = {os.path.dirname(name) or name: name for name in names}
-    return sorted(one_each.values(), key=lambda name: (name.count("/"), name))[:_MOST_NAMES]
+    return _shallowest(list(one_each.values()))
+
+
+def _shallowest(names: list[str]) -> list[str]:
+    return sorted(names, key=lambda name: (name.count("/"), name))[:_MOST_NAMES]
 
 
 def _lines(fd: int, pattern: str) -> list[str]:
@@ -257,7 +292,10 @@ def _read(fd: int, size: int = _TAIL_BYTES, start: int | None = None) -> str:
 
 
 def main(root: str, *argv: str) -> None:
-    guard = Guard(Setup.load(root), StartingJob(list(argv)))
+    job = StartingJob(list(argv))
+    if job.number("JobUniverse") == _LOCAL:  # it runs on the access point, in no slot
+        job.execute()
+    guard = Guard(Setup.load(root), job)
     if os.path.samestat(os.fstat(2), os.stat(os.devnull)):  # it may hold the cause of a failure
         os.dup2(os.open(guard.job.scratch, os.O_TMPFILE | os.O_WRONLY, 0o600), 2)
     code = os.waitstatus_to_exitcode(guard.run())

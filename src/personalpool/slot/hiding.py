@@ -34,8 +34,11 @@ def to_hide(paths: list[str]) -> list[str]:
     return sorted(it for it in real if not any(is_within(it, other) for other in real - {it}))
 
 
-def hide(hidden: list[str], kept: list[str], private: str) -> None:
-    """Cover `hidden` for this process and its children. `private` holds their temporary files."""
+def hide(hidden: list[str], kept: list[str], private: str, mounts: dict[str, str]) -> None:
+    """Cover `hidden` for this process and its children. `private` holds their temporary files.
+
+    `mounts` are paths of the site's, each with the local one that is to appear there.
+    """
     uid, gid, cwd = os.geteuid(), os.getegid(), os.getcwd()
     unshare_mounts()
     maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
@@ -49,10 +52,13 @@ def hide(hidden: list[str], kept: list[str], private: str) -> None:
     for source in sources.values():
         os.makedirs(source, exist_ok=True)
     needed = [it for it in kept if os.path.exists(it) and any(is_within(it, h) for h in hidden)]
-    sources |= {path: path for path in sorted(needed)}
+    sources |= {path: path for path in sorted(needed)} | dict(sorted(mounts.items()))
     # A descriptor still reaches a path after it has been covered.
     opened = {to: f"/proc/self/fd/{os.open(path, os.O_PATH)}" for to, path in sources.items()}
     covers = [path for path in hidden if path not in PRIVATE]
+    absent = {"/" + it.split("/")[1] for it in mounts if not os.path.exists(it)} - {*hidden}
+    if absent:
+        _new_root(os.path.join(private, "root"), absent - _SYSTEM)
     for path in covers:
         mount("tmpfs", path, 0, b"tmpfs")
     for target, source in opened.items():
@@ -66,9 +72,22 @@ def hide(hidden: list[str], kept: list[str], private: str) -> None:
     os.chdir(cwd)
 
 
+def _new_root(root: str, left_out: set[str]) -> None:
+    """One in which a directory like /staging can be made."""
+    os.makedirs(root, exist_ok=True)
+    mount("tmpfs", root, 0, b"tmpfs")
+    for entry in os.scandir("/"):
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry.path), root + entry.path)
+        elif entry.is_dir() and entry.path not in left_out:
+            os.mkdir(root + entry.path)
+            mount(entry.path, root + entry.path, _BIND | _RECURSIVE)
+    os.chroot(root)
+
+
 def main() -> None:
     """A trial, which says on stderr why this machine lets no file be hidden."""
     try:
-        hide(["/dev/shm"], [], "")
+        hide(["/dev/shm"], [], "", {})
     except OSError as error:
         sys.exit(f"{error.filename}: {error.strerror}")

@@ -13,7 +13,11 @@ class CannotStartError(Exception):
     """With the cause and the remedy."""
 
 
-class StandInError(CannotStartError):
+class LackError(CannotStartError):
+    """The cause is this machine's."""
+
+
+class StandInError(LackError):
     """The job's image is a URL that no local file serves."""
 
 

@@ -37,12 +37,21 @@ class Setup(namedtuple("Setup", "root libexec tools apptainer hidden kept stand_
         }
 
     def stand_in_for(self, url: str) -> str | None:
-        """The local path under the longest prefix that fits. `a:///b` is the same as `a://b`."""
-        parts = _parts(url.partition("?")[0])
-        for prefix in sorted(self.stand_ins, key=lambda it: len(_parts(it)), reverse=True):
-            if parts[: len(start := _parts(prefix))] == start and ".." not in parts:
-                return str(os.path.join(self.stand_ins[prefix], *parts[len(start) :]))
-        return None
+        return stand_in_for(url, self.stand_ins)
+
+    @property
+    def mounts(self) -> dict[str, str]:
+        """The site's absolute paths that have a stand-in, each with its local one."""
+        return {it.rstrip("/"): local for it, local in self.stand_ins.items() if it[0] == "/"}
+
+
+def stand_in_for(url: str, stand_ins: dict[str, str]) -> str | None:
+    """The local path under the longest prefix that fits. `a:///b` is the same as `a://b`."""
+    parts = _parts(url.partition("?")[0])
+    for prefix in sorted(stand_ins, key=lambda it: len(_parts(it)), reverse=True):
+        if parts[: len(start := _parts(prefix))] == start and ".." not in parts:
+            return os.path.join(stand_ins[prefix], *parts[len(start) :])
+    return None
 
 
 def _parts(url: str) -> list[str]:
@@ -55,6 +64,11 @@ def no_stand_in(url: str) -> str:
 
 def directory(root: str) -> str:
     return os.path.join(root, "run", "slot")
+
+
+def view(root: str) -> str:
+    """Where a rehearsal keeps its copy of the user's files, each under its absolute path."""
+    return os.path.join(root, "view")
 
 
 def setup_file(root: str) -> str:

@@ -61,8 +61,11 @@ def stand_ins(given: Mapping[str, StrPath]) -> dict[str, str]:
         raise OptionError("stand_ins must be a mapping.", remedy=remedy)
     paths = {prefix: os.path.abspath(os.path.expanduser(path)) for prefix, path in given.items()}
     for prefix, path in paths.items():
-        if not re.match(r"[a-z][a-z0-9+.-]*://|/", str(prefix)):
-            raise OptionError(f"The stand-in's prefix {prefix!r} is not a URL.", remedy=remedy)
+        if not re.match(r"[a-z][a-z0-9+.-]*://|/[^/]", str(prefix)):
+            raise OptionError(
+                f"The stand-in's prefix {prefix!r} is not a URL, nor an absolute path.",
+                remedy=remedy,
+            )
         if not os.path.exists(path):
             what = f"The stand-in for {prefix} does not exist: {path}."
             raise OptionError(what, remedy="Make it, or correct the path.")

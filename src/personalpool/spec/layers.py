@@ -127,6 +127,7 @@ def _paths(root: Path) -> str:
     values = {
         "LOCAL_DIR": root,
         "PERSONALPOOL_ROOT": root,
+        "PERSONALPOOL_ROOT_TEXT": literal(str(root)),
         "PERSONALPOOL_FRAGMENTS": fragments_dir(root),
         "PERSONALPOOL_SLOT": programs,
         "PERSONALPOOL_CHIRP_PATH": _environment({"PATH": f"{_PATH}:{programs}/bin"}),

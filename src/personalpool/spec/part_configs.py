@@ -113,10 +113,14 @@ def _machines(spec: PoolSpec, pool: Settings) -> dict[str, tuple[str, str]]:
         raise OptionError(what, remedy="Describe fewer.")
     parts.machines({kind: {} for kind in kinds})
     parts.require_distinct([*kinds, *(spec.schedds or ())])
-    return {
-        kind: (kind, layers.settings({f"SLOT1_{key}": value for key, value in own.items()}))
-        for kind, own in kinds.items()
-    }
+    return {kind: (kind, _of_a_profiles_kind(own, spec)) for kind, own in kinds.items()}
+
+
+def _of_a_profiles_kind(own: dict[str, str], spec: PoolSpec) -> str:
+    values = {f"SLOT1_{key}": value for key, value in own.items()}
+    if own.get("GPU_MODELS") and spec.gpus is None:
+        values["PERSONALPOOL_GPU_MODELS"] = own["GPU_MODELS"]
+    return layers.settings(values)
 
 
 def _described(machine: dict[str, Any]) -> str:

@@ -99,7 +99,7 @@ def _machine(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return checked
 
 
-def _attributes(given: Mapping[str, Any]) -> dict[str, Any]:
+def attributes(given: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise OptionError("attributes: it must be a mapping.", remedy='Give {"HasAvx": True}.')
     for name in given:
@@ -132,7 +132,7 @@ _CHECKS: dict[str, Any] = {
     "disk": lambda value: units.size_mib(value, "disk"),
     "gpus": checks.gpus,
     "count": lambda value: units.count(value, "count", 1, MOST_MACHINES),
-    "attributes": _attributes,
+    "attributes": attributes,
 }
 
 

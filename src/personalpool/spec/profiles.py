@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from personalpool.errors import OptionError
-from personalpool.spec import textfile
+from personalpool.spec import textfile, units
 from personalpool.spec.names import did_you_mean
 
 SITE = "site"
 
 _INCLUDE = re.compile(r"^[ \t]*include[ \t]+profile[ \t]*:[ \t]*(\S*)[ \t]*$", re.I | re.M)
+_DURATION = re.compile(
+    r"^(\s*PERSONALPOOL_MAX_RUN_TIME\s*=\s*)((?:[\d.]+ ?[a-z]+ ?)+)$", re.I | re.M
+)
 _DIR = Path(__file__).parents[1] / "configs"  # in a checkout, a link to the one at the top
 
 
@@ -86,7 +89,11 @@ def chain(profile: str) -> dict[str, str]:
             what = f"The profile {profile} includes {name!r}, which is not a profile."
             raise OptionError(what, remedy=f"Choose from {', '.join(names())}.")
         texts |= chain(name)
-    return texts | {profile: _INCLUDE.sub("", text)}
+    return texts | {profile: _DURATION.sub(_in_seconds, _INCLUDE.sub("", text))}
+
+
+def _in_seconds(setting: re.Match[str]) -> str:
+    return f"{setting[1]}{units.seconds(setting[2], 'PERSONALPOOL_MAX_RUN_TIME'):.0f}"
 
 
 def for_workers(profile: str | None) -> str | None:

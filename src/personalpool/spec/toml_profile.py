@@ -23,6 +23,11 @@ def beneath(spec: PoolSpec) -> PoolSpec:
     return spec.consistent()
 
 
+def options(path: str) -> dict[str, Any]:
+    """Those of the file, as keywords."""
+    return _read(path).to_json()
+
+
 def _read(path: str) -> PoolSpec:
     text, table = profiles.read_toml(path)
     values: dict[str, Any] = {}

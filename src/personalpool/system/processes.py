@@ -160,6 +160,17 @@ def _child_pids() -> Callable[[int], list[int]]:
     return lambda pid: table.get(pid, [])
 
 
+def parent(pid: int) -> int:
+    """0 if the process is gone."""
+    return int(fields[1]) if (fields := _stat(pid)) else 0
+
+
+def variable(process: Process, name: str) -> str:
+    """From the environment with which it started."""
+    entries = _read(f"/proc/{process.pid}/environ").split("\0")
+    return next((it.partition("=")[2] for it in entries if it.startswith(f"{name}=")), "")
+
+
 def children(pid: int) -> list[Process]:
     return _living(_child_pids()(pid))
 

@@ -45,7 +45,7 @@ class Matcher:
 
     @functools.cached_property
     def _slots(self) -> list[Any]:
-        return [_emptied(ad) for ad in self._daemons.collector.whole_slots(self._timeout)]
+        return [emptied(ad) for ad in self._daemons.collector.whole_slots(self._timeout)]
 
     @functools.cached_property
     def _schedds(self) -> list[Any]:
@@ -108,11 +108,11 @@ class Matcher:
         schedd["Disk"] = shutil.disk_usage(self._daemons.layout.root).free // 1024
         schedd["Arch"], schedd["OpSys"] = self._daemons.master.settings.arch, "LINUX"
         for clause in clauses(str(job.get("Requirements", "true"))):
-            if not _could_hold(clause, job, schedd):
-                return reasons.ScheddTooSmall(_readable(clause), schedd["Cpus"], schedd["Memory"])
+            if not could_hold(clause, job, schedd):
+                return reasons.ScheddTooSmall(readable(clause), schedd["Cpus"], schedd["Memory"])
         is_local = job["JobUniverse"] == queue.LOCAL
         start = "StartLocalUniverse" if is_local else "StartSchedulerUniverse"
-        if start in schedd and not _could_hold(start, schedd, job):
+        if start in schedd and not could_hold(start, schedd, job):
             return reasons.RefusedBySchedd(start, str(schedd[start]))
         return None
 
@@ -133,21 +133,21 @@ def obstacle(job: Any, slots: list[Any]) -> Obstacle | None:
         return shortage
     candidates = slots
     for clause in clauses(str(job.get("Requirements", "true"))):
-        fitting = [slot for slot in candidates if _could_hold(clause, job, slot)]
+        fitting = [slot for slot in candidates if could_hold(clause, job, slot)]
         if not fitting:
-            alone = any(_could_hold(clause, job, slot) for slot in slots)
+            alone = any(could_hold(clause, job, slot) for slot in slots)
             if re.search(r"\bHas(Container|Singularity)\b", clause) and not alone:
                 return Lack.APPTAINER
             if "FileSystemDomain" in clause:
                 return Lack.SHARED_FILE_SYSTEM
-            return reasons.UnmetClause(_readable(clause), alone)
+            return reasons.UnmetClause(readable(clause), alone)
         candidates = fitting
-    if not any(_could_hold("START", slot, job) for slot in candidates):
+    if not any(could_hold("START", slot, job) for slot in candidates):
         return reasons.RefusedByStart(str(candidates[0].get("Start")))
     return None
 
 
-def _readable(clause: str) -> str:
+def readable(clause: str) -> str:
     return _REAL.sub(lambda found: found[1] or str(float(found[0])), clause)
 
 
@@ -173,7 +173,7 @@ def clauses(expression: str) -> Iterator[str]:
         yield text
 
 
-def _emptied(slot: Any) -> Any:
+def emptied(slot: Any) -> Any:
     slot = bindings.classad().ClassAd(str(slot))
     slot["GPUsInUse"] = slot.get("GPUs", 0) != slot.get("TotalSlotGPUs", 0)
     for resource in str(slot.get("MachineResources", "")).split():
@@ -194,7 +194,7 @@ def _shortage(job: Any, slots: list[Any]) -> reasons.TooLarge | None:
     return None
 
 
-def _could_hold(clause: str, mine: Any, target: Any) -> bool:
+def could_hold(clause: str, mine: Any, target: Any) -> bool:
     """Whether `clause`, as an expression of `mine`, is true of `target` or might become so."""
     classad = bindings.classad()
     trial = classad.ClassAd(str(mine))

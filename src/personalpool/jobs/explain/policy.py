@@ -10,6 +10,7 @@ from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.queue import HELD, status_of
 from personalpool.jobs.explain.reasons import HoldOutlook, Policy
 from personalpool.keeper.settings import Settings
+from personalpool.slot import holding
 from personalpool.spec import versions
 
 _BY_USER, _SPOOLING = 1, 16  # HoldReasonCode
@@ -28,6 +29,12 @@ def outlook(job: Any, settings: Settings, version: str) -> HoldOutlook | Policy:
     code = ad.integer("HoldReasonCode")
     if code == _SPOOLING:
         return HoldOutlook.SPOOLING
+    if (
+        code == _BY_USER
+        and "usage of" in ad.text("HoldReason")
+        and ad.integer("HoldReasonSubCode") in holding.SUBCODES.values()
+    ):
+        return HoldOutlook.NOT_ANALYSED  # the guard is about to give it its code
     limit = settings.max_releases if versions.limits_releases(version) else None
     is_past_the_limit = limit is not None and ad.integer("NumHolds") >= limit
     lasting = HoldOutlook.LASTS

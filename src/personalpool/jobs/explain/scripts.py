@@ -49,3 +49,13 @@ def flaw(path: Path) -> Flaw | None:
     if first.startswith(b"#!/") and not os.path.exists(interpreter):
         return Flaw(FlawKind.NO_INTERPRETER, path, interpreter)
     return None
+
+
+def lacks_first_line(path: Path) -> bool:
+    """Whether it is text with no #! at its start, which only a shell would run."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_FIRST_LINE_LIMIT)
+    except OSError:
+        return False
+    return bool(start) and not start.startswith(b"#!") and b"\0" not in start

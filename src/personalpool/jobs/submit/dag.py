@@ -39,10 +39,16 @@ def looks_like_one(path: Path) -> bool:
     return bool(first and first[1])
 
 
-def start(schedd: Schedd, handles: Handles, path: str | os.PathLike[str], force: bool) -> Jobs:
+def start(
+    schedd: Schedd,
+    handles: Handles,
+    path: str | os.PathLike[str],
+    force: bool,
+    cwd: Path | None = None,
+) -> Jobs:
     file = Path(path).absolute()
     text, is_readable = repair.read(file, "DAG")
-    cwd = _working_directory(file, repair.node_files(text))
+    cwd = cwd or working_directory(file, repair.node_files(text))
     with _alone_with(schedd, file), send.new_folder(schedd.layout) as folder:
         repairs = repair.Repairs(folder)
         try:
@@ -64,7 +70,7 @@ def start(schedd: Schedd, handles: Handles, path: str | os.PathLike[str], force:
         return send.send(schedd, handles, description, cwd=cwd, said_before=said, dag_log=log)
 
 
-def _working_directory(dag: Path, node_files: list[Path]) -> Path:
+def working_directory(dag: Path, node_files: list[Path]) -> Path:
     """The caller's, as with condor_submit_dag, unless the nodes are only found beside the DAG."""
     for base in (Path.cwd(), dag.parent):
         if any(os.path.isfile(base / name) for name in node_files):

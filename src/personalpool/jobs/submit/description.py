@@ -61,13 +61,8 @@ def read(description: Description, count: int | None, items: Items | None) -> Dr
     if items is None:
         return Draft(_without_queue(text), queue=queue)
     text = _without_queue(text)
-    columns, rows = _table(items)
-    if _SPELLED in rows:
-        # A factory's digest would trim a macro that is only a space, but leaves this one for later.
-        text += "".join(
-            f"{name} = $({_EMPTY}){it}$({_EMPTY})\n" for it, name in _SEPARATORS.items()
-        )
-        columns, rows = f"{columns},{_EMPTY}", rows.replace("\n", f",{NOTHING}\n")
+    columns, rows = table(items)
+    text += separators(rows)
     return Draft(text, queue=f"{queue} {columns}", item_rows=rows)
 
 
@@ -138,7 +133,7 @@ def _row(values: list[str]) -> str:
     return ("\x1f" if re.search(r"[,\s]", "".join(values[:-1])) else ",").join(values)
 
 
-def _table(items: Items) -> tuple[str, str]:
+def table(items: Items) -> tuple[str, str]:
     """The names of the columns, and a row for each item."""
     names: list[str] = []
     rows = io.StringIO()
@@ -157,7 +152,17 @@ def _table(items: Items) -> tuple[str, str]:
         raise OptionError(
             "itemdata is empty, so there is no job.", remedy="Give at least one item."
         )
-    return ",".join(map(language.check_key, names)), rows.getvalue()
+    columns, text = ",".join(map(language.check_key, names)), rows.getvalue()
+    if _SPELLED in text:
+        return f"{columns},{_EMPTY}", text.replace("\n", f",{NOTHING}\n")
+    return columns, text
+
+
+def separators(rows: str) -> str:
+    """The statements that define the macros in the rows of a `table`."""
+    # A factory's digest would trim a macro that is only a space, but leaves this one for later.
+    lines = (f"{name} = $({_EMPTY}){it}$({_EMPTY})\n" for it, name in _SEPARATORS.items())
+    return "".join(lines) if _SPELLED in rows else ""
 
 
 def _cell(text: str) -> str:

@@ -1,0 +1,91 @@
+"""A description as it is tried here: without what only the site has, and with only some jobs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from personalpool.jobs.submit import description, repair
+from personalpool.sites.sources import Source, Statement, canonical
+from personalpool.spec.pool_spec import PoolSpec
+
+_Item = TypeVar("_Item")
+# Each becomes an attribute that the guard acts on.
+_FOR_THE_GUARD = {
+    canonical(command): attribute
+    for attribute, commands in {
+        "PersonalPoolServices": ("use_oauth_services", "use_oauth_service", "+OAuthServicesNeeded"),
+        "PersonalPoolToken": ("use_scitokens", "use_scitoken", "scitokens_file"),
+        "PersonalPoolProxy": ("use_x509userproxy", "x509userproxy", "+x509userproxy"),
+        "PersonalPoolKerberos": ("+SendCredential", "send_credential"),
+        # HTCondor 23 and 25.0 lack these.
+        "PersonalPoolRetryMemory": ("retry_request_memory", "retry_request_memory_max"),
+        "PersonalPoolRetryDisk": ("retry_request_disk", "retry_request_disk_max"),
+    }.items()
+    for command in commands
+}
+# A factory's jobs would be made out of sight, and nobody wants mail from a rehearsal.
+_DROPPED = re.compile(
+    r"\w+oauth(permissions|resource|options)\w*|retryrequest\w+increase"
+    r"|maxmaterialize|maxidle|materializemaxidle|notification|notifyuser"
+)
+_CREDENTIALS = (
+    "PersonalPoolServices",
+    "PersonalPoolToken",
+    "PersonalPoolProxy",
+    "PersonalPoolKerberos",
+)
+
+
+def changes(source: Source, spec: PoolSpec) -> dict[Statement, str]:
+    """The statements to replace. Each keeps its line."""
+    found = {}
+    for each in source.statements:
+        if spec.tokens and "oauth" in each.key:
+            continue
+        # Other lines may use it as a macro.
+        if (attribute := _FOR_THE_GUARD.get(each.key)) or _DROPPED.fullmatch(each.key):
+            value = re.sub(r'["\\]', "", each.value)
+            is_asked_for = attribute and value.lower() not in ("", "false", "no")
+            found[each] = f'MY.{attribute} = "{value}"' if is_asked_for else ""
+    return found
+
+
+def pretends_credentials(source: Source, spec: PoolSpec) -> bool:
+    return any(name in text for text in changes(source, spec).values() for name in _CREDENTIALS)
+
+
+def with_stand_ins(text: str, spec: PoolSpec) -> str:
+    """With local paths for the site's, which condor_submit and the shadow would look for here."""
+    paths = {it.rstrip("/"): local for it, local in (spec.stand_ins or {}).items() if it[0] == "/"}
+    if not paths:
+        return text
+    prefixes = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
+    pattern = re.compile(rf"(?<![\w/.)])({prefixes})(?![\w.-])")
+
+    def in_a_line(line: re.Match[str]) -> str:
+        is_for_the_job = re.match(r"\s*(arg|env|\S*image)\w*\s*=", line[0], re.IGNORECASE)
+        return line[0] if is_for_the_job else pattern.sub(lambda it: paths[it[1]], line[0])
+
+    return re.sub(".+", in_a_line, text)
+
+
+def spread(items: Sequence[_Item], count: int) -> list[_Item]:
+    """That many, evenly from the first to the last."""
+    if len(items) <= count:
+        return list(items)
+    return [items[round(n * (len(items) - 1) / max(1, count - 1))] for n in range(count)]
+
+
+def queue_of(rows: Sequence[Mapping[str, str]], items_file: Path) -> str:
+    """A queue statement with a job for each row of macros. They win over `$(Process)` too."""
+    if not rows:
+        return "queue 0"
+    columns, text = description.table(rows)
+    return description.separators(text) + f"queue {columns} from {repair.save(items_file, text)}"
+
+
+def as_statements(macros: Mapping[str, str]) -> Iterator[str]:
+    return (f"{name} = {value}\n" for name, value in macros.items())

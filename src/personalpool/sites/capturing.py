@@ -1,0 +1,81 @@
+"""`capture`: writing a profile of the pool that this machine's HTCondor tools reach."""
+
+from __future__ import annotations
+
+import datetime
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from personalpool.errors import PoolError
+from personalpool.sites import captured_machines, captured_policy
+from personalpool.spec import language, units
+
+_SECONDS = 120
+
+
+def capture(attributes: Collection[str] = (), schedd: str | None = None) -> tuple[str, list[str]]:
+    """The profile's text, and what was left out. `attributes` are added to the allow-list."""
+    import tomli_w
+
+    machines, left_out = captured_machines.fold(_slots(), attributes)
+    which = ["-name", schedd] if schedd else []
+    dump = _run("condor_config_val", *which, "-schedd", "-dump")
+    settings = {key: value for key, (_, value, _) in language.parse_dump(dump).items()}
+    config, dropped = captured_policy.choose(settings)
+    version = _run("condor_config_val", *which, "-schedd", "CONDOR_VERSION")
+    if units.version_tuple(version) >= (25, 14):
+        config.setdefault("SUBMIT_PREVENT_MULTI_QUEUE", "true")
+    left_out += dropped
+    notes = [f"Captured on {datetime.date.today()} with `pool capture`. Left out:", *left_out]
+    heading = "".join(f"# {note}\n" for note in notes)
+    table: dict[str, Any] = {"profile": "site", "machines": machines, "config": config}
+    return f"{heading}\n{tomli_w.dumps(table, multiline_strings=True)}", left_out
+
+
+def _tool(name: str) -> str:
+    if not (path := shutil.which(name)):
+        raise PoolError(
+            f"There is no {name} on PATH.", remedy="Run this on the site's access point."
+        )
+    return path
+
+
+def _failure(tool: str, said: str) -> PoolError:
+    lines = [line for line in said.splitlines() if line.strip()][:4]
+    return PoolError(f"{tool} failed.", lines, "Run this where condor_q and condor_status work.")
+
+
+def _run(tool: str, *arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            [_tool(tool), *arguments],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise _failure(tool, f"It gave no answer in {_SECONDS} s.") from None
+    if done.returncode:
+        raise _failure(tool, done.stderr or done.stdout)
+    return done.stdout
+
+
+def _slots() -> Iterator[str]:
+    """Each one's ad, as it comes. A large pool's would not fit into memory."""
+    command = [_tool("condor_status"), "-constraint", "DynamicSlot =!= true", "-long"]
+    with tempfile.TemporaryFile("w+") as errors:
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=errors, text=True, errors="replace"
+        ) as child:
+            rest = ""
+            while child.stdout and (chunk := child.stdout.read(2**20)):
+                *ads, rest = (rest + chunk).split("\n\n")
+                yield from ads
+            yield from filter(str.strip, [rest])
+        errors.seek(0)
+        if child.returncode:
+            raise _failure("condor_status", errors.read())

@@ -1,0 +1,137 @@
+"""`check`: every problem that shows without running a job."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from personalpool.control.snapshot import observe
+from personalpool.errors import OptionError
+from personalpool.jobs.submit import description
+from personalpool.pool import PersonalPool
+from personalpool.sites import adapting, dry_run, lint_text, policy, work
+from personalpool.sites.dry_run import Batch
+from personalpool.sites.lint_files import FileLint
+from personalpool.sites.report import Notes, Rehearsal
+from personalpool.sites.site import Site
+from personalpool.sites.sources import Source
+from personalpool.sites.work import Work
+from personalpool.spec import language, profiles, textfile, toml_profile
+from personalpool.spec.pool_spec import PoolOptions, StrPath
+from personalpool.store.layout import Layout
+from personalpool.system.hints import Unpack
+
+
+class Survey(NamedTuple):
+    work: Work
+    batches: list[Batch]
+    site: Site
+    notes: Notes
+
+
+def check(
+    file: StrPath,
+    *,
+    macros: Mapping[str, Any] | None = None,
+    queue: str | None = None,
+    **options: Unpack[PoolOptions],
+) -> Rehearsal:
+    """Find what is wrong with a submit file or a DAG at a site. No job and no daemon is started.
+
+    `macros` and `queue` are as KEY=VALUE and -queue for condor_submit. The profile is `site` unless
+    another is given.
+
+    Raises `OptionError` for a file that cannot be read, and as `PersonalPool.initialize` does.
+    Whatever is wrong with the work is a finding.
+    """
+    notes = Notes()
+    read = read_work(file, macros, queue, notes)
+    pool = PersonalPool.temporary(**site_options(options), use_config=False)
+    try:
+        found = survey(pool.initialize(), read, notes)
+    finally:
+        pool.stop()
+    lacks = [f"{it.file}:{it.line}: {it.cause}" for it in notes.obstacles.merged()]
+    jobs = sum(len(batch.jobs) for batch in found.batches)
+    return Rehearsal(
+        profile=profile_of(options),
+        findings=notes.findings.merged(),
+        warnings=notes.warnings.merged(),
+        unchecked=list(dict.fromkeys([*lacks, *notes.unchecked])),
+        usage=[],
+        results=[],
+        directory=None,
+        counts={"jobs": jobs, "succeeded": 0, "failed": 0, "not_run": jobs},
+    )
+
+
+def profile_of(options: PoolOptions) -> str:
+    return os.fspath(options.get("profile") or profiles.SITE)
+
+
+def site_options(options: PoolOptions) -> dict[str, Any]:
+    """A profile that does not build on `site` is put on top of it, or it would pass anything."""
+    profile = profile_of(options)
+    chosen: dict[str, Any] = {**options, "profile": profile}
+    chain = profiles.chain(profiles.resolve(profile))
+    if profiles.SITE not in chain:
+        own = options.get("raw_config") or ""
+        own = own if isinstance(own, str) else textfile.read(own, "config file")
+        chosen |= {"profile": profiles.SITE, "raw_config": "\n\n".join([*chain.values(), own])}
+        if profiles.is_toml(profile):
+            given = {key: value for key, value in chosen.items() if value is not None}
+            chosen = toml_profile.options(profiles.resolve(profile)) | given
+    return chosen
+
+
+def read_work(
+    file: StrPath, macros: Mapping[str, Any] | None, queue: str | None, notes: Notes
+) -> Work:
+    pairs = (it.partition("=") for it in description.macro_arguments(macros or {}))
+    found = work.read(Path(file).absolute(), {key: value for key, _, value in pairs}, notes)
+    if found.is_dag and (macros or queue is not None):
+        what = "A DAG takes no macros and no queue statement."
+        raise OptionError(what, remedy="Give its nodes their values with VARS.")
+    if queue is not None:
+        source = found.source
+        if len(source.queues) > 1 or "\n" in queue:
+            what = "The queue option takes the place of one queue statement, and is one line."
+            raise OptionError(what, remedy="Leave it out, or leave the file only one.")
+        line = f"queue {language.as_text('queue', queue).removeprefix('queue ')}"
+        text = (
+            source.replaced({source.queues[0]: line}) if source.queues else f"{source.text}{line}\n"
+        )
+        found.source = found.nodes[0].source = Source(source.path, text)
+    return found
+
+
+def survey(pool: PersonalPool, work: Work, notes: Notes) -> Survey:
+    """`pool` needs only its config."""
+    snapshot = observe(Layout(pool.local_dir))
+    site, tools = Site(pool.settings(), snapshot.spec), snapshot.tools
+    with tempfile.TemporaryDirectory(dir=pool.run_dir) as scratch:
+        batches = dry_run.batches(work, tools, site.spec, Path(scratch))
+        policy.look_at(batches, site, tools, Path(scratch), notes)
+    for batch in batches:
+        _note_errors(batch, site, notes)
+        lint_text.look_at(batch, work, site, notes)
+    FileLint(batches, work, site, notes).run()
+    return Survey(work, batches, site, notes)
+
+
+def _note_errors(batch: Batch, site: Site, notes: Notes) -> None:
+    node, name = batch.nodes[0], batch.source.name
+    for error in batch.errors:
+        if node.comes_later and error.kind == "input":
+            notes.unchecked.append(
+                f"The jobs of {name}, for which an earlier step must make files."
+            )
+        else:
+            notes.findings.add(error, node.name and f"node {node.name}")
+    if batch.is_cut_short:
+        notes.unchecked.append(f"The jobs of {name} after the first {dry_run.MOST_JOBS}.")
+    if adapting.pretends_credentials(batch.source, site.spec):
+        notes.unchecked.append(f"The credentials that {name} asks for. Here they are pretend ones.")

@@ -1,0 +1,247 @@
+"""Getting the ads of the work's jobs from `condor_submit -dry-run`, which queues nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from personalpool.htcondor.tools import Tools
+from personalpool.jobs.submit import repair
+from personalpool.sites import adapting, paths, sources
+from personalpool.sites.report import Finding, as_a_lack
+from personalpool.sites.sources import Source, Statement
+from personalpool.sites.work import Node, Work
+from personalpool.spec.names import did_you_mean
+from personalpool.spec.pool_spec import PoolSpec
+
+MOST_JOBS = 100_000
+_MOST_ERRORS, _MOST_SUSPECTS = 10, 60
+_SECONDS = 120
+_BETWEEN = "\u241f"  # the fields that each job's ad is made to show
+_NUMBERS = ("Process", "Step", "Row")
+_OF_DAGMAN = {"RETRY": "0", "MAX_RETRIES": "0", "DAG_STATUS": "0", "FAILED_COUNT": "0"}
+_NOISE = re.compile(r"Dry-Run job\(s\)\.*|ERROR:?\s*|on Line \d+ of submit file:|Submit:-?\d+:")
+_UNIVERSES = ("vanilla", "container", "docker", "local", "scheduler", "parallel", "java", "grid")
+
+
+@dataclass(slots=True)
+class DryJob:
+    """A job's attributes as text, by their names in lower case."""
+
+    node: Node
+    shared: dict[str, str]  # its cluster's
+    own: dict[str, str]
+    queue: int  # which of the file's queue statements made it
+    macros: dict[str, str]  # its numbers and its item
+
+    def raw(self, name: str) -> str:
+        return self.own.get(name) or self.shared.get(name, "")
+
+    def text(self, name: str) -> str:
+        value = self.raw(name)
+        return value[1:-1].replace('\\"', '"') if value.startswith('"') else ""
+
+    @property
+    def label(self) -> str:
+        arguments = self.text("arguments") or self.text("args")
+        return job_label(self.node.name, self.macros.get("Process", "0"), arguments)
+
+
+def job_label(node: str, process: object, arguments: str) -> str:
+    name = f"node {node}" if node else f"job {process}"
+    return f"{name} ({arguments[:120]})" if arguments else name
+
+
+@dataclass
+class Batch:
+    """The nodes that share a description, and what condor_submit makes of it."""
+
+    source: Source
+    nodes: list[Node]
+    jobs: list[DryJob] = field(default_factory=list)
+    errors: list[Finding] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    left_out: set[str] = field(default_factory=set)  # the keys of statements that were at fault
+    is_cut_short: bool = False
+
+
+def batches(work: Work, tools: Tools, spec: PoolSpec, scratch: Path) -> list[Batch]:
+    groups: dict[object, Batch] = {}
+    for node in work.nodes:
+        assert node.source
+        queues = node.source.queues
+        can_share = not queues or (len(queues) == 1 and queues[0].value in ("", "1"))
+        own = (*node.variables, *sorted(node.appended)) if can_share else node
+        key = (id(node.source), node.folder, node.comes_later, own)
+        groups.setdefault(key, Batch(node.source, [])).nodes.append(node)
+
+    def run(batch: Batch) -> Batch:
+        return _DryRun(batch, work, tools, spec, Path(tempfile.mkdtemp(dir=scratch))).run()
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return list(threads.map(run, groups.values()))
+
+
+@dataclass
+class _DryRun:
+    """condor_submit stops at its first error, so it is run again without the line at fault."""
+
+    batch: Batch
+    work: Work
+    tools: Tools
+    spec: PoolSpec
+    scratch: Path
+
+    def run(self) -> Batch:
+        batch, changes = self.batch, adapting.changes(self.batch.source, self.spec)
+        if not batch.nodes[0].folder.is_dir():
+            return batch
+        for _ in range(_MOST_ERRORS):
+            error, batch.warnings = self._try(changes)
+            batch.is_cut_short = "-maxjobs" in error or "maximum number of jobs" in error
+            if not error or batch.is_cut_short:
+                batch.jobs = list(self._jobs())
+                break
+            culprit = self._culprit(error, changes)
+            batch.errors.append(self._finding(error, culprit))
+            if not culprit or changes.get(culprit) == _instead_of(culprit):
+                break
+            changes[culprit] = _instead_of(culprit)
+            batch.left_out.add(culprit.key)
+        return batch
+
+    def _try(self, changes: dict[Statement, str], most: int = MOST_JOBS) -> tuple[str, list[str]]:
+        """Its error, if there is one, and its warnings."""
+        node, repairs = self.batch.nodes[0], repair.Repairs(self.scratch)
+        text = adapting.with_stand_ins(self._text(changes), self.spec)
+        text = repairs.description(text, node.folder, is_a_node=bool(node.name))
+        file = repair.save(self.scratch / "job.sub", text)
+        flags = ("-disable", "-maxjobs", str(most), "-dry-run", self.scratch / "ads")
+        done = self.tools.run("condor_submit", *flags, file, cwd=node.folder, timeout=_SECONDS)
+        said = done.stderr.replace(str(file), self.batch.source.name)
+        parts = [" ".join(it.split()) for it in re.split(r"(?im)^(?=warning:|error\b)", said)]
+        warnings = [it for it in parts if it.lower().startswith("warning:")]
+        error = " ".join(_NOISE.sub("", " ".join(it for it in parts if it not in warnings)).split())
+        if done.returncode and not error:
+            error = warnings.pop() if warnings else f"condor_submit exited with {done.returncode}."
+        return error if done.returncode else "", [*repairs.warnings, *warnings]
+
+    def _text(self, changes: dict[Statement, str]) -> str:
+        """Several nodes become the items of one queue statement."""
+        source, nodes = self.batch.source, self.batch.nodes
+        first, is_shared = nodes[0], len(nodes) > 1
+        values = dict(first.variables)
+        if is_shared:
+            values = {name: f"$(PersonalPool{n})" for n, name in enumerate(values)}
+        if first.name:
+            name = "$(PersonalPoolNode)" if is_shared else first.name
+            values = {**_OF_DAGMAN, "JOB": name, "NODE_NAME": name, "DAGManJobId": "1", **values}
+        before = {it: values[it] for it in values if it not in first.appended or not first.name}
+        after = {it: values[it] for it in values if it not in before}
+
+        def queue(number: int, text: str, variables: list[str]) -> str:
+            if is_shared:
+                rows = [
+                    {"PersonalPoolNode": it.name, "Process": "0", "ProcId": "0"}
+                    | {f"PersonalPool{n}": value for n, value in enumerate(it.variables.values())}
+                    for it in nodes
+                ]
+                text = adapting.queue_of(rows, self.scratch / "nodes")
+            fields = [str(number), *(f"$({it})" for it in (*_NUMBERS, *variables)), ""]
+            # With these, an executable that is missing stops nothing.
+            ours = {"description": _BETWEEN.join(fields), "transfer_executable": "false"}
+            return "".join(adapting.as_statements(after | ours)) + text
+
+        texts = dict(changes)
+        for number, each in enumerate(source.queues):
+            own = "\n".join(source.lines[each.first - 1 : each.last])
+            variables = [] if each in changes else sources.queue_variables(each)
+            texts[each] = queue(number, changes.get(each, own), variables)
+        last = "" if source.queues or source.has_includes else queue(0, "queue", [])
+        return "".join(adapting.as_statements(before)) + f"{source.replaced(texts)}\n{last}\n"
+
+    def _jobs(self) -> Iterator[DryJob]:
+        """Each ad but a cluster's first has only what differs from that one."""
+        nodes, queues = self.batch.nodes, self.batch.source.queues
+        names = [[*_NUMBERS, *sources.queue_variables(each)] for each in queues] or [list(_NUMBERS)]
+        text = (self.scratch / "ads").read_text(errors="surrogateescape")
+        shared: dict[str, str] = {}
+        for number, ad in enumerate(filter(str.strip, text.split("\n\n"))):
+            pairs = (line.partition("=") for line in ad.split("\n"))
+            own = {name.lower(): value for name, _, value in pairs if value}
+            if "clusterid" in own:
+                shared, own = own, {}
+            job = DryJob(nodes[min(number, len(nodes) - 1)], shared, own, 0, {})
+            queue, *fields = job.text("jobdescription").split(_BETWEEN)
+            if fields:
+                job.queue = int(queue)
+                job.macros = dict(zip(names[job.queue], fields[:-1], strict=False))
+            yield job
+
+    def _culprit(self, error: str, changes: dict[Statement, str]) -> Statement | None:
+        """The statement without which the error is another, or none."""
+        source, words = self.batch.source, sources.canonical(error)
+
+        def is_unlikely(it: Statement) -> tuple[bool, bool]:
+            return not (it.key and it.key.lstrip("+") in words), it.value[:20] not in error
+
+        def gist(text: str) -> str:
+            return re.sub(r"\d+", "", text)
+
+        if re.search("no 'executable'", error, re.IGNORECASE):
+            return None
+        most = len(self.batch.nodes) + 1000
+        suspects = [it for it in source.statements[::-1] if it not in changes]
+        for each in sorted(suspects, key=is_unlikely)[:_MOST_SUSPECTS]:
+            if gist(self._try(changes | {each: _instead_of(each)}, most)[0]) != gist(error):
+                return each
+        return None
+
+    def _finding(self, error: str, culprit: Statement | None) -> Finding:
+        source, folder = self.batch.source, self.batch.nodes[0].folder
+        cause = f"condor_submit would refuse it: {error}"
+        place = source.at(culprit.first if culprit else None, "refused", cause, "")
+        key, value = (culprit.key, culprit.value) if culprit else ("", "")
+        as_input = dataclasses.replace(place, kind="input")
+        if found := re.search(r"No such directory: (.+)", error):
+            at_the_command = source.finding("input", "", "", "initialdir", "iwd")
+            return paths.missing(at_the_command, "directory", folder / found[1], self.work.folder)
+        if found := re.search(r"[Cc]an't open (?:file )?['\"]?([^\s'\"]+)", error):
+            return paths.missing(as_input, "file", folder / found[1], self.work.folder)
+        if value.endswith("|") or re.search("proxy|credential|token", error, re.IGNORECASE):
+            cause = f"condor_submit cannot do this on this machine: {error}"
+            return as_a_lack(dataclasses.replace(place, cause=cause, remedy="Supply it here."))
+        if source.get("shell") and not culprit:
+            cause = "The HTCondor here is too old for the command `shell`."
+            return as_a_lack(source.finding("refused", cause, "Use --runtime 25.", "shell"))
+        return dataclasses.replace(place, remedy=_remedy(key, value, error))
+
+
+def _instead_of(statement: Statement) -> str:
+    return {"queue": "queue", "executable": "executable = /bin/true"}.get(statement.key, "")
+
+
+def _remedy(key: str, value: str, error: str) -> str:
+    if re.search(r"\s#", value):
+        return "Move the comment to a line of its own."
+    if re.search("[\u2018\u2019\u201c\u201d]", value):
+        return "Use straight quotes."
+    if key == "universe":
+        return f"Use {did_you_mean(value, _UNIVERSES) or 'vanilla'}."
+    if key.startswith("request"):
+        return "Write a number, with a unit like MB or GB if it is a size."
+    if key in ("arguments", "environment"):
+        return "Put the whole value in double quotes, and a word that has spaces in single ones."
+    if key in ("requirements", "rank") or key.startswith(("+", "periodic", "onexit")):
+        return "Write a ClassAd expression: compare with ==, join with &&, and quote text."
+    if key == "queue":
+        return "Write one queue statement, like `queue 10` or `queue name from list.txt`."
+    if "'executable'" in error.lower():
+        return "Add the line executable = PROGRAM."
+    return "Correct the line." if key else "Write each line as command = value."

@@ -1,0 +1,184 @@
+"""Running the work that has been staged, and noting what comes of it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from personalpool.control.snapshot import observe
+from personalpool.errors import (
+    JobError,
+    JobUnmatchableError,
+    PoolError,
+    PoolFailedError,
+    PoolTimeoutError,
+    SubmitError,
+)
+from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.ids import JobId, Selection
+from personalpool.jobs.explain import matching, reasons
+from personalpool.jobs.explain.reasons import JobGroup
+from personalpool.jobs.handle import Jobs, Progress, reasons_of
+from personalpool.jobs.result import JobResult
+from personalpool.jobs.submit import repair
+from personalpool.pool import PersonalPool, submit_dag_from
+from personalpool.sites import causes, judging, lacks, policy, runs
+from personalpool.sites.checking import Survey
+from personalpool.sites.report import Finding, Findings, as_a_lack
+from personalpool.sites.runs import Run
+from personalpool.sites.staging import Staging
+from personalpool.sites.view import View
+from personalpool.store.layout import Layout
+from personalpool.system.waiting import Deadline
+
+OnProgress = Callable[[Progress], object]
+_ANSWER_SECONDS = 30
+
+
+class Trial:
+    def __init__(self, pool: PersonalPool, survey: Survey, view: View, staging: Staging) -> None:
+        self._pool, self._survey, self._view, self._staging = pool, survey, view, staging
+        self._layout, self._notes, self._work = Layout(pool.local_dir), survey.notes, survey.work
+        self.runs: list[Run] = []
+
+    def run(self, limit: float | None, on_progress: OnProgress | None) -> None:
+        try:
+            jobs = self._submit()
+        except PoolFailedError:  # no verdict on the work
+            raise
+        except SubmitError as error:
+            self._note(self._notes.findings, judging.refusal(error, self._work.source))
+            return None
+        deadline = Deadline(limit)
+        while True:
+            try:
+                jobs.wait(None if limit is None else deadline.left, on_progress=on_progress)
+                return self._judge(None)
+            except (JobError, PoolTimeoutError) as error:
+                if not (isinstance(error, JobUnmatchableError) and self._set_requirements_aside()):
+                    return self._judge(error)
+
+    def _submit(self) -> Jobs:
+        source = self._work.source
+        if self._work.is_dag:
+            return submit_dag_from(
+                self._pool, *map(self._view.of, (source.path, self._work.folder))
+            )
+        file = Path(tempfile.mkdtemp(dir=self._layout.run_dir), source.path.name)
+        repair.save(file, self._staging.description(source))
+        # What was captured would be sent to the destination too.
+        capture = not source.get("output_destination")
+        return self._pool.submit(file, macros=self._work.nodes[0].variables, capture=capture)
+
+    def _set_requirements_aside(self) -> bool:
+        """Drop the clauses that no slot here meets and the site may. Returns whether there was
+        one."""
+        daemons, has_changed = observe(self._layout).daemons, False
+        schedd = daemons.schedds[0]
+        slots = list(map(matching.emptied, daemons.collector.whole_slots(_ANSWER_SECONDS)))
+        for group in reasons_of(self._pool.jobs()):
+            if not isinstance(group.reason, reasons.Unmatchable):
+                continue
+            alike: dict[str, list[Run]] = {}
+            ads = list(schedd.classads(group.ids).values())
+            for run in runs.collect(self._layout.root, self._survey, ads, [], []):
+                alike.setdefault(str(run.ad.get("Requirements")), []).append(run)
+            for first, *others in alike.values():
+                policy.match(first.ad, first.source, self._survey.site, self._notes, first.label)
+                if self._notes.findings or self._notes.obstacles:
+                    return False
+                requirements, dropped = policy.without_unmet_clauses(first.ad, slots)
+                if dropped:
+                    jobs = frozenset(JobId.of(Ad(run.ad.get)) for run in (first, *others))
+                    schedd.edit(Selection(jobs=jobs), {"Requirements": requirements})
+                    has_changed = True
+        return has_changed
+
+    def _note(self, into: Findings, finding: Finding, run: Run | None = None) -> None:
+        plain = self._view.without_root
+        finding = dataclasses.replace(
+            finding,
+            cause=plain(finding.cause),
+            remedy=plain(finding.remedy),
+            details=tuple(map(plain, finding.details)),
+        )
+        into.add(finding, *((run.label, run.id) if run else ()))
+
+    def _judge(self, error: PoolError | None) -> None:
+        everything, notes = self._pool.jobs(), self._notes
+        results: list[JobResult] = []
+        groups = reasons_of(everything) if error else []
+        ads = everything.ads()
+        with contextlib.suppress(JobError, PoolTimeoutError):
+            results += everything.as_completed(0) if ads else ()
+        found = runs.collect(self._layout.root, self._survey, ads, results, everything.events())
+        self.runs = [run for run in found if not run.text("Cmd").endswith("/condor_dagman")]
+        for run in self.runs:
+            # A DAG may succeed although a node failed, by a retry or a POST script.
+            is_forgiven = self._work.is_dag and not error and not run.succeeded
+            for finding in judging.of_job(run):
+                self._note(
+                    notes.warnings if is_forgiven else notes.findings,
+                    self._as_far_as_known(finding, run.node_name),
+                    run,
+                )
+            if run.succeeded:
+                self._look_closer(run)
+        for run, finding in causes.overwritten_outputs([it for it in self.runs if it.succeeded]):
+            self._note(notes.warnings, finding, run)
+        by_id = {run.id: run for run in found}
+        for group in groups if not (notes.findings or notes.obstacles) else ():
+            for run in filter(None, (by_id.get(str(job)) for job in group.ids)):
+                for finding in judging.of_waiting(group.reason, run, self._layout):
+                    self._note(notes.findings, finding, run)
+        if error and (
+            not (notes.findings or notes.obstacles) or isinstance(error, PoolTimeoutError)
+        ):
+            self._note(notes.findings, self._unexplained(error, groups))
+
+    def _as_far_as_known(self, finding: Finding, name: str) -> Finding:
+        """A node may fail for want of what a node outside the sample would have made."""
+        is_late = any(it.name == name and it.comes_later for it in self._work.nodes)
+        if is_late and self._staging.is_sampled and finding.kind in ("input", "failed", "output"):
+            remedy = "It may need what the sample left out. Rehearse the DAG whole."
+            return dataclasses.replace(finding, remedy=remedy, lack=True)
+        return finding
+
+    def _look_closer(self, run: Run) -> None:
+        notes, lack = self._notes, lacks.behind(run) if run.complaints else None
+        software = list(causes.missing_software(run))
+        for finding in (*software, *([lack] if lack else [])):
+            # It exited well, but its work was not done.
+            self._note(notes.findings, as_a_lack(finding) if lack else finding, run)
+        for finding in (
+            *(() if software else causes.hidden_crash(run)),
+            *causes.too_many_cpus(run),
+        ):
+            self._note(notes.warnings, finding, run)
+        if not lack and (lost := causes.lost_output(run, self._layout.jobs_dir)):
+            finding, is_all = lost
+            self._note(notes.findings if is_all else notes.warnings, finding, run)
+
+    def _unexplained(self, error: PoolError, groups: list[JobGroup]) -> Finding:
+        source = self._work.source
+        if isinstance(error, PoolTimeoutError):
+            cause = "The work did not end in time, so it is not known to succeed."
+            remedy = "Allow more time, or rehearse less, as with --sample 3."
+            return Finding("timeout", cause, remedy, error.details, source.name, lack=True)
+        dags = (group.reason for group in groups if isinstance(group.reason, reasons.DagFailed))
+        nodes = {node.name: node for node in self._work.nodes}
+        for failed in (node for each in dags for node in each.nodes):
+            node = nodes.get(failed.name)
+            if failed.submit_error:
+                refused = SubmitError(error.what, [failed.submit_error])
+                finding = judging.refusal(refused, (node and node.source) or source)
+                finding = dataclasses.replace(finding, jobs=(f"node {failed.name}",))
+                return self._as_far_as_known(finding, failed.name)
+        # A script runs on the access point, of whose software and files nothing is known.
+        remedy = "If it is a script that failed, it may need what only the access point has."
+        return Finding(
+            "failed", error.what, remedy, error.details, source.name, lack=self._work.has_scripts
+        )
