@@ -79,7 +79,7 @@ def rehearse_there(site_pool, profile, with_apptainer):
 
     def rehearse(file, **more):
         notes = Notes()
-        survey = checking.survey(site_pool, checking.read_work(file, None, None, notes), notes)
+        survey = checking.survey(site_pool, checking.read_work(file, None, None, {}, notes), notes)
         return rehearsal.on_pool(site_pool, survey, PATIENCE, **more)
 
     return rehearse

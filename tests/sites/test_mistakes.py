@@ -65,7 +65,29 @@ MISTAKES = {
     "run time": ("cern", "sleep 60", "+MaxRuntime = 1", "run-time", "1s", "+MaxRuntime"),
     "getenv": ("igwn", "true", "getenv = true\naccounting_group = a.b", "refused", "getenv", "getenv"),
     "accounting group": ("igwn", "true", "", "refused", "accounting_group", ""),
+    "sent under another path": ("site", "cat tree/inside", "transfer_input_files = tree/", "input", "arrived as inside", "transfer_input"),
+    "script not sent": ("site", f"{PERL} $PWD/data.csv", "", "input", "data.csv", ""),
+    "no such file system": ("ospool", "cat /staging/me/a", "", "failed", "status 1", "executable"),
+    "software on cvmfs": ("cern", "set -e; . /cvmfs/no/setup.sh", "", "site-file", "/cvmfs/no/setup.sh", "executable"),
+    "a program that the site may have": ("site", "hadd out.root", "", "path", "hadd", ""),
+    "input on the access point": ("chtc", "true", "transfer_input_files = /staging/me/a", "input", "/staging/me/a", "transfer_input"),
+    "a real GPU": ("chtc", "echo 'no CUDA device' >&2; exit 1", "request_gpus = 1", "failed", "real GPU", "executable"),
+    "a real token": ("site", "echo 'bad token' >&2; exit 1", "use_oauth_services = a", "failed", "credentials", "executable"),
+    "a large machine": ("chtc", "true", "request_cpus = 96", "requirements", "96 cpus", "request_cpus"),
+    "a second queue": ("chtc", "true", "queue", "queue", "second queue", "queue"),
 }  # fmt: skip
+# These are not known to fail at the site.
+LACKS = {
+    *(
+        "url",
+        "image in cvmfs",
+        "shared file system",
+        "software on cvmfs",
+        "a real GPU",
+        "a real token",
+    ),
+    *("a program that the site may have", "input on the access point", "a large machine"),
+}
 
 
 @pytest.mark.parametrize(("name", "profile"), [(name, it[0]) for name, it in MISTAKES.items()])
@@ -76,6 +98,7 @@ def test_a_mistake_is_found(name, profile, home, rehearse_there):
     report = rehearse_there(write(script, lines, data_csv="1,2"))
     assert not report.passed
     [finding] = report.findings
+    assert report.verdict == ("unknown" if name in LACKS else "fail")
     assert (finding.kind, finding.file) == (kind, "job.sub"), finding
     assert words in finding.cause
     assert finding.text.startswith(line)

@@ -32,7 +32,7 @@ RIGHT = {
     "gpu": ("chtc", "echo ${CUDA_VISIBLE_DEVICES%%-*}", "GPU", f'{GPU}\n+GPUJobLength = "short"'),
     "staging": ("chtc", "cat data.csv", "1,2", "requirements = HasCHTCStaging\ntransfer_input_files = osdf:///me/data.csv"),
     "a core's memory": ("cern", fill(300, "print 1"), "1", '+JobFlavour = "workday"'),
-    "accounting group": ("igwn", "echo 1", "1", "accounting_group = a.b.c\ngetenv = LANG"),
+    "accounting group": ("igwn", "echo 1", "1", "accounting_group = a.b.c\ngetenv = LANG\nrequest_disk = 1GB"),
     "older names of a GPU's": ("chtc", "echo 1", "1", "requirements = CUDADriverVersion >= 10.1 && CUDACapability < 8 && HasJava"),
     "other pools": ("chtc", "echo 1", "1", 'requirements = PoolName =!= "CHTC"\nwant_ospool = true'),
     "repository of images": ("ospool", "echo 1", "1", 'requirements = HAS_CVMFS_singularity_opensciencegrid_org && Microarch == "x86_64-v3"'),
@@ -46,6 +46,13 @@ RIGHT = {
     "starts in /srv": ("ospool", "echo ${PWD%/scratch}", "/srv", "container_image = osdf:///me/image.sif"),
     "SingularityImage": ("ospool", *INSIDE, '+SingularityImage = "/cvmfs/images/tree"'),
     "docker": ("chtc", *INSIDE, "universe = docker\ndocker_image = me/tool:1"),
+    "its own retry after a hold": ("site", fill(200, "print 1"), "1", "request_memory = ifThenElse(LastHoldReasonCode =?= 34 && MemoryUsage > 128, 1024, 128)\nperiodic_release = HoldReasonCode == 34"),
+    "local": ("site", "sleep 0.3; echo 1", "1", "universe = local"),
+    "unknown attribute": ("ospool", "echo 1", "1", 'requirements = HAS_TEA && GLIDEIN_Site == "MIT"'),
+    "gpu by name": ("cern", "echo 1", "1", 'request_gpus = 1\nrequirements = regexp("T4", GPUs_DeviceName)'),
+    "credentials": ("site", 'test -s $_CONDOR_CREDS/a.use -a -s "$X509_USER_PROXY" && echo 1', "1", "use_oauth_services = a\na_oauth_permissions = read\nuse_x509userproxy = true\nMY.SendCredential = true"),
+    "shared file system": ("cern", "cat data.csv", "1,2", "should_transfer_files = NO"),
+    "the site's path": ("chtc", "cat data.csv /cvmfs/images/data.csv", "1,21,2", "transfer_input_files = /cvmfs/images/data.csv"),
 }  # fmt: skip
 
 
@@ -53,11 +60,12 @@ RIGHT = {
 def test_a_right_job_passes(name, profile, rehearse_there):
     _, script, printed, lines = RIGHT[name]
     file = write(script, lines, data_csv="1,2")
+    Path("job.sh").chmod(0o755)
     report = rehearse_there(file)
     assert (report.findings, report.warnings) == ([], [])
     assert report.passed
     assert report.results[0].stdout.strip() == printed
-    assert any("GPU" in line for line in report.unchecked) == (name == "gpu")
+    assert any("pretend one, so" in line for line in report.unchecked) == name.startswith("gpu")
 
 
 def test_a_dag_passes_twice_and_leaves_only_its_jobs_files():
@@ -88,7 +96,13 @@ def test_warnings_leave_the_verdict_alone_and_both_front_ends_agree():
     command = [sys.executable, "-m", "personalpool", "rehearse", file]
     printed = json.loads(subprocess.check_output([*command, "--json"]))
     report = rehearse(file)
-    assert [(it.kind, it.line) for it in report.warnings] == [("submit", 4), ("output", None)]
+    assert [(it.kind, it.line) for it in report.warnings] == [
+        ("output", 2),
+        ("output", 3),
+        ("submit", 4),
+        ("output", 6),
+        ("output", None),
+    ]
     assert printed["warnings"] == json.loads(json.dumps(report.to_json()["warnings"]))
     [usage] = report.usage
     assert (usage.jobs, usage.requested_memory_mb, usage.suggested_memory_mb) == (3, 2048, 128)

@@ -14,8 +14,8 @@ from personalpool.spec import parts
 
 _MOST_KINDS = 24
 _DESCRIPTIONS = (
-    r"Arch|Microarch|OpSys(AndVer|Name|ShortName|MajorVer)|OSGVO_OS_(NAME|STRING|VERSION)"
-    r"|CUDA(Capability|DriverVersion)|PoolName"
+    r"Arch|Microarch|OpSys(?:AndVer|Name|ShortName|MajorVer)|OSGVO_OS_(?:NAME|STRING|VERSION)"
+    r"|CUDA(?:Capability|DriverVersion)|PoolName"
 )
 _FLAGS = r"(?:Has|HAS|has|Is|IS|is)(?:_|[A-Z])\w*"
 # These tell of HTCondor's own features, which the twin has by itself.

@@ -20,7 +20,7 @@ from personalpool.sites.site import Site
 from personalpool.sites.sources import Source
 from personalpool.sites.work import Work
 from personalpool.spec import language, profiles, textfile, toml_profile
-from personalpool.spec.pool_spec import PoolOptions, StrPath
+from personalpool.spec.pool_spec import PoolOptions, PoolSpec, StrPath
 from personalpool.store.layout import Layout
 from personalpool.system.hints import Unpack
 
@@ -48,7 +48,7 @@ def check(
     Whatever is wrong with the work is a finding.
     """
     notes = Notes()
-    read = read_work(file, macros, queue, notes)
+    read = read_work(file, macros, queue, options, notes)
     pool = PersonalPool.temporary(**site_options(options), use_config=False)
     try:
         found = survey(pool.initialize(), read, notes)
@@ -88,10 +88,15 @@ def site_options(options: PoolOptions) -> dict[str, Any]:
 
 
 def read_work(
-    file: StrPath, macros: Mapping[str, Any] | None, queue: str | None, notes: Notes
+    file: StrPath,
+    macros: Mapping[str, Any] | None,
+    queue: str | None,
+    options: PoolOptions,
+    notes: Notes,
 ) -> Work:
     pairs = (it.partition("=") for it in description.macro_arguments(macros or {}))
-    found = work.read(Path(file).absolute(), {key: value for key, _, value in pairs}, notes)
+    spec = toml_profile.beneath(PoolSpec.parse(**options))
+    found = work.read(Path(file).absolute(), {key: value for key, _, value in pairs}, spec, notes)
     if found.is_dag and (macros or queue is not None):
         what = "A DAG takes no macros and no queue statement."
         raise OptionError(what, remedy="Give its nodes their values with VARS.")

@@ -24,9 +24,10 @@ MOST_JOBS = 100_000
 _MOST_ERRORS, _MOST_SUSPECTS = 10, 60
 _SECONDS = 120
 _BETWEEN = "\u241f"  # the fields that each job's ad is made to show
+_ANY_QUEUES = {"_CONDOR_SUBMIT_PREVENT_MULTI_QUEUE": "false"}  # each release has its own words
 _NUMBERS = ("Process", "Step", "Row")
 _OF_DAGMAN = {"RETRY": "0", "MAX_RETRIES": "0", "DAG_STATUS": "0", "FAILED_COUNT": "0"}
-_NOISE = re.compile(r"Dry-Run job\(s\)\.*|ERROR:?\s*|on Line \d+ of submit file:|Submit:-?\d+:")
+_NOISE = re.compile(r"Dry-Run job\(s\)\.*|ERROR:?\s*|on Line \d+ of [^:]*:|Submit:-?\d+:")
 _UNIVERSES = ("vanilla", "container", "docker", "local", "scheduler", "parallel", "java", "grid")
 
 
@@ -122,8 +123,11 @@ class _DryRun:
         text = adapting.with_stand_ins(self._text(changes), self.spec)
         text = repairs.description(text, node.folder, is_a_node=bool(node.name))
         file = repair.save(self.scratch / "job.sub", text)
+        (self.scratch / "ads").unlink(missing_ok=True)
         flags = ("-disable", "-maxjobs", str(most), "-dry-run", self.scratch / "ads")
-        done = self.tools.run("condor_submit", *flags, file, cwd=node.folder, timeout=_SECONDS)
+        done = self.tools.run(
+            "condor_submit", *flags, file, cwd=node.folder, timeout=_SECONDS, env=_ANY_QUEUES
+        )
         said = done.stderr.replace(str(file), self.batch.source.name)
         parts = [" ".join(it.split()) for it in re.split(r"(?im)^(?=warning:|error\b)", said)]
         warnings = [it for it in parts if it.lower().startswith("warning:")]
@@ -170,13 +174,16 @@ class _DryRun:
         """Each ad but a cluster's first has only what differs from that one."""
         nodes, queues = self.batch.nodes, self.batch.source.queues
         names = [[*_NUMBERS, *sources.queue_variables(each)] for each in queues] or [list(_NUMBERS)]
-        text = (self.scratch / "ads").read_text(errors="surrogateescape")
+        file = self.scratch / "ads"
+        text = file.read_text(errors="surrogateescape") if file.exists() else ""
         shared: dict[str, str] = {}
         for number, ad in enumerate(filter(str.strip, text.split("\n\n"))):
             pairs = (line.partition("=") for line in ad.split("\n"))
             own = {name.lower(): value for name, _, value in pairs if value}
             if "clusterid" in own:
                 shared, own = own, {}
+            if "procid" not in (own or shared):
+                continue
             job = DryJob(nodes[min(number, len(nodes) - 1)], shared, own, 0, {})
             queue, *fields = job.text("jobdescription").split(_BETWEEN)
             if fields:
@@ -212,7 +219,7 @@ class _DryRun:
         if found := re.search(r"No such directory: (.+)", error):
             at_the_command = source.finding("input", "", "", "initialdir", "iwd")
             return paths.missing(at_the_command, "directory", folder / found[1], self.work.folder)
-        if found := re.search(r"[Cc]an't open (?:file )?['\"]?([^\s'\"]+)", error):
+        if found := re.search(r"[Cc]an't open (?:file )?['\"]?([^\s'\":]+)", error):
             return paths.missing(as_input, "file", folder / found[1], self.work.folder)
         if value.endswith("|") or re.search("proxy|credential|token", error, re.IGNORECASE):
             cause = f"condor_submit cannot do this on this machine: {error}"

@@ -190,7 +190,11 @@ class FileLint:
             if is_written_there and not self._exists(folder) and "$$(" not in path:
                 self._missing(source.finding("output", "", "", command), "directory", folder, job)
             first = self._made.setdefault(path, job)
-            if command != "log" and first is not job and _run_together(first, job):
+            # Directories are merged as they come back.
+            is_lost = command in job_files.STREAMS or (
+                command != "log" and "." in path[len(folder) :]
+            )
+            if is_lost and first is not job and _run_together(first, job):
                 cause = f"Several jobs write {shown(path)}, so all results but one are lost."
                 remedy = "Put $(Process) or the item into its name, with transfer_output_remaps."
                 if command in job_files.STREAMS:

@@ -54,8 +54,11 @@ def look_at(batch: Batch, work: Work, site: Site, notes: Notes) -> None:
     elif not (batch.jobs or batch.errors or batch.nodes[0].comes_later):
         remedy = "Give it a count above 0, a list with items, or a pattern that matches files."
         notes.findings.add(source.finding("queue", "The file queues no job.", remedy, "queue"))
+    refuses = site.value("SUBMIT_PREVENT_MULTI_QUEUE").lower() == "true"
+    for finding in _queues(source):
+        is_refused = refuses and finding.kind == "queue"
+        (notes.findings if is_refused else notes.warnings).add(finding)
     for warning in (
-        *_queues(source),
         *(found for each in source.statements for found in _values(source, each)),
         *_requests(source),
         *_site_attributes(source, site),
@@ -159,7 +162,11 @@ def _unused(batch: Batch, site: Site) -> Iterator[Finding]:
             if "multiple queue" not in warning and "PersonalPool" not in warning:
                 clues = re.findall(r"\b[a-z]+_[a-z_]+\b|\bqueue\b", warning)
                 yield source.finding("submit", warning, "", *clues, "queue" * ("blank" in warning))
-        elif (name := unused[1]).lower() in used or canonical(name) in known:
+        elif (
+            (name := unused[1]).lower() in used
+            or canonical(name) in known
+            or name.lower().startswith("request")
+        ):
             continue
         elif line := source.get(name):
             near = did_you_mean(

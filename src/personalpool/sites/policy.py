@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from personalpool.errors import ConfigError
 from personalpool.htcondor import bindings
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.tools import Tools
@@ -99,9 +100,13 @@ def _transformed(
     file = repair.save(scratch / "shapes", "\n".join(texts))
     names = [it for it in site.listed("JOB_TRANSFORM_NAMES") if site.value(f"JOB_TRANSFORM_{it}")]
     names = [it for it in names if not it.startswith("PersonalPool")]
-    text = tools.output("condor_transform_ads", "-jobtransforms", ",".join(names), "-long", file)
-    classad = bindings.classad()
-    return [classad.parseOne(it, classad.ParserType.Old) for it in text.split("\n\n") if it.strip()]
+    # Its exit status is 1 when all is well.
+    done = tools.run("condor_transform_ads", "-jobtransforms", ",".join(names), "-long", file)
+    ads, classad = list(filter(str.strip, done.stdout.split("\n\n"))), bindings.classad()
+    if len(ads) != len(jobs):
+        what = "HTCondor cannot apply the profile's job transforms."
+        raise ConfigError(what, done.stderr.splitlines()[:4], "Correct them.")
+    return [classad.parseOne(it, classad.ParserType.Old) for it in ads]
 
 
 def _refusals(ad: Any, source: Source, site: Site) -> Iterator[tuple[Finding, bool]]:
@@ -173,7 +178,8 @@ def match(ad: Any, source: Source, site: Site, notes: Notes, label: str) -> None
         if fitting:
             machines = fitting if not unknown else machines
         elif not unknown and ("FileSystemDomain" in clause or source.get("requirements") or names):
-            notes.findings.add(_unmet(source, site, matching.readable(clause), names), label)
+            finding = _unmet(source, site, matching.readable(clause), names)
+            (notes.obstacles if finding.lack else notes.findings).add(finding, label)
         elif any(name.lower() in source.text.lower() for name in unknown):
             _set_aside(source, site, matching.readable(clause), unknown, notes)
 
@@ -201,6 +207,10 @@ def _too_large(source: Source, site: Site, resource: str, wanted: float, most: f
 
 def _unmet(source: Source, site: Site, clause: str, names: set[str]) -> Finding:
     start = "No kind of machine at the site could run the job:"
+    if "FileSystemDomain" in clause and "unknown" in site.shared:
+        cause = "The job needs a shared file system, and the profile names none."
+        remedy = 'If the site has one, say so in a TOML profile: shared = ["/home"]'
+        return as_a_lack(source.finding("requirements", cause, remedy, "should_transfer_files"))
     if "FileSystemDomain" in clause:
         cause = f"{start} it needs a shared file system."
         return source.finding("requirements", cause, "Set it to YES.", "should_transfer_files")

@@ -61,7 +61,7 @@ def rehearse(
     count = None if sample is None else units.count(sample, "sample", 1)
     if out is not None and Path(out).exists() and not Path(out).is_dir():
         raise OptionError(f"out: {out} is not a directory.", remedy="Name another.")
-    work = checking.read_work(file, macros, queue, notes)
+    work = checking.read_work(file, macros, queue, options, notes)
     pool = PersonalPool.temporary(**pool_options(options, work), use_config=False)
     try:
         if keep:

@@ -58,7 +58,10 @@ class Staging:
         work, view, spec = self._survey.work, self._view, self._survey.site.spec
         jobs = [job for chosen in self._chosen.values() for job in chosen]
         for prefix, local in (spec.stand_ins or {}).items():
-            if prefix.startswith("/"):
+            holds_the_work = any(
+                is_within(str(it.path), local) for it in (*work.dags, *self._chosen)
+            )
+            if prefix.startswith("/") and not holds_the_work:
                 view.pass_through(local)
         for job in jobs:
             view.open(os.path.normpath(job.text("iwd")))
@@ -79,9 +82,7 @@ class Staging:
                 *(it.path.parent for it in work.dags),
                 *(it.folder for it in work.nodes),
             }
-            for folder in sorted({os.path.normpath(it) for it in folders}):
-                if folder == str(work.folder) or not is_within(folder, str(work.folder)):
-                    view.take_surroundings(folder)
+            view.take_surroundings({os.path.normpath(it) for it in folders})
 
     def _put_dags(self) -> None:
         work, spec = self._survey.work, self._survey.site.spec

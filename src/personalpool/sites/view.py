@@ -97,11 +97,14 @@ class View:
         elif os.path.isfile(path):
             self._take_file(path, is_named=True)
 
-    def take_surroundings(self, directory: str) -> None:
+    def take_surroundings(self, directories: set[str]) -> None:
         """For work that runs scripts on the access point, which may read any file."""
-        self._take_tree(real := self.open(directory), is_named=False)
+        tops = {self.open(directory) for directory in directories}
+        for top in tops:
+            if not any(str(parent) in tops for parent in Path(top).parents):
+                self._take_tree(top, is_named=False)
         written = {os.path.dirname(path) for path in self._written}
-        for parent in {*map(str, Path(real).parents), *self._open.values()}:
+        for parent in set(self._open.values()):
             with contextlib.suppress(OSError), os.scandir(parent) as entries:
                 for entry in entries:
                     is_spared = parent in written or self._is_dagmans(entry.path)
@@ -111,6 +114,7 @@ class View:
     def put(self, path: Path, data: bytes) -> None:
         """In the place of one of the user's files."""
         copy = Path(self.root + self._real(str(path)))
+        assert is_within(os.path.realpath(copy.parent), os.path.realpath(self.root))
         copy.unlink(missing_ok=True)
         copy.write_bytes(data)
         self._note(str(copy))
@@ -189,7 +193,8 @@ class View:
                 if os.path.lexists(path):
                     if path.is_file() and filecmp.cmp(copy, path, shallow=False):
                         continue
-                    kept[shown(path)] = shown(path := path.with_name(path.name + _BESIDE_ITS_OWN))
+                    own, path = path, path.with_name(path.name + _BESIDE_ITS_OWN)
+                    kept[shown(own)] = shown(path)
                     path.unlink(missing_ok=True)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(copy, path)

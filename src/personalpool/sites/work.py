@@ -16,10 +16,11 @@ from pathlib import Path
 from personalpool.errors import OptionError
 from personalpool.jobs.explain import scripts
 from personalpool.jobs.submit import dag, repair
-from personalpool.sites import paths
+from personalpool.sites import adapting, paths
 from personalpool.sites.report import Notes
 from personalpool.sites.sources import Source, shown
 from personalpool.spec.names import did_you_mean
+from personalpool.spec.pool_spec import PoolSpec
 
 _NODES = ("JOB", "NODE", "FINAL", "SERVICE", "PROVISIONER")
 _ABOUT_A_NODE = ("RETRY", "PRIORITY", "CATEGORY", "ABORT-DAG-ON", "PRE_SKIP", "DONE")
@@ -62,17 +63,18 @@ class Work:
     dags: list[Source] = field(default_factory=list)
     named_files: list[Path] = field(default_factory=list)  # scripts and configs of its DAGs
     dagmans_files: set[str] = field(default_factory=set)
+    missing: set[Path] = field(default_factory=set)
     has_scripts: bool = False
 
 
-def read(file: Path, macros: Mapping[str, str], notes: Notes) -> Work:
+def read(file: Path, macros: Mapping[str, str], spec: PoolSpec, notes: Notes) -> Work:
     """Raises `OptionError` if `file` itself cannot be read."""
     source = Source.read(file)
     if not dag.looks_like_one(file):
         node = Node("", Path.cwd(), source, variables=dict(macros), appended=set(macros))
         return Work(source, Path.cwd(), False, [node])
     work = Work(source, dag.working_directory(file, repair.node_files(source.text)), True)
-    _DagReader(work, notes, {}, work.folder, "", (file,)).read(source, comes_later=False)
+    _DagReader(work, notes, spec, {}, work.folder, "", (file,)).read(source, comes_later=False)
     return work
 
 
@@ -82,6 +84,7 @@ class _DagReader:
 
     work: Work
     notes: Notes
+    spec: PoolSpec
     sources: dict[Path, Source]
     folder: Path
     prefix: str
@@ -114,6 +117,7 @@ class _DagReader:
         self.work.dags.append(source)
         lines = source.logical_lines()
         for line, last, text in lines:
+            text = adapting.with_stand_ins(text, self.spec)
             word, *words = text.split() or [""]
             command = _SPELLINGS.get(word.upper().replace("_", "-"))
             if command == "SUBDAG" and words and words.pop(0).upper() != "EXTERNAL":
@@ -206,7 +210,7 @@ class _DagReader:
         assert start
         pairs = _VARIABLE.findall(text, start.end())
         if (rest := _VARIABLE.sub("", text[start.end() :]).strip()) or not pairs:
-            cause = f"DAGMan cannot read the variables at {rest[:40]!r}."
+            cause = f"DAGMan cannot read {rest[:40]!r} as variables." if rest else "VARS has none."
             self._fault(source, line, cause, 'Write each as name="value", with straight quotes.')
         for node in self._named(start[1], source, line):
             for name, value in pairs:
@@ -255,7 +259,9 @@ class _DagReader:
         if source and is_a_dag:
             prefix = node.name + ("/" if command == "SUBDAG" else "+")
             within = (*self.within, source.path)
-            inner = _DagReader(self.work, self.notes, self.sources, node.folder, prefix, within)
+            inner = _DagReader(
+                self.work, self.notes, self.spec, self.sources, node.folder, prefix, within
+            )
             inner.read(source, comes_later=node.comes_later)
         elif source:
             node.source = source
@@ -284,6 +290,9 @@ class _DagReader:
         return None
 
     def _missing(self, path: Path, dag: Source, line: int, *, may_be_made: bool) -> None:
+        if path in self.work.missing:
+            return
+        self.work.missing.add(path)
         finding = paths.missing(dag.at(line, "dag", "", ""), "file", path, self.work.folder)
         if finding.lack or not may_be_made:
             self.notes.findings.add(finding)

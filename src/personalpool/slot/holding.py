@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+from collections.abc import Mapping
 
 from personalpool.slot.job import StartingJob
 from personalpool.slot.setup import Setup
@@ -37,6 +38,7 @@ def as_out_of_resources(
         ).returncode
 
     edits = {"HoldReason": _quoted(reason), **usage, "HoldReasonCode": OUT_OF_RESOURCES}
+    _tell_the_starter(job, pool, usage)  # whose last update would replace them with its samples
     shadow.signal(signal.SIGSTOP)
     try:
         return run("condor_hold", "-reason", reason, "-subcode", SUBCODES[resource], id) and run(
@@ -62,14 +64,16 @@ def _shadow(id: str, schedd: str) -> tuple[processes.Process | None, str]:
 
 def by_policy(job: StartingJob, pool: Setup, reason: str) -> None:
     """The profile's SYSTEM_PERIODIC_HOLD looks at these attributes as the job exits."""
+    marks = {"Reason": _quoted(reason), "Try": job.number("NumShadowStarts")}
+    _tell_the_starter(job, pool, {f"ChirpPersonalPool{it}": marks[it] for it in marks})
+
+
+def _tell_the_starter(job: StartingJob, pool: Setup, attributes: Mapping[str, object]) -> None:
     chirp = [os.path.join(pool.libexec, "condor_chirp"), "set_job_attr_delayed"]
     config = job.outside(job.env.get("_CONDOR_CHIRP_CONFIG", ""))
-    for name, value in (
-        ("ChirpPersonalPoolReason", _quoted(reason)),
-        ("ChirpPersonalPoolTry", str(job.number("NumShadowStarts"))),
-    ):
+    for name, value in attributes.items():
         env = {"_CONDOR_CHIRP_CONFIG": config, "CONDOR_CONFIG": "ONLY_ENV"}
-        subprocess.run([*chirp, name, value], env=env, capture_output=True)
+        subprocess.run([*chirp, name, str(value)], env=env, capture_output=True)
 
 
 def _quoted(reason: str) -> str:

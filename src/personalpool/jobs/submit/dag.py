@@ -33,7 +33,7 @@ _STATEMENT = re.compile(
 
 
 def looks_like_one(path: Path) -> bool:
-    if path.suffix.lower() in (".dag", ".sub", ".submit") or not os.path.isfile(path):
+    if path.suffix.lower() == ".dag" or not os.path.isfile(path):
         return path.suffix.lower() == ".dag"
     first = _STATEMENT.search(repair.read(path, "submit file or DAG")[0])
     return bool(first and first[1])

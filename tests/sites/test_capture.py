@@ -1,0 +1,110 @@
+"""A captured profile behaves as its pool does, and takes nothing private or powerful along."""
+
+from pathlib import Path
+
+import pytest
+
+from personalpool import JobUnmatchableError, PersonalPool, SubmitError, check
+from personalpool.sites import captured_machines, captured_policy
+
+from support import PATIENCE, write
+
+POLICY = """
+PROJECTS = {"a", "b"}
+JOB_TRANSFORM_NAMES = $(JOB_TRANSFORM_NAMES) Queue Mail
+JOB_TRANSFORM_Queue @=end
+REQUIREMENTS isString(Project)
+SET Lane "$(MY.Project)"
+@end
+JOB_TRANSFORM_Mail = SET NotifyUser "admin@example.org"
+SUBMIT_REQUIREMENT_NAMES = Project
+SUBMIT_REQUIREMENT_Project = member(Lane ?: "", $(PROJECTS))
+SUBMIT_REQUIREMENT_Project_REASON = "Name a project, or write to admin@example.org"
+"""
+MACHINES = {
+    "cpu": {
+        "cpus": 8,
+        "memory": "4G",
+        "count": 2,
+        "attributes": {"HasStaging": True, "Rack": "r7"},
+    },
+    "gpu": {"cpus": 2, "memory": "16G", "gpus": "2xA40", "attributes": {"OpSysMajorVer": 8}},
+}
+JOBS = {
+    '+Project = "z"': "refused",
+    "request_cpus = 8\nrequirements = HasStaging": "ran",
+    "request_cpus = 9": "unmatchable",
+    "request_cpus = 8\nrequest_memory = 8G": "unmatchable",
+    "request_gpus = 2\nrequire_gpus = Capability == 8.6\nrequirements = OpSysMajorVer == 8": "ran",
+    "request_gpus = 1\nrequirements = HasStaging": "unmatchable",
+}
+
+
+def fate(pool, file):
+    try:
+        return pool.submit(file).wait(PATIENCE)[0].succeeded and "ran"
+    except SubmitError:
+        return "refused"
+    except JobUnmatchableError:
+        return "unmatchable"
+
+
+def test_the_twin_takes_and_matches_the_same_jobs(cli):
+    start = 'executable = /bin/true\n+Project = "a"\n'
+    files = {
+        write(f"{n}.sub", f"{start}{lines}\nqueue\n"): JOBS[lines] for n, lines in enumerate(JOBS)
+    }
+    with PersonalPool.temporary(raw_config=POLICY, machines=MACHINES) as site:
+        assert {file: fate(site, file) for file in files} == files
+        said = cli("capture", "-o", "twin.toml", env=site.env()).stderr
+    text = Path("twin.toml").read_text()
+    assert "JOB_TRANSFORM_Mail" in said
+    assert [
+        it for it in ("example.org", str(site.local_dir), "127.0.0.1", "r7") if it in text
+    ] == []
+    with PersonalPool.temporary(profile="twin.toml") as twin:
+        assert {file: fate(twin, file) for file in files} == files
+    assert [check(file, profile="twin.toml").passed for file in files] == [
+        it == "ran" for it in files.values()
+    ]
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        "include : touch hacked |",
+        "TRANSFORM x from touch hacked |",
+        "SET A 1\n@end\nALLOW_WRITE = *",
+        'SET PreCmd "touch"',
+        "COPY Project Cmd",
+        "COPY /(.*)/ Orig\\1",
+        "SET $(MY.Name) 1",
+        'SET A "$ENV(HOME)"',
+        'SET A "$(SEC_PASSWORD)"',
+        'SET A "$(INNOCENT)"',
+        'SET A "10.1.2.3"',
+        'SET A "ap.example.org"',
+        'SET A "f00dfeedc0ffee42"',
+        'REQUIREMENTS Owner == "alice"\nSET A 1',
+    ],
+)
+def test_a_transform_in_doubt_is_left_out(transform):
+    settings = {"JOB_TRANSFORM_NAMES": "A", "JOB_TRANSFORM_A": transform, "INNOCENT": "/srv/keys"}
+    config, left_out = captured_policy.choose(settings)
+    assert (config, left_out[0].startswith("JOB_TRANSFORM_A, which")) == ({}, True)
+
+
+def test_many_slots_fold_into_few_kinds():
+    slots = (
+        f"Cpus = {n % 64}\nMemory = {9000 - n % 64}\nOpSysMajorVer = {8 + n % 2}\nHasTea = true\n"
+        + "".join(f"HAS_{bit} = true\n" for bit in range(1, 9) if n >> bit & 1)
+        for n in range(5000)
+    )
+    machines, left_out = captured_machines.fold(slots, ())
+    assert len(machines) <= 24
+    kept = {
+        (it["attributes"]["OpSysMajorVer"], it["attributes"]["HasTea"]) for it in machines.values()
+    }
+    assert kept == {(8, True), (9, True)}
+    assert max(it["cpus"] for it in machines.values()) == 63
+    assert "HAS_" in left_out[2]

@@ -1,0 +1,173 @@
+"""What shows without running a job, each with its line and its remedy."""
+
+# ruff: noqa: E501
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from personalpool import OptionError, check
+from personalpool.sites.sources import Source
+
+from support import write as save
+from support.work import write
+
+# name: lines, whether it fails, words of the cause or the remedy. The fault is in line 4.
+MISTAKES = {
+    "command": ("reqest_cpus = 2", False, "Did you mean request_cpus?"),
+    "request": ("request_memroy = 2GB", False, "Did you mean request_memory?"),
+    "site attribute": ('+GPUJobLenght = "short"', False, "Did you mean +GPUJobLength?"),
+    "site attribute with no plus": ('GPUJobLength = "short"', False, "Did you mean +GPUJobLength?"),
+    "macro": ("arguments = $(Proces)", False, "Did you mean $(Process)?"),
+    "shell's macro": ("arguments = ${Process}", False, "Write $(Process)"),
+    "comment": ("arguments = 12  # steps", False, "line of its own"),
+    "redirection": ("arguments = a > b", False, "No shell"),
+    "quotes": ("arguments = 'a b'", False, "\"'a b'\""),
+    "unclosed quote": ('arguments = "a b', True, "double quotes"),
+    "bare memory": ("request_memory = 4", False, "4GB"),
+    "bare disk": ("request_disk = 500", False, "500 KB"),
+    "bytes": ("request_memory = 2000000000", True, "is in MB"),
+    "universe": ("universe = vanila", True, "Use vanilla"),
+    "expression": ("requirements = OpSysMajorVer = 9", True, "=="),
+    "system": ("requirements = OpSysMajorVer == 7", True, "10 or 8 or 9"),
+    "machine's attribute": ("requirements = HasCHTCStagin", False, "Did you mean HasCHTCStaging?"),
+    "wildcard": ("transfer_input_files = *.csv", True, "wildcard"),
+    "wildcard in output": ("transfer_output_files = *.csv", True, "wildcard"),
+    "tilde": ("transfer_input_files = ~/data.csv", True, "$ENV(HOME)"),
+    "no comma": ("transfer_input_files = data.csv job.sh", True, "data.csv, job.sh"),
+    "input": ("transfer_input_files = dta.csv", True, "Did you mean data.csv?"),
+    "one name": ("transfer_input_files = data.csv, more/data.csv", False, "both arrive as data.csv"),
+    "link to a directory": ("transfer_input_files = links", True, "links/more"),
+    "directory": ("initialdir = gone", True, "mkdir -p gone"),
+    "program on PATH": ("executable = sh", True, "searches no PATH"),
+    "first line": ("executable = data.csv", True, "#!"),
+    "overwrites its input": ("output = data.csv\ninput = data.csv", False, "overwrite data.csv"),
+}  # fmt: skip
+
+
+def said(report):
+    return [(it.line, f"{it.cause} {it.remedy}") for it in (*report.findings, *report.warnings)]
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_is_found_at_its_line(name):
+    lines, fails, words = MISTAKES[name]
+    save("more/data.csv", "3")
+    os.mkdir("links")
+    os.symlink("../more", "links/more")
+    report = check(write("true", lines, data_csv="1,2"), profile="chtc")
+    [(line, text)] = said(report)
+    assert (line, report.verdict) == (4, "fail" if fails else "pass")
+    assert words in text
+
+
+def test_every_problem_is_found_at_once():
+    lines = 'universe = vanila\narguments = "a\ntransfer_input_files = gone\n+JobFlavour = "x"\n+MaxRuntime = "1h"'
+    report = check(write("true", lines, "queue 2\nrequest_cpus = 2"), profile="cern")
+    assert [it.line for it in report.findings] == [4, 5, 6, 7, 8]
+    assert [it.line for it in report.warnings] == [2, 3, 10]
+
+
+@pytest.mark.parametrize(
+    ("queue", "words"),
+    [("", "no queue line"), ("queue 0", "no job"), ("queue n from gone", "gone does not")],
+)
+def test_a_file_that_makes_no_job_fails(queue, words):
+    [finding] = check(write(queue=queue)).findings
+    assert words in finding.cause
+
+
+def test_what_only_the_site_has_is_not_checked_and_a_stand_in_supplies_it():
+    file = write(
+        "true", "transfer_input_files = /staging/me/a, osdf:///me/b\nrequirements = HAS_TEA"
+    )
+    report = check(file)
+    assert report.passed
+    assert [
+        any(it in line for line in report.unchecked) for it in ("/staging/me/a", "osdf:", "HAS_TEA")
+    ] == [True] * 3
+    file = write("true", "initialdir = /staging/me")
+    assert check(file).verdict == "unknown"
+    assert check(file, stand_ins={"/staging/me": "."}).verdict == "pass"
+
+
+def test_a_dag_is_checked_down_to_each_node():
+    write("true", "arguments = $(size)\ntransfer_input_files = $(data)", data_csv="")
+    save("inner.dag", 'JOB deep job.sub\nVARS deep size="1" data="gone"\n')
+    save(
+        "a.dag",
+        """\
+JOB A job.sub
+VARS A size="1" data="data.csv"
+JOB B job.sub
+VARS B szie="2" data="data.csv"
+SUBDAG EXTERNAL stage inner.dag
+JOB C {
+    executable = /bin/true
+    request_memory = 4000GB
+}
+PARENT A CHILD B
+PARENT B CHILD A Cc
+RETYR A 2
+""",
+    )
+    report = check("a.dag")
+    found = {(it.file, it.line, it.cause.split(":")[0]) for it in report.findings}
+    assert found == {
+        ("a.dag", 8, "No kind of machine at the site could run the job"),
+        ("a.dag", 11, "The DAG has no node Cc."),
+        ("a.dag", 11, "The DAG has a cycle"),
+        ("a.dag", 12, "RETYR is not a command of DAGMan's."),
+        ("job.sub", 5, "The input gone does not exist."),
+    }
+    assert report.findings[-1].jobs == ("node stage/deep (1)",)
+    assert (4, "Did you mean size?") in [(it.line, it.remedy) for it in report.warnings]
+
+
+def test_a_file_that_an_earlier_node_makes_is_not_missing():
+    write("true", "transfer_output_files = a.txt", name="make")
+    write("true", "transfer_input_files = a.txt\ntransfer_output_files = b.txt", name="use")
+    assert (
+        said(check(save("dag.submit", "JOB A make.sub\nJOB B use.sub\nPARENT A CHILD B\n"))) == []
+    )
+    assert check(save("a.dag", "JOB B use.sub\n")).verdict == "fail"
+
+
+def test_the_command_takes_several_files_and_suits_a_hook(cli):
+    write("true", "arguments = $(n)", name="good")
+    write("true", "transfer_input_files = gone", name="bad")
+    write("true", "initialdir = /staging/me", name="far")
+    before = sorted(os.listdir())
+    assert cli("check", "good.sub", "n=1", "--strict").stdout == "No problem found in good.sub.\n"
+    assert "$(n)" in cli("check", "good.sub", "--strict", code=1).stdout
+    assert cli("check", "far.sub", code=3).stdout.startswith(
+        "far.sub could not be checked for site."
+    )
+    reports = json.loads(cli("check", "good.sub", "bad.sub", "far.sub", "--json", code=1).stdout)
+    assert [it["verdict"] for it in reports] == ["pass", "fail", "unknown"]
+    assert cli.json("check", "good.sub", "--queue", "n in a b c")["counts"]["jobs"] == 3
+    assert sorted(os.listdir()) == before
+
+
+def test_a_profiles_setting_that_would_be_ignored_is_refused():
+    with pytest.raises(OptionError, match="Did you mean PERSONALPOOL_MAX_RUN_TIME"):
+        check(write(), profile=save("mine.conf", "PERSONALPOOL_MAX_RUNTIME = 60\n"))
+    with pytest.raises(OptionError, match="not an expression"):
+        check(write(), config={"PERSONALPOOL_MAX_RUN_TIME": "2 hours"})
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            ["a = 1", "b = \\", "# c", "", "queue x from (", ")", "c @=end", "@end", "if x"]
+        )
+    )
+)
+def test_replacing_statements_moves_no_other_line(lines):
+    source = Source(Path("job.sub"), "\n".join(lines))
+    assert source.replaced(dict.fromkeys(source.statements, "x")).count("\n") == source.text.count(
+        "\n"
+    )

@@ -1,0 +1,96 @@
+"""A rehearsal changes no file of the user's, and runs only what it was asked to."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from personalpool import rehearse
+
+from support import PATIENCE
+from support import write as save
+from support.work import write
+
+
+def tree(top="work"):
+    return {path: path.is_file() and path.read_bytes() for path in Path(top).absolute().rglob("*")}
+
+
+@pytest.fixture
+def work(monkeypatch):
+    os.mkdir("work")
+    monkeypatch.chdir("work")
+    return Path.cwd()
+
+
+def test_a_dag_in_the_middle_of_its_real_run_is_left_alone(work):
+    Path("large").write_bytes(b"x" * 2**21)
+    lines = "transfer_input_files = large\nlog = {here}/job.log\noutput = {here}/../beside.out"
+    write("echo 1 >>large; echo new >result; echo said", lines, result="old")
+    save("post.sh", "#!/bin/sh\necho post >>result\n")
+    os.chmod("post.sh", 0o755)
+    save("deep/inner.dag", f"JOB B {work}/job.sub DIR {work}\nNODE_STATUS_FILE {work}/status\n")
+    save(
+        "a.dag",
+        "JOB A job.sub\nSCRIPT POST A post.sh\nSUBDAG EXTERNAL I"
+        f" {work}/deep/inner.dag\nPARENT A CHILD I\n",
+    )
+    for name in ("a.dag.lock", "a.dag.nodes.log", "a.dag.dagman.out", "deep/inner.dag.lock"):
+        save(name, "of the real run")
+    save("a.dag.rescue001", "DONE A\n")
+    before = tree(work)
+    report = rehearse("a.dag", out="../out", clock=20, timeout=PATIENCE)
+    assert (report.findings, report.counts["succeeded"]) == ([], 2)
+    assert tree(work) == before
+    assert not Path("../beside.out").exists()
+    assert sorted(it.name for it in Path("../out").rglob("*") if it.is_file()) == [
+        *("beside.out", "job.err", "job.log", "large", "result")
+    ]
+    assert Path("../out/large").stat().st_size == 2**21 + 4
+
+
+def test_outputs_come_back_and_replace_nothing(work, cli):
+    lines = 'log = {here}/job.log\ntransfer_output_remaps = "moved = {here}/results/moved"'
+    file = write("echo new | tee result fresh moved", lines, result="old", job_log="real")
+    said = cli("rehearse", file).stdout
+    texts = [
+        Path(it).read_text()
+        for it in ("result", "job.log", "result.rehearsal", "fresh", "results/moved")
+    ]
+    assert texts == ["old", "real", "new\n", "new\n", "new\n"]
+    assert "result: result.rehearsal" in said
+
+
+@pytest.mark.parametrize("profile", ["site"])
+def test_a_sample_has_the_numbers_and_items_of_the_real_jobs(rehearse_there):
+    save("items", "".join(f"n{n}, two words\n" for n in range(500)))
+    lines = (
+        "output = $INT(ProcId,%04d).out\nerror = $(Process).err\narguments = $(Process)"
+        " $(Step) $(a) $(b)"
+    )
+    report = rehearse_there(write('echo "$@"', lines, "queue 2 a,b from items"), sample=3)
+    printed = [it.stdout for it in report.results]
+    assert printed == ["0 0 n0 two words\n", "500 0 n250 two words\n", "999 1 n499 two words\n"]
+    assert sorted(it.name for it in Path().glob("*.out")) == ["0000.out", "0500.out", "0999.out"]
+    assert "997 of the 1000 jobs of job.sub. The sample has only 0, 500, 999." in report.unchecked
+
+
+def test_a_sample_of_a_dag_names_the_node_that_failed():
+    write('test "$1" != 9', "arguments = $(n)")
+    save("a.dag", "".join(f'JOB n{n} job.sub\nVARS n{n} n="{n}"\n' for n in range(10)))
+    report = rehearse("a.dag", sample=2, clock=20, timeout=PATIENCE)
+    assert [it.jobs for it in report.findings] == [("node n9 (9)",)]
+    assert report.counts == {"jobs": 10, "succeeded": 1, "failed": 1, "not_run": 8}
+    assert report.usage[0].jobs == 2
+
+
+@pytest.mark.parametrize("profile", ["site"])
+def test_what_a_wrapper_hides_is_a_warning(rehearse_there):
+    script = "echo 'Traceback (most recent call last):' >&2; echo $1 >score"
+    lines = "arguments = $(Process)\noutput = $(Process).out\nerror = $(Process).err"
+    report = rehearse_there(write(script, lines, "queue 2"))
+    assert report.passed
+    assert [(it.kind, "score" in it.cause) for it in report.warnings] == [
+        ("crash", False),
+        ("output", True),
+    ]
