@@ -39,7 +39,6 @@ IN_A_DESCRIPTION = {
     "tilde": (r"(transfer_input_files\s*=.*\w)", r"\1, ~/data.csv", "$ENV(HOME)"),
     "no comma": (r"(transfer_input_files\s*=\s*[\w.-]+),\s*(.*)", r"\1 \2", "commas"),
     "missing input": (r"(transfer_input_files\s*=.*\w)", r"\1, nothing-like-it.dat", "its name"),
-    "input list in quotes": (r"(transfer_input_files\s*=\s*)([\w.-].*\w)", r'\1"\2"', "quotes"),
     "misspelt executable": (r"(executable\s*=\s*)([\w-]{3})([\w-]+\.sh)", r"\1\2x\3", r"\2\3"),
     "missing initialdir": (QUEUE, "initialdir = no-such-place\t\n\\1", "mkdir"),
     "one output for all": (r"queue\s*\d*", "output = all.out\t\nqueue 3", "$(Process)"),

@@ -134,7 +134,7 @@ def _note_errors(batch: Batch, site: Site, notes: Notes) -> None:
             notes.unchecked.append(
                 f"The jobs of {name}, for which an earlier step must make files."
             )
-        else:
+        elif dry_run.UNKNOWN_ITEM not in error.cause:
             notes.findings.add(error, node.name and f"node {node.name}")
     if batch.is_cut_short:
         notes.unchecked.append(f"The jobs of {name} after the first {dry_run.MOST_JOBS}.")

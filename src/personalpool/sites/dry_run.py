@@ -21,6 +21,7 @@ from personalpool.spec.names import did_you_mean
 from personalpool.spec.pool_spec import PoolSpec
 
 MOST_JOBS = 100_000
+UNKNOWN_ITEM = "PersonalPoolUnknown"  # where the list of items cannot be had
 _MOST_ERRORS, _MOST_SUSPECTS = 10, 60
 _SECONDS = 120
 _BETWEEN = "\u241f"  # the fields that each job's ad is made to show
@@ -98,6 +99,7 @@ class _DryRun:
     tools: Tools
     spec: PoolSpec
     scratch: Path
+    _count: int = 0  # of the last try's jobs
 
     def run(self) -> Batch:
         batch, changes = self.batch, adapting.changes(self.batch.source, self.spec)
@@ -107,10 +109,22 @@ class _DryRun:
             error, batch.warnings = self._try(changes)
             batch.is_cut_short = "-maxjobs" in error or "maximum number of jobs" in error
             if not error or batch.is_cut_short:
-                batch.jobs = list(self._jobs())
-                break
-            culprit = self._culprit(error, changes)
-            batch.errors.append(self._finding(error, culprit))
+                if (
+                    self._count
+                    or batch.is_cut_short
+                    or not batch.source.queues
+                    or "queue" in batch.left_out
+                ):
+                    batch.jobs = list(self._jobs())
+                    break
+                finding, culprit = self._no_job(), batch.source.queues[-1]
+            elif re.search("no 'executable'", error, re.IGNORECASE):
+                batch.errors.append(self._no_executable())
+                batch.left_out.add("executable")
+                continue
+            else:
+                finding = self._finding(error, culprit := self._culprit(error, changes))
+            batch.errors.append(finding)
             if not culprit or changes.get(culprit) == _instead_of(culprit):
                 break
             changes[culprit] = _instead_of(culprit)
@@ -128,6 +142,7 @@ class _DryRun:
         done = self.tools.run(
             "condor_submit", *flags, file, cwd=node.folder, timeout=_SECONDS, env=_ANY_QUEUES
         )
+        self._count = sum(map(int, re.findall(r"(\d+) job\(s\) dry-run", done.stdout)))
         said = done.stderr.replace(str(file), self.batch.source.name)
         parts = [" ".join(it.split()) for it in re.split(r"(?im)^(?=warning:|error\b)", said)]
         warnings = [it for it in parts if it.lower().startswith("warning:")]
@@ -160,6 +175,7 @@ class _DryRun:
             fields = [str(number), *(f"$({it})" for it in (*_NUMBERS, *variables)), ""]
             # With these, an executable that is missing stops nothing.
             ours = {"description": _BETWEEN.join(fields), "transfer_executable": "false"}
+            ours |= {"executable": "/bin/true"} if "executable" in self.batch.left_out else {}
             return "".join(adapting.as_statements(after | ours)) + text
 
         texts = dict(changes)
@@ -182,8 +198,6 @@ class _DryRun:
             own = {name.lower(): value for name, _, value in pairs if value}
             if "clusterid" in own:
                 shared, own = own, {}
-            if "procid" not in (own or shared):
-                continue
             job = DryJob(nodes[min(number, len(nodes) - 1)], shared, own, 0, {})
             queue, *fields = job.text("jobdescription").split(_BETWEEN)
             if fields:
@@ -201,14 +215,34 @@ class _DryRun:
         def gist(text: str) -> str:
             return re.sub(r"\d+", "", text)
 
-        if re.search("no 'executable'", error, re.IGNORECASE):
-            return None
         most = len(self.batch.nodes) + 1000
         suspects = [it for it in source.statements[::-1] if it not in changes]
         for each in sorted(suspects, key=is_unlikely)[:_MOST_SUSPECTS]:
             if gist(self._try(changes | {each: _instead_of(each)}, most)[0]) != gist(error):
                 return each
         return None
+
+    def _no_job(self) -> Finding:
+        source = self.batch.source
+        remedy = "Give it a count above 0, a list with items, or a pattern that matches files."
+        finding = source.finding("input", "The file queues no job.", remedy, "queue")
+        is_from_a_command = source.queues[-1].value.endswith("|")
+        return as_a_lack(finding) if is_from_a_command else finding
+
+    def _no_executable(self) -> Finding:
+        source, cause = self.batch.source, "The file names no executable."
+        if source.get("shell"):
+            cause = "The HTCondor here is too old for the command `shell`."
+            return as_a_lack(source.finding("refused", cause, "Use --runtime 25.", "shell"))
+        for each in source.statements:
+            if did_you_mean(each.name, ["executable"], 0.75):
+                return source.at(
+                    each.first, "executable", cause, "Write executable = PROGRAM, above queue."
+                )
+        if source.get("arguments"):
+            return source.finding("executable", cause, "Add the line executable = PROGRAM.")
+        remedy = "That suits only condor_submit -interactive, which cannot be checked."
+        return as_a_lack(source.finding("executable", cause, remedy))
 
     def _finding(self, error: str, culprit: Statement | None) -> Finding:
         source, folder = self.batch.source, self.batch.nodes[0].folder
@@ -224,14 +258,14 @@ class _DryRun:
         if value.endswith("|") or re.search("proxy|credential|token", error, re.IGNORECASE):
             cause = f"condor_submit cannot do this on this machine: {error}"
             return as_a_lack(dataclasses.replace(place, cause=cause, remedy="Supply it here."))
-        if source.get("shell") and not culprit:
-            cause = "The HTCondor here is too old for the command `shell`."
-            return as_a_lack(source.finding("refused", cause, "Use --runtime 25.", "shell"))
         return dataclasses.replace(place, remedy=_remedy(key, value, error))
 
 
 def _instead_of(statement: Statement) -> str:
-    return {"queue": "queue", "executable": "executable = /bin/true"}.get(statement.key, "")
+    if statement.name == "queue":
+        unknown = dict.fromkeys(sources.queue_variables(statement), UNKNOWN_ITEM)
+        return "".join(adapting.as_statements(unknown)) + "queue"
+    return "executable = /bin/true" if statement.key == "executable" else ""
 
 
 def _remedy(key: str, value: str, error: str) -> str:
@@ -249,6 +283,4 @@ def _remedy(key: str, value: str, error: str) -> str:
         return "Write a ClassAd expression: compare with ==, join with &&, and quote text."
     if key == "queue":
         return "Write one queue statement, like `queue 10` or `queue name from list.txt`."
-    if "'executable'" in error.lower():
-        return "Add the line executable = PROGRAM."
     return "Correct the line." if key else "Write each line as command = value."

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from personalpool.jobs.explain import scripts
 from personalpool.sites import job_files, paths
-from personalpool.sites.dry_run import Batch, DryJob
+from personalpool.sites.dry_run import UNKNOWN_ITEM, Batch, DryJob
 from personalpool.sites.report import Finding, Notes, as_a_lack
 from personalpool.sites.site import Site
 from personalpool.sites.sources import Source, shown
@@ -31,11 +31,11 @@ class FileLint:
         self._made: dict[str, DryJob] = {}
         self._reported = Counter[object]()
         self._seen: set[object] = set()
+        lost = (batch for batch in batches if batch.left_out & {"initialdir", "iwd"})
+        self._without_their_directory = {node for batch in lost for node in batch.nodes}
 
     def run(self) -> None:
-        # Without its directory or its items, a job's paths are not what they would be.
-        sound = [it for it in self._batches if not it.left_out & {"initialdir", "iwd", "queue"}]
-        jobs = [(batch, job) for batch in sound for job in batch.jobs]
+        jobs = [(batch, job) for batch in self._batches for job in batch.jobs]
         for batch, job in jobs:
             self._outputs(batch.source, job)
         for batch, job in jobs:
@@ -54,7 +54,8 @@ class FileLint:
         (self._notes.obstacles if finding.lack else self._notes.findings).add(finding, job.label)
 
     def _missing(self, place: Finding, noun: str, path: str, job: DryJob) -> None:
-        if job.node.comes_later and self._is_made(path):
+        is_misplaced = job.node in self._without_their_directory and noun != "executable"
+        if is_misplaced or UNKNOWN_ITEM in path or (job.node.comes_later and self._is_made(path)):
             return
         self._reported[place] += 1
         if self._reported[place] > _MOST_MISSING:
@@ -140,7 +141,9 @@ class FileLint:
         elif "#" in words:
             cause = f"The comment is part of the name {name}."
             remedy = "Move it to a line of its own."
-        elif words[1:] and self._exists(job_files.place(job, words[0])):
+        elif words[1:] and (
+            re.search(r"\.\w+$", words[0]) or self._exists(job_files.place(job, words[0]))
+        ):
             cause = f"{name} is taken for one file's name."
             remedy = f"Separate the names with commas: {', '.join(words)}"
         else:

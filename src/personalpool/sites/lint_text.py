@@ -51,9 +51,6 @@ def look_at(batch: Batch, work: Work, site: Site, notes: Notes) -> None:
         cause = "The file has no queue line, so it makes no job."
         finding = source.at(line, "queue", cause, "End it with the line: queue")
         (notes.warnings if work.is_dag else notes.findings).add(finding)
-    elif not (batch.jobs or batch.errors or batch.nodes[0].comes_later):
-        remedy = "Give it a count above 0, a list with items, or a pattern that matches files."
-        notes.findings.add(source.finding("queue", "The file queues no job.", remedy, "queue"))
     refuses = site.value("SUBMIT_PREVENT_MULTI_QUEUE").lower() == "true"
     for finding in _queues(source):
         is_refused = refuses and finding.kind == "queue"
@@ -159,7 +156,7 @@ def _unused(batch: Batch, site: Site) -> Iterator[Finding]:
     for warning in batch.warnings:
         unused = re.search(r"the (?:line|Queue variable) '([\w.]+)", warning)
         if not unused:
-            if "multiple queue" not in warning and "PersonalPool" not in warning:
+            if not re.search("multiple queue|only empty|PersonalPool", warning):
                 clues = re.findall(r"\b[a-z]+_[a-z_]+\b|\bqueue\b", warning)
                 yield source.finding("submit", warning, "", *clues, "queue" * ("blank" in warning))
         elif (

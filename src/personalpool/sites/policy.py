@@ -15,7 +15,7 @@ from personalpool.htcondor.tools import Tools
 from personalpool.jobs.explain import matching
 from personalpool.jobs.submit import repair
 from personalpool.sites import adapting, job_files
-from personalpool.sites.dry_run import Batch, DryJob
+from personalpool.sites.dry_run import UNKNOWN_ITEM, Batch, DryJob
 from personalpool.sites.report import Finding, Notes, as_a_lack
 from personalpool.sites.site import Site, expression
 from personalpool.sites.sources import Source
@@ -73,6 +73,10 @@ def _shapes(batch: Batch, notes: Notes) -> list[DryJob]:
     for job in batch.jobs:
         own = tuple(pair for pair in job.own.items() if pair[0] not in _INCIDENTAL)
         shapes.setdefault((id(job.shared), own), job)
+    if "queue" in batch.left_out and batch.jobs:
+        judged = (value for name, value in batch.jobs[0].shared.items() if name not in _INCIDENTAL)
+        if any(UNKNOWN_ITEM in value for value in judged):
+            return []
     jobs = list(shapes.values())
     if len(jobs) <= _MOST_SHAPES:
         return jobs

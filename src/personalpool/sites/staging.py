@@ -32,7 +32,7 @@ class Staging:
         self.left_out: set[Node] = set()
         every: dict[Source, list[DryJob]] = defaultdict(list)
         for batch in survey.batches:
-            every[batch.source] += batch.jobs
+            every[batch.source] += [] if batch.left_out else batch.jobs
         for source, jobs in every.items():
             self._chosen[source] = self._sample(source, jobs, sample) if sample else jobs
         self._is_sampled = {it: len(self._chosen[it]) < len(every[it]) for it in every}
