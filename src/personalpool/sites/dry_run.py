@@ -105,6 +105,7 @@ class _DryRun:
         batch, changes = self.batch, adapting.changes(self.batch.source, self.spec)
         if not batch.nodes[0].folder.is_dir():
             return batch
+        culprit: Statement | None
         for _ in range(_MOST_ERRORS):
             error, batch.warnings = self._try(changes)
             batch.is_cut_short = "-maxjobs" in error or "maximum number of jobs" in error
@@ -143,6 +144,8 @@ class _DryRun:
             "condor_submit", *flags, file, cwd=node.folder, timeout=_SECONDS, env=_ANY_QUEUES
         )
         self._count = sum(map(int, re.findall(r"(\d+) job\(s\) dry-run", done.stdout)))
+        if all(it.value == "0" and it not in changes for it in self.batch.source.queues):
+            self._count = 0  # a dry run makes one all the same
         said = done.stderr.replace(str(file), self.batch.source.name)
         parts = [" ".join(it.split()) for it in re.split(r"(?im)^(?=warning:|error\b)", said)]
         warnings = [it for it in parts if it.lower().startswith("warning:")]
