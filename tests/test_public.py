@@ -21,7 +21,7 @@ def python_names():
     for name in personalpool.__all__:
         cls = getattr(personalpool, name)
         if inspect.isfunction(cls):
-            yield f"{cls.__name__}({', '.join(parameters(cls))})"
+            yield from signatures(cls)
             continue
         if not inspect.isclass(cls):
             yield from (f"literal {name}: {value}" for value in typing.get_args(cls))
@@ -37,6 +37,15 @@ def python_names():
                 yield f"{cls.__name__}.{name}"
                 if inspect.isroutine(member):
                     yield from (f"{cls.__name__}.{name}({p})" for p in parameters(member))
+
+
+def signatures(function):
+    """The present one, and the promised ones to which it has only added."""
+    own, start = list(parameters(function)), f"{function.__name__}("
+    yield f"{start}{', '.join(own)})"
+    for line in promised():
+        if line.startswith(start) and set(line[len(start) : -1].split(", ")) <= set(own):
+            yield line
 
 
 def parameters(function):

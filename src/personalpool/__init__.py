@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from personalpool.jobs.explain.words import Explanation
     from personalpool.jobs.handle import Jobs, Progress
     from personalpool.jobs.report.listing import JobInfo
+    from personalpool.jobs.report.report import Report
     from personalpool.jobs.result import JobResult
     from personalpool.pool import PersonalPool
     from personalpool.scope import Scope
@@ -96,6 +97,7 @@ __all__ = [
     "PortInUseError",
     "Progress",
     "Rehearsal",
+    "Report",
     "RuntimeUnavailableError",
     "Scope",
     "SetCondorConfig",
@@ -129,6 +131,7 @@ _HOMES = {
     "PoolStatus": "status",
     "Progress": "jobs.handle",
     "Rehearsal": "sites.report",
+    "Report": "jobs.report.report",
     "Scope": "scope",
     "SetCondorConfig": "htcondor.activation",
     "Setting": "htcondor.config_reading",

@@ -179,6 +179,16 @@ class Scope:
         return "\n".join(lines)
 
 
+def leave_page(scope: Scope, path: Path) -> str:
+    """Write the page of the scope's jobs. Returns a line that names it, or says why there is
+    none."""
+    try:
+        scope.jobs().report().write_html(path)
+    except PoolError as error:
+        return f"There is no page of the jobs: {error.what}"
+    return f"A page of the jobs: {path}"
+
+
 def _activity(daemons: Daemons) -> list[object]:
     files = [it.queue_file for it in daemons.schedds] + [it.log_file for it in daemons.startds]
     return [_stamp(file) for file in files]

@@ -83,6 +83,10 @@ def test_the_twin_takes_and_matches_the_same_jobs(cli):
         'SET A "$(SEC_PASSWORD)"',
         'SET A "$(INNOCENT)"',
         'SET A "10.1.2.3"',
+        'SET A "flexlm01:27000"',
+        'SET A "alice.smith"',
+        'EVALSET A stringListMember("$(MY.Owner)", "alice,bob")',
+        "if $(MY.Owner) == alice\nSET A 1\nendif",
         'SET A "ap.example.org"',
         'SET A "f00dfeedc0ffee42"',
         'REQUIREMENTS Owner == "alice"\nSET A 1',
@@ -108,3 +112,12 @@ def test_many_slots_fold_into_few_kinds():
     assert kept == {(8, True), (9, True)}
     assert max(it["cpus"] for it in machines.values()) == 63
     assert "HAS_" in left_out[2]
+
+
+def test_a_requirement_keeps_what_satisfies_it_or_only_warns():
+    settings = {"SUBMIT_ATTRS": "Lane", "LANE": '"slow"', "SUBMIT_REQUIREMENT_NAMES": "A B"}
+    settings |= {"SUBMIT_REQUIREMENT_A": "isString(Lane)", "SUBMIT_REQUIREMENT_B": "Tier > 0"}
+    settings |= {"JOB_TRANSFORM_NAMES": "Old", "JOB_TRANSFORM_OLD": "[ set_Tier = 1; ]"}
+    config, _ = captured_policy.choose(settings)
+    assert config["JOB_TRANSFORM_SiteLane_Default"] == 'DEFAULT Lane "slow"'
+    assert [key for key in config if "WARNING" in key] == ["SUBMIT_REQUIREMENT_SiteB_IS_WARNING"]

@@ -27,7 +27,10 @@ def test_a_dag_in_the_middle_of_its_real_run_is_left_alone(work):
     Path("large").write_bytes(b"x" * 2**21)
     lines = "transfer_input_files = large\nlog = {here}/job.log\noutput = {here}/../beside.out"
     write("echo 1 >>large; echo new >result; echo said", lines, result="old")
-    save("post.sh", "#!/bin/sh\necho post >>result\n")
+    save("post.sh", "#!/bin/sh\necho post >>result; rm ../data/old linked/old; ! test -e .git\n")
+    for name in ("../data/old", "../scratch/old", ".git/HEAD"):
+        save(name, "real")
+    os.symlink("../scratch", "linked")
     os.chmod("post.sh", 0o755)
     save("deep/inner.dag", f"JOB B {work}/job.sub DIR {work}\nNODE_STATUS_FILE {work}/status\n")
     save(
@@ -43,6 +46,7 @@ def test_a_dag_in_the_middle_of_its_real_run_is_left_alone(work):
     assert (report.findings, report.counts["succeeded"]) == ([], 2)
     assert tree(work) == before
     assert not Path("../beside.out").exists()
+    assert [Path("..", it, "old").read_text() for it in ("data", "scratch")] == ["real"] * 2
     assert sorted(it.name for it in Path("../out").rglob("*") if it.is_file()) == [
         *("beside.out", "job.err", "job.log", "large", "result")
     ]
@@ -51,14 +55,18 @@ def test_a_dag_in_the_middle_of_its_real_run_is_left_alone(work):
 
 def test_outputs_come_back_and_replace_nothing(work, cli):
     lines = 'log = {here}/job.log\ntransfer_output_remaps = "moved = {here}/results/moved"'
-    file = write("echo new | tee result fresh moved", lines, result="old", job_log="real")
+    file = write(
+        "echo new | tee result fresh fresh.lock moved", lines, result="old", job_log="real"
+    )
+    save("job.log.rehearsal", "mine")
     said = cli("rehearse", file).stdout
     texts = [
         Path(it).read_text()
         for it in ("result", "job.log", "result.rehearsal", "fresh", "results/moved")
     ]
     assert texts == ["old", "real", "new\n", "new\n", "new\n"]
-    assert "result: result.rehearsal" in said
+    assert "job.log: job.log.rehearsal2\n  result: result.rehearsal" in said
+    assert Path("fresh.lock").exists()
 
 
 @pytest.mark.parametrize("profile", ["site"])
@@ -72,7 +80,10 @@ def test_a_sample_has_the_numbers_and_items_of_the_real_jobs(rehearse_there):
     printed = [it.stdout for it in report.results]
     assert printed == ["0 0 n0 two words\n", "500 0 n250 two words\n", "999 1 n499 two words\n"]
     assert sorted(it.name for it in Path().glob("*.out")) == ["0000.out", "0500.out", "0999.out"]
-    assert "997 of the 1000 jobs of job.sub. The sample has only 0, 500, 999." in report.unchecked
+    assert (
+        "The 997 jobs of job.sub outside the sample, which has jobs 0, 500, 999."
+        in report.unchecked
+    )
 
 
 def test_a_sample_of_a_dag_names_the_node_that_failed():
@@ -94,3 +105,13 @@ def test_what_a_wrapper_hides_is_a_warning(rehearse_there):
         ("crash", False),
         ("output", True),
     ]
+
+
+@pytest.mark.parametrize("profile", ["site"])
+@pytest.mark.parametrize("step", ["tar xzf gone.tgz", "./data.csv", "cat cache.pkl"])
+def test_a_step_that_failed_in_a_job_that_made_its_output_is_a_warning(step, rehearse_there):
+    file = write(
+        f"{step}; echo 1 >result", "transfer_input_files = data.csv", data_csv="", cache_pkl=""
+    )
+    report = rehearse_there(file)
+    assert (report.findings, len(report.warnings)) == ([], 1)

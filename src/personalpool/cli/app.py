@@ -47,6 +47,7 @@ _COMMANDS = {
     "capture": "rehearse",
     "jobs": "queue",
     "why": "queue",
+    "report": "report",
     "output": "queue",
     "wait": "queue",
     "cancel": "queue",

@@ -62,6 +62,9 @@ Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show what is bei
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Runtime = Annotated[str | None, text("NAME|DIR", "The HTCondor to run on.")]
 Schedd = Annotated[str | None, text("NAME", "One of the pool's named schedds.", "--schedd")]
+Ids = Annotated[
+    list[str] | None, typer.Argument(metavar="[ID]...", help="Like 12.0, 12 or ap2#12.0.")
+]
 Foreground = Annotated[
     bool, typer.Option("--foreground", help="Stay until the pool ends, and end it when stopped.")
 ]

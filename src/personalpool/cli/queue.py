@@ -15,10 +15,6 @@ from personalpool.htcondor.ads import Ad
 from personalpool.jobs.output import is_written_in_place, path_of
 from personalpool.spec import units
 
-Ids = Annotated[
-    list[str] | None, typer.Argument(metavar="[ID]...", help="Like 12.0, 12 or ap2#12.0.")
-]
-
 _HEADINGS = ("ID", "STATUS", "OWNER", "SUBMITTED", "COMMAND")
 _STYLES = {"running": "green", "held": "red", "removed": "yellow"}
 _COMMAND_WIDTH = 60
@@ -29,7 +25,7 @@ _CHECKED_BYTES = 256
 
 def jobs(
     choice: flags.Pool,
-    ids: Ids = None,
+    ids: flags.Ids = None,
     schedd: flags.Schedd = None,
     everything: Annotated[bool, typer.Option("--all", help="Also those that have ended.")] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
@@ -82,7 +78,7 @@ def _row(job: JobInfo) -> tuple[object, ...]:
     return job.id, (status, style), job.owner or "-", submitted, command[:_COMMAND_WIDTH]
 
 
-def why(choice: flags.Pool, ids: Ids = None) -> None:
+def why(choice: flags.Pool, ids: flags.Ids = None) -> None:
     """Say why jobs are idle, held or failed, and what to do.
 
     Without ids, it explains the queue, and if that is empty the latest jobs that failed.
@@ -167,7 +163,7 @@ class _Printer:
 
 def wait(
     choice: flags.Pool,
-    ids: Ids = None,
+    ids: flags.Ids = None,
     timeout: Annotated[str | None, flags.text("DURATION", "Wait at most this long.")] = None,
 ) -> None:
     """Wait for jobs, and exit 1 unless all succeed. Without ids, for all that the pool knows.
@@ -181,7 +177,7 @@ def wait(
 
 def cancel(
     choice: flags.Pool,
-    ids: Ids = None,
+    ids: flags.Ids = None,
     everything: Annotated[bool, typer.Option("--all", help="Every unfinished job.")] = False,
 ) -> None:
     """Remove jobs, and return once they are gone.

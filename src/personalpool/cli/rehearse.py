@@ -12,16 +12,12 @@ import typer
 import personalpool
 from personalpool import Finding, OptionError, Rehearsal
 from personalpool.cli import console, flags, pool_flags, progress
+from personalpool.sites.report import first_line
 from personalpool.spec import units
 from personalpool.spec.checks import parse_settings
 
 _MOST_FINDINGS = 20
 _EXIT_CODES = {"pass": 0, "unknown": 3, "fail": 1}  # from the best to the worst
-_VERDICTS = {
-    "pass": "would succeed at",
-    "fail": "would fail at",
-    "unknown": "could not be checked for",
-}
 Queue = Annotated[str | None, flags.text("TEXT", "Takes the place of the file's queue statement.")]
 
 
@@ -73,6 +69,9 @@ def rehearse(
     queue: Queue = None,
     sample: Annotated[int | None, flags.text("N", "Run only N jobs of each submit file.")] = None,
     out: Annotated[str | None, flags.text("DIR", "Put the outputs here.")] = None,
+    page: Annotated[
+        str | None, flags.text("FILE", "Write a page of the jobs and findings.", "--report")
+    ] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the pool's directory.")] = False,
     timeout: Annotated[str | None, flags.text("DURATION", "Give up after this long.")] = None,
 ) -> None:
@@ -88,7 +87,7 @@ def rehearse(
     with contextlib.closing(progress.JobCounter()) as counter:
         report = personalpool.rehearse(
             file, timeout=timeout, keep=keep, macros=parse_settings(macros or []), queue=queue,
-            sample=sample, out=out, on_progress=counter.show, **options,
+            sample=sample, out=out, report=page, on_progress=counter.show, **options,
         )  # fmt: skip
     if as_json:
         console.print_json(report.to_json())
@@ -134,7 +133,7 @@ def _lines(file: str, report: Rehearsal, *, has_run: bool) -> Iterator[str]:
         )
         yield f"No problem found in {file}{warnings}."
     else:
-        yield f"{file} {_VERDICTS[report.verdict]} {report.profile}."
+        yield first_line(report, file)
     yield from _listed("Finding", [it for it in report.findings if not it.lack])
     yield from _listed("Lacking here", [it for it in report.findings if it.lack])
     yield from _listed("Warning", report.warnings)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -31,6 +32,9 @@ def exec_(
     keep: Annotated[
         bool, typer.Option("--keep", help="Keep the throw-away pool's directory.")
     ] = False,
+    report: Annotated[
+        str | None, flags.text("FILE", "Write a page of the throw-away pool's jobs.")
+    ] = None,
 ) -> None:
     """Run a command here, with the pool's environment and HTCondor's tools.
 
@@ -44,10 +48,10 @@ def exec_(
     """
     if temp:
         choice.refuse_with("--temp")
-        code = _on_throw_away_pool(command, options, keep)
+        code = _on_throw_away_pool(command, options, keep, report)
         raise typer.Exit(code if code >= 0 else 128 - code)
     schedds = options.pop("schedds", None) or []  # here the flag chooses one
-    if keep or schedds[1:] or any(value is not None for value in options.values()):
+    if keep or report or schedds[1:] or any(value is not None for value in options.values()):
         what = "Flags that describe a pool go with --temp."
         remedy = f"To change this one, use `{choice.layout.command('restart')}`."
         raise OptionError(what, remedy=remedy)
@@ -59,7 +63,11 @@ def exec_(
         _cannot_run(command[0], error)
 
 
-def _on_throw_away_pool(command: list[str], options: PoolOptions, keep: bool) -> int:
+def _on_throw_away_pool(
+    command: list[str], options: PoolOptions, keep: bool, report: str | None
+) -> int:
+    from personalpool.scope import leave_page
+
     pool = PersonalPool.temporary(**options, use_config=False)
     if keep:
         pool.keep()
@@ -68,7 +76,16 @@ def _on_throw_away_pool(command: list[str], options: PoolOptions, keep: bool) ->
         code = _run_child(command, pool.env() | {environ.OUTER_POOL: str(pool.local_dir)})
         if code:
             console.say("The command failed. In its HTCondor pool:", "bold")
-            console.say(scope.report() + ("" if keep else "\nTo keep the logs, add --keep."))
+            console.say(
+                scope.report()
+                + (
+                    ""
+                    if keep
+                    else "\nTo keep the logs, add --keep. It also leaves a page of the jobs."
+                )
+            )
+        if report or (code and keep):
+            console.say(leave_page(scope, Path(report or pool.log_dir / "report.html")))
         return code
     finally:
         pool.stop(force=True)  # the command may have restarted it

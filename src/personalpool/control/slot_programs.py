@@ -27,7 +27,7 @@ fi 2>/dev/null
 """
 _THEIR_IMPORTS = (
     "__init__.py",
-    *(f"system/{name}.py" for name in ("__init__", "processes", "realtime", "storage")),
+    *(f"system/{name}.py" for name in ("__init__", "memory", "processes", "realtime", "storage")),
 )
 
 

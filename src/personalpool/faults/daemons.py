@@ -16,6 +16,7 @@ from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import OptionError, PoolFailedError, PoolTimeoutError
 from personalpool.htcondor.daemon import FROZEN_PROCD, PoolDaemon
 from personalpool.htcondor.tools import NoAnswerError
+from personalpool.keeper import clock, measurements
 from personalpool.keeper.settings import role
 from personalpool.spec import layers
 from personalpool.store import directory, fragments, logs
@@ -46,6 +47,7 @@ def outage(snapshot: Snapshot, part: str) -> Iterator[None]:
     lost = _lost_machines(found, part)
     undo = [[switch_on, *master, daemon.key.lower()] for daemon in found]
     with (
+        _recorded(snapshot, "outage", part),
         _undone_by(snapshot, found, undo, restarted=any(it.key == "STARTD" for it in found)),
         contextlib.ExitStack() as held,
     ):
@@ -68,7 +70,7 @@ def outage(snapshot: Snapshot, part: str) -> Iterator[None]:
 def frozen(snapshot: Snapshot, part: str) -> Iterator[None]:
     found = _find(snapshot, part)
     lost = _lost_machines(found, part)
-    with contextlib.ExitStack() as stack:
+    with _recorded(snapshot, "freeze", part), contextlib.ExitStack() as stack:
         # A machine's jobs are known only once its startd can start no more of them.
         silent = list(found.values())
         thaw = [["kill", "-CONT", *(str(process.pid) for process in silent)]]
@@ -82,6 +84,18 @@ def frozen(snapshot: Snapshot, part: str) -> Iterator[None]:
                 thaw = [["kill", "-CONT", *(str(process.pid) for process in families)]]
                 stack.enter_context(_guarded(snapshot, thaw))
         yield
+
+
+@contextlib.contextmanager
+def _recorded(snapshot: Snapshot, fault: str, part: str) -> Iterator[None]:
+    """For the timeline of a report."""
+    record = snapshot.record
+    values = {"fault": fault, "part": _word(part), "began": clock.daemons_time(record)}
+    measurements.add(record.settings.log_dir, **values)
+    try:
+        yield
+    finally:
+        measurements.add(record.settings.log_dir, **values, ended=clock.daemons_time(record))
 
 
 def _lost_machines(found: dict[PoolDaemon, Process], part: str) -> dict[PoolDaemon, Process]:

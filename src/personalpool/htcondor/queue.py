@@ -6,6 +6,7 @@ import contextlib
 import mmap
 import re
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
@@ -43,6 +44,7 @@ FACTORY_ATTRIBUTES = (
 
 # The file's operations are 101 (a new ad), 102 (its end) and 103 (an attribute).
 _CHANGE = re.compile(rb"10([123]) ([1-9]\d*\.\d+)(?: JobStatus (\d)| Job \S+)?\s*$")
+_RECORD = re.compile(r"10([234]) (\d+)\.(-?\d+)(?: (\w+))?(?: (.*))?")  # 104 deletes an attribute
 _NEXT_CLUSTER = b"\n103 0.0 NextClusterNum "
 _USER_DISABLED = re.compile(rb"^103 \S+ Enabled (0|false)", re.MULTILINE)
 
@@ -129,6 +131,24 @@ def stored_counts(file: Path) -> Counter[str]:
                 statuses[job] = int(status or STATUS_CODES[IDLE])
     names = (STATUS_NAMES.get(status, IDLE) for status in statuses.values())
     return Counter(IDLE if name == RUNNING else name for name in names)
+
+
+def stored_ads(file: Path, attributes: Collection[str]) -> dict[JobId, Ad]:
+    """The jobs as the next schedd will find them, with only the plain values of `attributes`."""
+    ads: dict[JobId, dict[str, str]] = {}
+    with contextlib.suppress(FileNotFoundError), file.open(errors="replace") as lines:
+        for change in filter(None, map(_RECORD.match, lines)):
+            operation, cluster, proc, name, value = change.groups()
+            job = JobId(int(cluster), int(proc))
+            if operation == "2":
+                ads.pop(job, None)
+            elif name in attributes:
+                ads.setdefault(job, {})[name] = value or ""
+    found = {}
+    for job in (job for job in ads if job.cluster and job.proc >= 0):
+        values = ads.get(JobId(job.cluster, -1), {}) | ads[job]
+        found[job] = Ad.from_lines("\n".join(map(" = ".join, values.items())))
+    return found
 
 
 def next_cluster(file: Path) -> int:

@@ -30,8 +30,9 @@ from personalpool.jobs import actions, removal
 from personalpool.jobs.explain import dag_log, dags, ended, queued, words
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.explain.words import Explanation
-from personalpool.jobs.report import listing
+from personalpool.jobs.report import listing, records
 from personalpool.jobs.report.listing import JobInfo
+from personalpool.jobs.report.report import Report
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track import choosing
 from personalpool.jobs.track.follower import Follower
@@ -310,6 +311,28 @@ class Jobs:
         """
         return [words.explanation(group, self._layout) for group in reasons_of(self)]
 
+    def report(self) -> Report:
+        """What each was, where and how long it ran, and what it used. A DAG's nodes are included.
+
+        It works in a stopped pool too. Raises `JobError` for an id that names no job.
+        """
+        snapshot = observe(self._layout)
+        followers = [
+            it if self._is_open else records.with_nodes(snapshot, self._checked(it))
+            for it in self._followers
+        ]
+
+        def explain() -> list[Explanation]:
+            groups = [group for it in followers for group in ended.of_followed(snapshot, it)]
+            if snapshot.running and all(
+                it and it.working for it in snapshot.daemons.processes().values()
+            ):
+                with contextlib.suppress(PoolError):
+                    groups += _reasons_of_the_queued(self, followers)
+            return [words.explanation(group, self._layout) for group in groups]
+
+        return Report(records.collect(snapshot, followers), explain)
+
     # Acting
 
     def hold(self, reason: str = "Held for a test", *, code: int = 1, subcode: int = 0) -> None:
@@ -374,15 +397,22 @@ class Jobs:
 
 def reasons_of(jobs: Jobs) -> list[JobGroup]:
     """What `Jobs.explain` puts into words."""
-    waiting, failed = [], []
-    for follower in jobs._followers:
+    waiting, snapshot = _reasons_of_the_queued(jobs, jobs._followers), observe(jobs._layout)
+    return [
+        *waiting,
+        *(group for it in jobs._followers for group in ended.of_followed(snapshot, it)),
+    ]
+
+
+def _reasons_of_the_queued(jobs: Jobs, followers: Sequence[Follower]) -> list[JobGroup]:
+    waiting = []
+    for follower in followers:
         with jobs._up_to_date(follower) as ledger:
             done = ledger.done
-        snapshot = observe(follower.schedd.layout)
         if not done:
+            snapshot = observe(follower.schedd.layout)
             in_the_queue = follower.sync(snapshot.running_now(follower.schedd))
             waiting += queued.of_followed(
                 snapshot.daemons, follower, in_the_queue, _EXPLAIN_SECONDS, in_depth=True
             )
-        failed += ended.of_followed(snapshot, follower)
-    return [*sorted(waiting, key=queued.urgency), *failed]
+    return sorted(waiting, key=queued.urgency)

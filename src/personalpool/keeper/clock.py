@@ -41,6 +41,13 @@ def resume(record: RunRecord) -> None:
         record.clock_lead = 0
 
 
+def daemons_time(record: RunRecord) -> float:
+    """The time that the daemons have now."""
+    now = realtime.now()
+    gained = (record.clock_rate - 1) * (now - record.clock_started) if record.clock_started else 0
+    return now + record.clock_lead + gained
+
+
 def _log_times(record: RunRecord) -> list[float]:
     with contextlib.suppress(OSError), os.scandir(record.settings.log_dir) as logs:
         return [log.stat().st_mtime for log in logs if log.name != "KeeperLog"]

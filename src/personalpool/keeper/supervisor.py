@@ -18,6 +18,7 @@ import subprocess
 import time
 
 from personalpool.keeper import clock, daemons, environments, shutdown, workarounds
+from personalpool.keeper.meter import Meter
 from personalpool.keeper.probe import Probe, startd_log_size
 from personalpool.keeper.record import RUNNING_LOCK, RunRecord, requested_stop
 from personalpool.state import Event, PersonalPoolState
@@ -142,6 +143,7 @@ class Keeper:
         chores: tuple[Callable[[], float], ...] = (
             workarounds.StuckJobs(record, self.root, _log).do,
             workarounds.NextClaim(record).do,
+            Meter(record).do,
             lambda: environments.delete_those_of_ended_jobs(self.root),
         )
         self.due = dict.fromkeys(chores, 0.0)

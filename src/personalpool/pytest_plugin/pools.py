@@ -12,6 +12,7 @@ import pytest
 
 from personalpool import PersonalPool, PoolError, Scope
 from personalpool.pytest_plugin.outer import Outer
+from personalpool.scope import leave_page
 from personalpool.spec.checks import parse_settings
 from personalpool.store.layout import Layout
 from personalpool.system import environ
@@ -123,11 +124,18 @@ class Pools:
         sections = []
         for pool, scope in self._watched:
             if self._outer.is_its(pool):
-                sections.append(f"{scope.report()}\nTo keep the logs, give `pool exec` --keep.")
+                sections.append(
+                    f"{scope.report()}\nTo keep the logs, give `pool exec` --keep. With"
+                    " --report FILE it writes a page of the jobs."
+                )
             elif pool.local_dir.exists():
                 pool.keep()
                 command = Layout(pool.local_dir).command("logs")
-                sections.append(f"{scope.report()}\nLogs are kept in {pool.log_dir} ({command})")
+                logs = f"Logs are kept in {pool.log_dir} ({command})"
+                name = f"report-{len(list(pool.log_dir.glob('report-*.html'))) + 1}.html"
+                sections.append(
+                    f"{scope.report()}\n{leave_page(scope, pool.log_dir / name)}\n{logs}"
+                )
         return sections
 
     def close(self) -> None:

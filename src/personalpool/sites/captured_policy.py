@@ -6,7 +6,6 @@ address, path or user name.
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Mapping
 
@@ -32,22 +31,20 @@ _POWERFUL = re.compile(
     re.IGNORECASE,
 )
 _NAMES_PEOPLE = re.compile(
-    r"\b(Owner|User|OsUser|AcctGroupUser|AccountingGroup|x509\w*|AuthToken\w*|Machine|user(Map|Home))\b"
-    r"|\w*(Secret|Passw|Token|Key)",
+    r"\b(Owner|\w*User|Acc\w*Group|x509\w*|Machine|Name|user(Map|Home))\b"
+    r"|Secret|Passw|Token|Key|Auth|Contact|Admin|Host|Server",
     re.IGNORECASE,
 )
+_ASSIGNED = re.compile(r"(?:set|default|(?:copy|rename)\s+\w+)[\s_]+(\w+)")
 _STRING = re.compile(r'"((?:\\.|[^"\\])*)"')
-# An address, a path, or a word that is long and odd enough to be a secret.
-_PRIVATE = re.compile(
-    r"\S*(?:@|/|\d+\.\d+\.\d+\.\d+|[0-9a-f]*::[0-9a-f]|\w\.(?:edu|org|com|net|gov|int|[a-z]{2})\b"
-    r"|(?=\w*\d)(?=\w*[a-z])\w{12,})\S*",
-    re.IGNORECASE,
-)
+# Text that may be copied: a few short words, or a version. It can be no address, path or key.
+_PLAIN_TEXT = re.compile(r"(?:(?:[A-Za-z_-]{1,16}\d{0,3}|\d{1,4}(?:\.\d{1,3})?)(?:[ ,_-]+|$)){0,6}")
+_OWN_ATTRIBUTE = re.compile(r"\$\(MY\.\w+\)", re.IGNORECASE)
 _MACRO = re.compile(r"\$\((?!MY\.)([\w.]+)(?::([^()]*))?\)", re.IGNORECASE)
 _NOT_A_VALUE = re.compile(
     r"SEC_|ALLOW_|DENY_|.*(PASSW|SECRET|TOKEN|KEY|USER|HOST|DOMAIN|ADMIN)", re.I
 )
-_DEEPEST = 8
+_DEEPEST, _LONGEST = 8, 40
 
 
 class UnsafeError(Exception):
@@ -56,7 +53,8 @@ class UnsafeError(Exception):
 
 def choose(settings: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
     """`settings` are not expanded, and have keys in upper case."""
-    config, left_out = {}, []
+    config, left_out, settings = {}, [], _with_submit_attributes(settings)
+    unset: set[str] = set()  # attributes that a transform which was left out may set
     for key in filter(settings.get, _PLAIN_SETTINGS):
         try:
             config[key] = _expression(settings[key], settings)
@@ -84,11 +82,16 @@ def choose(settings: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
                         f"{kind}_Site{name}{end}": it for end, it in read(key, settings).items()
                     }
                     taken.append(f"Site{name}")
+                    if read is _requirement and unset & set(
+                        re.findall(r"\w+", settings[key].lower())
+                    ):
+                        config[f"{kind}_Site{name}_IS_WARNING"] = "true"
                 except UnsafeError as doubt:
                     left_out.append(f"{kind}_{name}, which {doubt}.")
+                    unset.update(_ASSIGNED.findall(settings[key].lower()))
         if taken:
             config[f"{kind}_NAMES"] = " ".join([f"$({kind}_NAMES)", *taken])
-    return config, [*left_out, "All other settings, among them security, paths and hooks."]
+    return config, [*left_out, "The reasons of submit requirements, and all other settings."]
 
 
 def _transform(key: str, settings: Mapping[str, str]) -> dict[str, str]:
@@ -98,7 +101,7 @@ def _transform(key: str, settings: Mapping[str, str]) -> dict[str, str]:
             continue
         lines.append(line := _expression(line, settings))
         if not (statement := _STATEMENT.fullmatch(line)):
-            raise UnsafeError("does more than to set attributes")
+            raise UnsafeError("has more than plain statements like SET")
         if any(_POWERFUL.search(name) for name in statement.groups() if name):
             raise UnsafeError("sets a program, a file or an identity")
     return {"": "\n".join(lines)}
@@ -108,25 +111,34 @@ def _requirement(key: str, settings: Mapping[str, str]) -> dict[str, str]:
     found = {"": _expression(settings[key], settings)}
     if settings.get(f"{key}_IS_WARNING", "").lower() == "true":
         found["_IS_WARNING"] = "true"
-    with contextlib.suppress(UnsafeError):
-        reason = _expanded(settings.get(f"{key}_REASON", ""), settings)
-        reason = _STRING.sub(
-            lambda it: '"' + _PRIVATE.sub("...", it[1].replace('\\"', "'")) + '"', reason
-        )
-        found |= {"_REASON": _expression(reason, settings)} if reason else {}
-    return found
+    return found  # without its reason, which is free text
 
 
 def _expression(text: str, settings: Mapping[str, str]) -> str:
     text = " ".join(_expanded(text, settings).split("\n"))
-    outside = _STRING.sub("", text)
-    if "$" in re.sub(r"(?i)\$\(MY\.\w+\)", "", text) or re.search(r'["\\@]', outside):
+    strings = [_OWN_ATTRIBUTE.sub("", it) for it in _STRING.findall(text)]
+    if "$" in _OWN_ATTRIBUTE.sub("", text) or re.search(r'["\\@]', _STRING.sub("", text)):
         raise UnsafeError("uses the site's environment")
-    if _STRING.search(text) and _NAMES_PEOPLE.search(outside):
+    if (strings or "$" in text) and _NAMES_PEOPLE.search(text):
         raise UnsafeError("may name a user, a machine or a secret")
-    if any(map(_PRIVATE.search, _STRING.findall(text))):
-        raise UnsafeError("has an address, a path or a secret")
+    if not all(len(it) <= _LONGEST and _PLAIN_TEXT.fullmatch(it) for it in strings):
+        raise UnsafeError("has text that may be an address, a path or a secret")
     return text
+
+
+def _with_submit_attributes(settings: Mapping[str, str]) -> dict[str, str]:
+    """As a first transform. Copied as settings, their names could be those of any other."""
+    names = language.split_list(
+        f"{settings.get('SUBMIT_ATTRS', '')} {settings.get('SUBMIT_EXPRS', '')}"
+    )
+    values = {
+        it: settings[it.upper()]
+        for it in (it.lstrip("+") for it in names)
+        if settings.get(it.upper())
+    }
+    more = {f"JOB_TRANSFORM_{it.upper()}_DEFAULT": f"DEFAULT {it} {values[it]}" for it in values}
+    order = [*(f"{it}_Default" for it in values), settings.get("JOB_TRANSFORM_NAMES", "")]
+    return {**settings, **more, "JOB_TRANSFORM_NAMES": " ".join(order)}
 
 
 def _expanded(text: str, settings: Mapping[str, str]) -> str:

@@ -26,6 +26,8 @@ _NO_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found|env: .([\w.+-]+).:
 _NO_MODULE = re.compile(r"No module named '(\w+)|no package called .(\w+)")
 _SEND = "Add it to transfer_input_files, and use it by its bare name."
 _IN_THE_SLOT = re.compile(r"^/.*/execute/([\w-]+/)?dir_\d+/(scratch/)?|^/srv/(scratch/)?")
+_SET_E = "Put `set -e` into its script, so that the job fails when a step does."
+_FAILED_STEP = re.compile(r"No such file or directory|Permission denied")
 _LAST_LINES = 5
 _SPARE_CPUS = 1.5
 
@@ -33,7 +35,7 @@ _SPARE_CPUS = 1.5
 def missing_files(run: Run) -> Iterator[Finding]:
     """Files that the job could not find, and that are here. A script may exit 0 after that."""
     for line in filter(_MISSING.search, run.complaints):
-        for word in _words(line):
+        for word in words_of(line):
             name = _IN_THE_SLOT.sub("", word)
             if os.path.isabs(name):
                 yield from _host_file(run, name, (line,))
@@ -61,7 +63,7 @@ def _base(path: str) -> str:
     return os.path.basename(path)
 
 
-def _words(line: str) -> list[str]:
+def words_of(line: str) -> list[str]:
     return [quoted or bare.rstrip(".") for quoted, bare in _WORD.findall(line)]
 
 
@@ -81,7 +83,12 @@ def _was_left_behind(run: Run, name: str) -> bool:
     there = (*run.seen.get("made", ()), *run.seen.get("arrived", ()), *written)
     was_there = any(setup.is_within(it, os.path.normpath(name)) for it in there)
     is_here = os.path.exists(run.folder / name) or os.path.exists(Path(run.text("Iwd"), name))
-    return bool(name.strip("./")) and bool(run.seen) and not was_there and is_here
+    return (
+        bool(name.strip("./"))
+        and bool(run.seen.get("hidden") or run.seen.get("not_hidden"))
+        and not was_there
+        and is_here
+    )
 
 
 def failure(run: Run) -> Iterator[Finding]:
@@ -125,7 +132,8 @@ def missing_software(run: Run) -> Iterator[Finding]:
                 f"Run it as ./{name}." if name in run.seen.get("arrived", ()) else _software(run)
             )
             finding = run.source.finding("path", cause, remedy, "environment", details=(line,))
-            is_certain = bool(in_an_image or path or _beside(run, name))
+            # Nearly every environment has a `python`, and so has many a site.
+            is_certain = bool(in_an_image or (path and name != "python") or _beside(run, name))
         elif re.match(r"\S*(ModuleNotFound|Import)?Error", line) and (
             found := _NO_MODULE.search(line)
         ):
@@ -144,8 +152,12 @@ def hidden_crash(run: Run) -> Iterator[Finding]:
     """For a job that succeeded."""
     if crashes := tuple(run.seen.get("crashes", ())[-_LAST_LINES:]):
         cause = "A program of the job's crashed, though the job exited with success."
-        remedy = "Put `set -e` into its script, so that the job fails when a step does."
-        yield run.source.finding("crash", cause, remedy, "executable", details=crashes)
+        yield run.source.finding("crash", cause, _SET_E, "executable", details=crashes)
+    elif (said := tuple(filter(_FAILED_STEP.search, run.complaints))) and not any(
+        missing_files(run)
+    ):
+        cause = "A step of the job's seems to have failed, though the job exited with success."
+        yield run.source.finding("crash", cause, _SET_E, "executable", details=said[:_LAST_LINES])
 
 
 def too_many_cpus(run: Run) -> Iterator[Finding]:
@@ -208,6 +220,10 @@ def lost_output(run: Run, own_streams: Path) -> tuple[Finding, bool] | None:
     cause = f"What the job wrote in {names} would be lost"
     cause += "." if has_more else ", and it brings back nothing else."
     return run.source.finding("output", cause, remedy, "transfer_output_files"), not has_more
+
+
+def brings_back_a_file(run: Run) -> bool:
+    return any(_comes_back(name, run) for name in made_by(run))
 
 
 def made_by(run: Run) -> list[str]:

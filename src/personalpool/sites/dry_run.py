@@ -242,7 +242,7 @@ class _DryRun:
                 return source.at(
                     each.first, "executable", cause, "Write executable = PROGRAM, above queue."
                 )
-        if source.get("arguments"):
+        if source.get("arguments") or not source.queues:
             return source.finding("executable", cause, "Add the line executable = PROGRAM.")
         remedy = "That suits only condor_submit -interactive, which cannot be checked."
         return as_a_lack(source.finding("executable", cause, remedy))

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from personalpool.errors import PoolError
 from personalpool.jobs.explain import reasons, scripts, words
 from personalpool.jobs.explain.reasons import Reason
+from personalpool.jobs.report import summary
 from personalpool.sites import causes, lacks, paths
 from personalpool.sites.report import Finding, Usage, as_a_lack
 from personalpool.sites.runs import Run
@@ -23,7 +24,6 @@ from personalpool.store.layout import Layout
 _RAN_TOO_LONG = (46, 47)  # HoldReasonCode
 _OUTPUT_FAILED, _INPUT_FAILED = 12, 13
 _OF_THE_JOB = (reasons.UncountedRetries, reasons.MissedDeferral, reasons.RefusedBySchedd)
-_HEADROOM = 1.25
 _IMAGE = ("container_image", "SingularityImage", "docker_image")
 _DURATION = ("MaxRuntime", "JobFlavour", "JobDurationCategory", "GPUJobLength")
 _URL = re.compile(r"\b(?!file:)[a-z][a-z0-9+]*://[^\s|,)]+|file://[^\s|,)]+")
@@ -189,18 +189,13 @@ def usage(runs: list[Run]) -> Iterator[Usage]:
             jobs=len(same),
             memory_mb=memory,
             requested_memory_mb=max(_requested(run, "Memory") for run in same),
-            suggested_memory_mb=_enough(memory),
+            suggested_memory_mb=summary.enough(memory),
             disk_mb=disk,
             requested_disk_mb=math.ceil(max(_requested(run, "Disk") for run in same) / 1024),
-            suggested_disk_mb=_enough(disk),
+            suggested_disk_mb=summary.enough(disk),
         )
 
 
 def _requested(run: Run, resource: str) -> int:
     """Before the site has rounded it up."""
     return run.number(f"UsersRequest{resource}") or run.number(f"Request{resource}")
-
-
-def _enough(used_mb: int) -> int:
-    step = 128 if used_mb < 2048 else 1024
-    return max(1, math.ceil(used_mb * _HEADROOM / step)) * step

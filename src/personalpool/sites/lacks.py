@@ -11,6 +11,9 @@ from personalpool.sites.runs import Run
 from personalpool.slot import guard, setup
 
 _SYSTEM = ("/usr", "/opt", "/etc", "/bin", "/lib", "/lib64")
+_ERROR = re.compile(
+    r"error|fatal|fail|cannot|could not|unable|denied|refused|\b(no|not)\b", re.IGNORECASE
+)
 _PATH = re.compile(r"(?<![\w/.}])/[\w./+@-]+")
 # What the job must have asked for, what it said, what is lacking, and the remedy.
 _COMPLAINTS = (
@@ -59,9 +62,21 @@ def behind(run: Run) -> Finding | None:
             return as_a_lack(
                 run.source.finding("site-file", cause, remedy, path, "executable", details=details)
             )
+    for word in (word for line in complaints for word in causes.words_of(line)):
+        if (
+            not run.seen.get("hidden")
+            and not os.path.isabs(word)
+            and (run.folder / word).exists()
+            and not os.path.exists(os.path.join(run.text("Iwd"), word))
+        ):
+            cause = f"The job uses {word}, which is not in the rehearsal's copy of its files."
+            return as_a_lack(
+                run.source.finding("site-file", cause, "Name it in transfer_input_files.")
+            )
     asked = [name for name in run.ad if run.text(name) or run.number(name)]
+    errors = [line for line in run.stderr if line == run.stderr[-1] or _ERROR.search(line)]
     for attribute, words, lack, remedy in _COMPLAINTS:
-        lines = [line for line in run.stderr if re.search(words, line, re.IGNORECASE)]
+        lines = [line for line in errors if re.search(words, line, re.IGNORECASE)]
         if lines and any(re.fullmatch(attribute, name, re.IGNORECASE) for name in asked):
             cause = f"The job failed, and may need {lack}, which is not to be had here."
             return as_a_lack(

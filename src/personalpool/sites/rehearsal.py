@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import platform
 import shutil
 import tempfile
@@ -15,10 +16,11 @@ from typing import Any
 from personalpool.control.unmet import CannotHideWarning
 from personalpool.errors import OptionError
 from personalpool.htcondor import queue as htcondor_queue
+from personalpool.jobs.report.report import write_page
 from personalpool.pool import PersonalPool
 from personalpool.sites import checking, judging, lint_files, view
 from personalpool.sites.checking import Survey
-from personalpool.sites.report import Notes, Rehearsal, as_a_lack
+from personalpool.sites.report import Notes, Rehearsal, as_a_lack, first_line, labelled
 from personalpool.sites.runs import Run
 from personalpool.sites.sources import shown
 from personalpool.sites.staging import Staging
@@ -45,6 +47,7 @@ def rehearse(
     queue: str | None = None,
     sample: int | None = None,
     out: StrPath | None = None,
+    report: StrPath | None = None,
     on_progress: OnProgress | None = None,
     **options: Unpack[PoolOptions],
 ) -> Rehearsal:
@@ -52,7 +55,8 @@ def rehearse(
 
     It runs on a copy of its files. What it makes comes back, or goes to the directory `out`, and
     replaces no file. `sample` runs only that many jobs of each submit file. `keep` keeps the pool's
-    directory. The other arguments are as for `check` and `Jobs.wait`.
+    directory, and `report` is a file for a page of the jobs and findings. The other arguments are
+    as for `check` and `Jobs.wait`.
 
     Raises `OptionError` for a file that cannot be read, and as `PersonalPool.start` does. Whatever
     is wrong with the work is a finding.
@@ -67,11 +71,15 @@ def rehearse(
         if keep:
             pool.keep()
         survey = checking.survey(pool.initialize(), work, notes)
-        report = on_pool(pool, survey, limit, count, out, on_progress)
-        directory = str(pool.local_dir) if keep else None
-        return dataclasses.replace(
-            report, profile=checking.profile_of(options), directory=directory
+        found = dataclasses.replace(
+            on_pool(pool, survey, limit, count, out, on_progress),
+            profile=checking.profile_of(options),
+            directory=str(pool.local_dir) if keep else None,
         )
+        if report is not None:
+            title = first_line(found, os.fspath(file))
+            write_page(pool.jobs().report(), report, title, list(labelled(found)))
+        return found
     finally:
         pool.stop()
 
@@ -102,7 +110,7 @@ def on_pool(
     _note_missing_java(survey)
     if not (notes.findings or notes.obstacles):
         notes.unchecked[:] = [it for it in notes.unchecked if it != lint_files.LATER_FILES]
-        copy = view.View(pool.local_dir, survey.work.folder, survey.work.dagmans_files)
+        copy = view.View(pool.local_dir, survey.work)
         staging = Staging(survey, copy, sample, Path(tempfile.mkdtemp(dir=pool.run_dir)))
         staging.fill_view()
         with warnings.catch_warnings():
@@ -170,9 +178,9 @@ def _unchecked(
             yield "The jobs that had not ended when the rehearsal did."
     if spec.stand_ins:
         yield "Whether the site has what the stand-ins serve, and that you may use it."
-    if copy.linked:
-        names = ", ".join(map(shown, copy.linked[:3]))
-        yield f"Whether a script changed what was too large to copy, like {names}."
+    if copy.left_out:
+        names = ", ".join(map(shown, copy.left_out[:3]))
+        yield f"Scripts' use of what there was no room to copy, like {names}."
     if refused:
         yield (
             f"The outputs that could not come back, like {refused[0]}. Give them a place with"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -95,6 +96,22 @@ class Rehearsal:
             "counts": self.counts,
             "kept": self.kept,
         }
+
+
+def first_line(report: Rehearsal, file: str) -> str:
+    words = {
+        "pass": "would succeed at",
+        "fail": "would fail at",
+        "unknown": "could not be checked for",
+    }
+    return f"{file} {words[report.verdict]} {report.profile}."
+
+
+def labelled(report: Rehearsal) -> Iterator[tuple[str, str]]:
+    """All that it says, under headings."""
+    yield from (("Lacking here" if it.lack else "Findings", str(it)) for it in report.findings)
+    yield from (("Warnings", str(it)) for it in report.warnings)
+    yield from [("Not checked", "\n".join(report.unchecked))] if report.unchecked else ()
 
 
 def as_a_lack(finding: Finding) -> Finding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import tempfile
@@ -16,6 +17,7 @@ from personalpool.sites.view import View
 from personalpool.sites.work import Node
 from personalpool.slot.setup import is_within
 
+_ABOVE = re.compile(r"(?:\.\./)+\w[\w.+-]*")  # what a script may use outside its directory
 _NAMES_FILES = re.compile(
     r"\s*(JOB|NODE|FINAL|SERVICE|PROVISIONER|SUBDAG|SPLICE|INCLUDE|CONFIG|DOT|SCRIPT"
     r"|NODE.STATUS.FILE|JOBSTATE.LOG|SAVE.POINT.FILE)\s+[^=\s]",
@@ -49,8 +51,8 @@ class Staging:
         if len(chosen) < len(jobs):
             names = dict.fromkeys(job.node.name or job.macros["Process"] for job in chosen)
             self._survey.notes.unchecked.append(
-                f"{len(jobs) - len(chosen)} of the {len(jobs)} jobs of {source.name}."
-                f" The sample has only {', '.join(names)}."
+                f"The {len(jobs) - len(chosen)} jobs of {source.name} outside the sample, which"
+                f" has {'nodes' if nodes[1:] else 'jobs'} {', '.join(names)}."
             )
         return chosen
 
@@ -82,7 +84,11 @@ class Staging:
                 *(it.path.parent for it in work.dags),
                 *(it.folder for it in work.nodes),
             }
-            view.take_surroundings({os.path.normpath(it) for it in folders})
+            scripts = {*map(job_files.executable, jobs), *map(str, work.named_files)}
+            texts = [*(it.text for it in (*work.dags, *self._chosen)), *map(_start_of, scripts)]
+            above = {name for text in texts for name in _ABOVE.findall(text)}
+            places = {os.path.join(it, name) for it in folders for name in ("", *above)}
+            view.take_surroundings(set(map(os.path.normpath, places)))
 
     def _put_dags(self) -> None:
         work, spec = self._survey.work, self._survey.site.spec
@@ -137,3 +143,9 @@ class Staging:
 
     def _others(self, source: Source) -> set[Node]:
         return {node for node in self.left_out if node.source is source}
+
+
+def _start_of(script: str) -> str:
+    with contextlib.suppress(OSError), open(script, errors="replace") as file:
+        return file.read(2**16)
+    return ""

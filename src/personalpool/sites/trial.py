@@ -119,9 +119,11 @@ class Trial:
         for run in self.runs:
             # A DAG may succeed although a node failed, by a retry or a POST script.
             is_forgiven = self._work.is_dag and not error and not run.succeeded
+            may_do_without = run.succeeded and causes.brings_back_a_file(run)
             for finding in judging.of_job(run):
+                is_doubtful = is_forgiven or (may_do_without and finding.kind == "input")
                 self._note(
-                    notes.warnings if is_forgiven else notes.findings,
+                    notes.warnings if is_doubtful else notes.findings,
                     self._as_far_as_known(finding, run.node_name),
                     run,
                 )

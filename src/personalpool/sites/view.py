@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
+import itertools
 import os
 import re
 import shutil
 from collections import deque
-from collections.abc import Iterable
 from pathlib import Path
 
 from personalpool.sites.sources import shown
+from personalpool.sites.work import Work
 from personalpool.slot import setup
 from personalpool.slot.setup import is_within
 
@@ -25,7 +26,6 @@ _BESIDE_A_DAG = re.compile(
     r"(.+)\.(condor\.sub|dagman\.(out|log)|lib\.(out|err)|nodes\.log|rescue\d{3}(\.old)?"
     r"|lock|metrics|halt|utf8)"
 )
-_SAVE_POINTS = "save_files"
 _BESIDE_ITS_OWN = ".rehearsal"
 
 
@@ -47,14 +47,17 @@ SETTINGS = {
 
 
 class View:
-    def __init__(self, pool_root: Path, folder: Path, dagmans_files: Iterable[str]) -> None:
-        self.root, self._folder = setup.view(str(pool_root)), folder
-        self._pool_root, self._dagmans_files = str(pool_root), set(dagmans_files)
+    def __init__(self, pool_root: Path, work: Work) -> None:
+        self.root, self._folder = setup.view(str(pool_root)), work.folder
+        self._pool_root = str(pool_root)
+        self._dagmans_files = set(map(os.path.realpath, work.dagmans_files))
+        self._dags = {os.path.realpath(dag.path) for dag in work.dags}
+        self._walked: set[tuple[str, bool]] = set()
         self._as_taken: dict[str, tuple[int, int]] = {}
         self._written: set[str] = set()
         self._open: dict[str, str] = {"/": "/"}  # directories, and their real paths
         self._bytes_left, self._entries_left = _MOST_BYTES, _MOST_ENTRIES
-        self.linked: list[str] = []  # what no job names, and was too large to copy
+        self.left_out: list[str] = []  # what no job names, and there was no room for
         shutil.rmtree(self.root, ignore_errors=True)
         os.mkdir(self.root)
 
@@ -97,19 +100,13 @@ class View:
         elif os.path.isfile(path):
             self._take_file(path, is_named=True)
 
-    def take_surroundings(self, directories: set[str]) -> None:
-        """For work that runs scripts on the access point, which may read any file."""
-        tops = {self.open(directory) for directory in directories}
-        for top in tops:
-            if not any(str(parent) in tops for parent in Path(top).parents):
-                self._take_tree(top, is_named=False)
-        written = {os.path.dirname(path) for path in self._written}
-        for parent in set(self._open.values()):
-            with contextlib.suppress(OSError), os.scandir(parent) as entries:
-                for entry in entries:
-                    is_spared = parent in written or self._is_dagmans(entry.path)
-                    if os.path.isdir(entry.path) or not is_spared:
-                        self._link(entry.path, entry.path)
+    def take_surroundings(self, paths: set[str]) -> None:
+        """For work that runs scripts on the access point. They get copies, or nothing."""
+        for path in sorted(paths):
+            if os.path.isdir(path):
+                self._take_tree(self.open(path), is_named=False)
+            elif os.path.isfile(real := self._real(path)):
+                self._take_file(real, is_named=False)
 
     def put(self, path: Path, data: bytes) -> None:
         """In the place of one of the user's files."""
@@ -135,48 +132,48 @@ class View:
         """The shallowest come first, in case that there are too many."""
         waiting = deque([top])
         while waiting:
-            self.open(directory := waiting.popleft())
+            directory = self.open(waiting.popleft())
+            if (directory, is_named) in self._walked or os.path.islink(self.root + directory):
+                continue
+            self._walked.add((directory, is_named))
             with contextlib.suppress(PermissionError), os.scandir(directory) as entries:
                 for entry in entries:
                     self._entries_left -= 1
-                    path, copy = entry.path, self.root + entry.path
-                    if path == self._pool_root or os.path.islink(copy) or self._is_dagmans(path):
+                    path = entry.path
+                    if path == self._pool_root or self._is_dagmans(path):
                         continue
-                    if entry.is_symlink() and not os.path.isfile(path):
-                        target = os.path.realpath(path)
-                        self._link(path, self.root + target if is_within(target, top) else target)
-                    elif entry.is_file():
+                    if not is_named and (self._entries_left < 0 or entry.name == ".git"):
+                        self.left_out += [path] if entry.name != ".git" else []
+                    elif os.path.isfile(path):
                         self._take_file(path, is_named=is_named)
-                    elif not entry.is_dir():
-                        continue
-                    elif is_named or (self._entries_left > 0 and entry.name != ".git"):
+                    elif os.path.isdir(path):
                         waiting.append(path)
-                    elif not os.path.exists(copy):
-                        self._link(path, path)
-                        self.linked += [path] if entry.name != ".git" else []
 
     def _take_file(self, path: str, *, is_named: bool) -> None:
         copy, size = self.root + path, os.path.getsize(path)
         if os.path.lexists(copy):
             return
         is_written = any(str(it) in self._written for it in (path, *Path(path).parents))
-        if is_written and not is_named and size > self._bytes_left:
-            return
-        if is_written or (size <= self._bytes_left and (size <= _SMALL or not is_named)):
+        fits = size <= self._bytes_left and (size <= _SMALL or not is_named)
+        if fits or (is_named and is_written):
             with contextlib.suppress(PermissionError):
                 shutil.copy2(path, copy)
                 os.chmod(copy, os.stat(copy).st_mode | 0o200)
                 self._note(copy)
                 self._bytes_left -= size
-        else:
+        elif is_named:
             self._link(path, os.path.realpath(path))
-            self.linked += [] if is_named else [path]
+        else:
+            self.left_out.append(path)
 
     def _is_dagmans(self, path: str) -> bool:
-        if path in self._dagmans_files or os.path.basename(path) == _SAVE_POINTS:
+        if path in self._dagmans_files:
             return True
+        # A sub-DAG that a node writes is known by what DAGMan puts beside it.
         dag = _BESIDE_A_DAG.fullmatch(path)
-        return bool(dag and (os.path.isfile(dag[1]) or os.path.isfile(self.root + dag[1])))
+        return bool(
+            dag and (dag[1] in self._dags or os.path.exists(f"{self.root}{dag[1]}.dagman.out"))
+        )
 
     def deliver(self, out: Path | None) -> tuple[dict[str, str], list[str]]:
         """Bring back what the work made or changed, and replace no file.
@@ -190,12 +187,12 @@ class View:
                 folder = os.path.realpath(self._folder)
                 path = out / path.relative_to(folder if path.is_relative_to(folder) else "/")
             try:
-                if os.path.lexists(path):
-                    if path.is_file() and filecmp.cmp(copy, path, shallow=False):
-                        continue
-                    own, path = path, path.with_name(path.name + _BESIDE_ITS_OWN)
-                    kept[shown(own)] = shown(path)
-                    path.unlink(missing_ok=True)
+                names = (f"{path}{_BESIDE_ITS_OWN}{n if n > 1 else ''}" for n in itertools.count(1))
+                places = itertools.chain([path], map(Path, names))
+                own, path = path, next(it for it in places if _is_free_for(it, copy))
+                kept |= {shown(own): shown(path)} if path != own else {}
+                if path.exists():
+                    continue
                 path.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(copy, path)
             except OSError as error:
@@ -205,7 +202,11 @@ class View:
     def _changed(self) -> list[str]:
         found = []
         for parent, folders, names in os.walk(self.root):
-            folders[:] = [name for name in folders if name != _SAVE_POINTS]
+            folders[:] = [
+                it
+                for it in folders
+                if not self._is_dagmans(f"{parent}/{it}".removeprefix(self.root))
+            ]
             for copy in (os.path.join(parent, name) for name in names):
                 status = os.lstat(copy)
                 is_new = self._as_taken.get(copy) != (status.st_mtime_ns, status.st_size)
@@ -213,3 +214,7 @@ class View:
                 if is_new and is_a_file and not self._is_dagmans(copy.removeprefix(self.root)):
                     found.append(copy)
         return sorted(found)
+
+
+def _is_free_for(path: Path, copy: str) -> bool:
+    return not os.path.lexists(path) or (path.is_file() and filecmp.cmp(copy, path, shallow=False))

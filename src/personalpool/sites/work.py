@@ -187,6 +187,9 @@ class _DagReader:
                 self._fault(source, line, "RETRY has no number.", "Write RETRY NODE 3.")
         elif command in _OWN_FILES and words:
             self.work.dagmans_files.add(os.path.normpath(self.folder / words[0]))
+        elif command == "SAVE_POINT_FILE":
+            name = words[1] if words[1:] and "/" in words[1] else source.path.parent / "save_files"
+            self.work.dagmans_files.add(os.path.normpath(self.folder / name))
         elif command == "CONFIG" and words:
             self._source(self.folder / words[0], source, line, ())
             self.work.named_files.append(self.folder / words[0])
@@ -201,6 +204,10 @@ class _DagReader:
             [node for name in names for node in self._named(name, source, line)]
             for names in (words[:split], words[split + 1 :])
         )
+        for node in (*parents, *children):
+            if self.files.get(node, ("",))[0] in ("FINAL", "SERVICE"):
+                cause = f"{node.name} is a {self.files[node][0]} node, which has no dependencies."
+                self._fault(source, line, cause, "Take it out of this line.")
         for child in children:
             child.parents.update(parents)
             self.edges.update(((parent, child), (source, line)) for parent in parents)

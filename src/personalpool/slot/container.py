@@ -55,6 +55,8 @@ def _local(image: str, job: StartingJob, setup: Setup, hidden: list[str]) -> str
         raise StandInError(f"The image {no_stand_in(image)}")
     path = os.path.abspath(image)
     is_callers = not is_within(path, job.scratch) and any(is_within(path, it) for it in hidden)
+    if os.path.isabs(image) and not (os.path.exists(path) or is_within(path, job.scratch)):
+        raise StandInError(f"The image {no_stand_in(image)}")
     if is_callers or not os.path.exists(path):
         raise CannotStartError(
             f"The image {image} is not on the machine that runs the job."

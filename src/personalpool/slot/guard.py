@@ -16,6 +16,7 @@ from personalpool.slot import credentials, hiding, setup, usage
 from personalpool.slot.job import CannotStartError, LackError, StandInError, StartingJob
 from personalpool.slot.setup import Setup
 from personalpool.system import processes, realtime, storage
+from personalpool.system.memory import MemoryMeter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Guard:
         self.own = os.path.join(job.scratch, OWN)
         self.images = os.path.join(self.own, "images")  # a site unpacks none
         self.hidden = hiding.to_hide([*pool.hidden, job.text("OrigIwd") or "/"])
-        self.memory = usage.MemoryMeter(self.in_container)
+        self.memory = MemoryMeter(self.in_container)
         self.disk_kib, self.cpu_seconds = 0, 0.0
         self.memory_limit = _most(job, "Memory", job.number("Memory", "MACHINE")) * 1024
         disk = job.number("RequestDisk") or job.number("Disk", "MACHINE")
@@ -193,7 +194,7 @@ class Guard:
                 os.kill(pid, arrived.si_signo)
             status = self.reap(pid)
             began = realtime.monotonic()
-            self.memory.sample()
+            self.memory.sample([it.pid for it in processes.descendants(os.getpid())])
             pause = max(_SAMPLE_EVERY, _REST * (realtime.monotonic() - began))
             if began >= next_walk or status is not None:
                 self.disk_kib = max(self.disk_kib, usage.disk_kib(self.job.scratch, self.images))
@@ -209,7 +210,7 @@ class Guard:
         status = None
         with contextlib.suppress(ChildProcessError):
             while (ended := os.wait4(-1, os.WNOHANG))[0]:
-                self.memory.note_exit(ended[2].ru_maxrss)
+                self.memory.note_mark(ended[2].ru_maxrss)
                 self.cpu_seconds += ended[2].ru_utime + ended[2].ru_stime
                 status = ended[1] if ended[0] == pid else status
         return status

@@ -142,7 +142,8 @@ def _living(pids: Iterable[int]) -> list[Process]:
     return [process for pid in pids if (process := Process.of(pid)) and process.alive]
 
 
-def _child_pids() -> Callable[[int], list[int]]:
+def child_lister() -> Callable[[int], list[int]]:
+    """Gives the pids of a process's children. On some kernels it knows only the present ones."""
     if os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
 
         def of(pid: int) -> list[int]:
@@ -160,6 +161,15 @@ def _child_pids() -> Callable[[int], list[int]]:
     return lambda pid: table.get(pid, [])
 
 
+def name(pid: int) -> str:
+    return _read(f"/proc/{pid}/comm").strip()
+
+
+def cpu_seconds(pid: int) -> float:
+    """With those of the children for which it has waited."""
+    return sum(map(int, _stat(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
 def parent(pid: int) -> int:
     """0 if the process is gone."""
     return int(fields[1]) if (fields := _stat(pid)) else 0
@@ -172,11 +182,11 @@ def variable(process: Process, name: str) -> str:
 
 
 def children(pid: int) -> list[Process]:
-    return _living(_child_pids()(pid))
+    return _living(child_lister()(pid))
 
 
 def descendants(pid: int) -> list[Process]:
-    children_of = _child_pids()
+    children_of = child_lister()
     found = list(children_of(pid))
     for child in found:
         found.extend(children_of(child))

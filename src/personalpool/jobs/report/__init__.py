@@ -1,1 +1,1 @@
-"""Describing jobs, one row for each."""
+"""Describing jobs: a row for each, a summary of all, and a page."""

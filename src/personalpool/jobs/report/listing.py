@@ -19,7 +19,7 @@ from personalpool.jobs import output, result
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 
-_ATTRIBUTES = (
+ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "Owner", "QDate", "DAGNodeName", "HoldReason"),
     *("Cmd", "Args", "Arguments", "JobDescription", "Iwd", "PersonalPoolRun"),
     *("Out", "Err", "TransferOutputRemaps", "RemoteHost", "LastRemoteHost"),
@@ -61,14 +61,12 @@ def describe(follower: Follower) -> list[JobInfo]:
     if not follower.ledger.done or selection.first is not None:
         snapshot = observe(follower.schedd.layout)
         if snapshot.running or len(follower.ledger) > len(follower.results):
-            for ad in snapshot.running_now(follower.schedd).query(
-                selection.constraint, _ATTRIBUTES
-            ):
+            for ad in snapshot.running_now(follower.schedd).query(selection.constraint, ATTRIBUTES):
                 if (job := JobId.of(ad)) in selection:
-                    found[job] = _info(follower.schedd, job, ad)
+                    found[job] = of_queued(follower.schedd, job, ad)
     follower.follow()
     for job, ended in list(follower.results.items()):
-        found[job] = _ended(follower.schedd, job, ended)
+        found[job] = of_ended(follower.schedd, job, ended)
     return [found[job] for job in sorted(found)]
 
 
@@ -78,7 +76,7 @@ def command_of(ad: Ad) -> str:
     return ad.text("JobDescription") or f"{program} {arguments}".strip()
 
 
-def _info(schedd: Schedd, job: JobId, ad: Ad) -> JobInfo:
+def of_queued(schedd: Schedd, job: JobId, ad: Ad) -> JobInfo:
     status = queue.status_of(ad)
     return JobInfo(
         id=f"{schedd.prefix}{job}",
@@ -98,10 +96,10 @@ def _info(schedd: Schedd, job: JobId, ad: Ad) -> JobInfo:
     )
 
 
-def _ended(schedd: Schedd, job: JobId, ended: JobResult) -> JobInfo:
+def of_ended(schedd: Schedd, job: JobId, ended: JobResult, values: Ad | None = None) -> JobInfo:
     ad = result.artifacts(ended).ad
     return dataclasses.replace(
-        _info(schedd, job, ad.values()),
+        of_queued(schedd, job, values or ad.values()),
         status=ad.status,
         hold_reason=None,
         exit_code=ended.exit_code,

@@ -57,6 +57,12 @@ class Follower:
         only_history = Bookmark(events.cursor(""), self.schedd.beginning().history)
         return Follower(self._handles, self.schedd, only_history, selection).results
 
+    def of_others(self, selection: Selection) -> Follower:
+        """One of other jobs of the same schedd, from the same place on."""
+        other = Follower(self._handles, self.schedd, self._origin, selection)
+        other.ids_are_checked = True
+        return other
+
     def events(self) -> Iterator[JobEvent]:
         if not self.schedd.keeps_events:
             raise JobError(

@@ -1,0 +1,106 @@
+"""`pool report`: its time and memory beside condor_history, and how true its memory figures are."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from personalpool import PersonalPool
+
+ATTRIBUTES = (
+    *(
+        "ClusterId",
+        "ProcId",
+        "JobStatus",
+        "Owner",
+        "Cmd",
+        "Args",
+        "ExitCode",
+        "QDate",
+        "Out",
+        "Err",
+    ),
+    *("LastRemoteHost", "JobCurrentStartDate", "CompletionDate", "RemoteUserCpu", "NumJobStarts"),
+    *("MemoryUsage", "RequestMemory", "DiskUsage", "RequestDisk"),
+)
+# It holds so many MiB in each of so many processes, for half a second.
+HOLDER = """\
+import os, sys, time
+began, (size, processes) = time.time(), map(int, sys.argv[1:])
+children = [pid for _ in range(processes - 1) if os.getpid() == PARENT and (pid := os.fork())]
+data = b"x" * (size * 2**20)
+time.sleep(max(0.1, began + 0.5 - time.time()))
+for line in open("/proc/self/smaps_rollup"):
+    if line.startswith("Pss_Anon"):
+        print(line.split()[1], flush=True)
+time.sleep(0.03)
+for pid in children * (os.getpid() == PARENT):
+    os.waitpid(pid, 0)
+""".replace("began, (", "PARENT = os.getpid()\nbegan, (")
+
+
+def cost(command, env=None):
+    began = time.perf_counter()
+    child = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0, command
+    return time.perf_counter() - began, usage.ru_maxrss / 1024
+
+
+def accuracy():
+    Path("holder.py").write_text(HOLDER)
+    items = [
+        {"size": size, "n": n} for size in (20, 60, 120, 300) for n in (1, 2, 3) if size * n <= 300
+    ] * 4
+    job = {"executable": sys.executable, "arguments": "holder.py $(size) $(n)"}
+    with PersonalPool("pool") as pool:
+        jobs = pool.submit(job, itemdata=items)
+        true = [sum(map(int, result.stdout.split())) / 1024 for result in jobs.wait()]
+        measured = [row["memory_mb"] or 0 for row in jobs.report().rows]
+    errors = [(abs(got - right), right) for got, right in zip(measured, true, strict=True)]
+    within = sum(error <= max(10, right / 10) for error, right in errors)
+    print(
+        f"{within} of {len(errors)} within 10% or 10 MB; the worst is {max(errors)[0]:.1f} MB off"
+    )
+
+
+def multiply(pool, count):
+    """Copies of the ten jobs that really ran, in the history and in the event log."""
+    for path, pattern in (
+        (pool.spool_dir / "history", r"(ClusterId ?= ?|#)1(?=\b)"),
+        (pool.log_dir / "pool-events.json", r'("Cluster": )1\b'),
+        (pool.log_dir / "pool-measurements.json", r"(#)1(?=\.)"),
+    ):
+        ten = path.read_text()
+        path.write_text(
+            "".join(re.sub(pattern, rf"\g<1>{n}", ten) for n in range(1, count // 10 + 1))
+        )
+
+
+def scale(count):
+    script = Path("fit.sh")
+    script.write_text('#!/bin/sh\nsleep 0.2; echo done; [ "$1" != 3 ]\n')
+    script.chmod(0o755)
+    with PersonalPool(f"pool{count}") as pool:
+        pool.submit({"executable": script, "arguments": "$(Process)"}, count=10).wait()
+    multiply(pool, count)
+    history, _ = cost(["condor_history", "-af", *ATTRIBUTES], pool.env())
+    print(f"{count} jobs: condor_history {history:.2f} s")
+    for flags in ([], ["--json"], ["--html", f"{count}.html"]):
+        command = [sys.executable, "-m", "personalpool", "report", "--dir", pool.local_dir, *flags]
+        seconds, memory = cost(command)
+        print(
+            f"  report {' '.join(flags[:1]):6} {seconds:.2f} s, {seconds / history:.1f}"
+            f" times, {memory:.0f} MB"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(sys.argv[1] if sys.argv[1:] else scratch)
+        scale(1000)
+        scale(10_000)
+        accuracy()

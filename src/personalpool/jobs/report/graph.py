@@ -1,0 +1,160 @@
+"""Drawing a DAG: its nodes by outcome, and the path that decided when it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import NamedTuple
+
+from grandalf.graphs import Edge, Graph, Vertex
+from grandalf.layouts import SugiyamaLayout
+
+from personalpool.errors import OptionError
+from personalpool.jobs.report.records import JobRecord
+from personalpool.jobs.submit import repair
+
+_MOST_DAGS, _MOST_NODES, _MOST_EDGES = 8, 150, 600
+_NODE = re.compile(r"^[ \t]*(?:JOB|NODE|FINAL|SUBDAG[ \t]+EXTERNAL)[ \t]+(\S+)", re.I | re.M)
+_EDGES = re.compile(r"^[ \t]*PARENT[ \t]+(.*?)[ \t]CHILD[ \t]+(.*)", re.I | re.M)
+# From the best to the worst, which a node of several jobs takes.
+_OUTCOMES = ("succeeded", "not-run", "idle", "suspended", "running", "removed", "held", "failed")
+_LETTER, _MOST_LETTERS, _GAP = 7.3, 22, 16
+HEIGHT = 26
+
+
+@dataclass
+class _Node:
+    outcome: str = "not-run"
+    job: int = -1  # the place among the report's of the job that stands for it
+    ended: float = 0
+    parents: set[str] = field(default_factory=set)
+    cluster: str = ""
+
+
+class Box(NamedTuple):
+    x: float  # of its middle
+    y: float
+    width: float
+    text: str
+    outcome: str
+    job: int
+    is_critical: bool
+
+
+class Drawing(NamedTuple):
+    title: str
+    note: str
+    critical_path: list[str]
+    width: float = 0
+    height: float = 0
+    boxes: tuple[Box, ...] = ()
+    lines: tuple[tuple[Box, Box, bool], ...] = ()
+
+
+def drawings(jobs: list[JobRecord]) -> Iterator[Drawing]:
+    """Of the latest DAGs."""
+    for dagman in [job for job in jobs if job.own_dag][-_MOST_DAGS:]:
+        assert dagman.own_dag
+        title = dagman.own_dag.name.removesuffix(".utf8")
+        nodes, note = _nodes(dagman, jobs), ""
+        path = critical = _critical_path(nodes)
+        if _is_too_large(nodes):
+            note = "Nodes whose names differ only in their numbers are drawn as one."
+            nodes, critical = _folded(nodes), list(map(_stem, path))
+        if _is_too_large(nodes):
+            yield Drawing(title, "It has too many nodes to draw.", path)
+        elif nodes:
+            yield Drawing(title, note, path, *_laid_out(nodes, critical))
+
+
+def _is_too_large(nodes: dict[str, _Node]) -> bool:
+    return len(nodes) > _MOST_NODES or sum(len(it.parents) for it in nodes.values()) > _MOST_EDGES
+
+
+def _nodes(dagman: JobRecord, jobs: list[JobRecord]) -> dict[str, _Node]:
+    """Only the DAG's file has those that never ran, and only the jobs have those of its splices."""
+    assert dagman.own_dag
+    nodes: dict[str, _Node] = {}
+    with contextlib.suppress(OptionError):
+        text = repair.read(dagman.own_dag, "DAG")[0].replace("\\\n", " ")
+        nodes = {name: _Node() for name in _NODE.findall(text)}
+        for parents, children in _EDGES.findall(text):
+            for child in nodes.keys() & children.split():
+                nodes[child].parents.update(parents.split())
+    for number, job in enumerate(jobs):
+        if job.dagman == dagman.row["id"] and job.row["node"]:
+            node = nodes.setdefault(job.row["node"], _Node())
+            node.parents.update(job.parents.split(","))
+            cluster = job.row["id"].partition(".")[0]
+            # A retry is a later cluster, and counts instead.
+            if cluster != node.cluster or _is_worse(job.outcome, node.outcome):
+                node.outcome, node.job, node.cluster = job.outcome, number, cluster
+            node.ended = max([node.ended, *(span.ended or span.began for span in job.spans)])
+    for node in nodes.values():
+        node.parents &= nodes.keys()
+    return nodes
+
+
+def _is_worse(outcome: str, other: str) -> bool:
+    return _OUTCOMES.index(outcome) > _OUTCOMES.index(other)
+
+
+def _critical_path(nodes: dict[str, _Node]) -> list[str]:
+    """Back from the node that ended last, each time to the parent that ended last."""
+    path: dict[str, None] = {}
+    candidates = set(nodes)
+    while ran := [name for name in candidates if nodes[name].ended and name not in path]:
+        path[last := max(ran, key=lambda name: nodes[name].ended)] = None
+        candidates = nodes[last].parents
+    return list(reversed(path))
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"\d+", "*", name)
+
+
+def _folded(nodes: dict[str, _Node]) -> dict[str, _Node]:
+    folded: dict[str, _Node] = {}
+    for name, node in nodes.items():
+        one = folded.setdefault(_stem(name), _Node(node.outcome, node.job))
+        one.parents |= set(map(_stem, node.parents)) - {_stem(name)}
+        if _is_worse(node.outcome, one.outcome):
+            one.outcome, one.job = node.outcome, node.job
+    return folded
+
+
+def _laid_out(
+    nodes: dict[str, _Node], critical: list[str]
+) -> tuple[float, float, tuple[Box, ...], tuple[tuple[Box, Box, bool], ...]]:
+    """From left to right, so the library's two axes change places."""
+    vertices = {name: Vertex(name) for name in nodes}
+    texts = {
+        it: it if len(it) <= _MOST_LETTERS else it[: _MOST_LETTERS - 1] + "\u2026" for it in nodes
+    }
+    for name, vertex in vertices.items():
+        vertex.view = SimpleNamespace(w=HEIGHT, h=len(texts[name]) * _LETTER + _GAP)
+    pairs = [(parent, name) for name, node in nodes.items() for parent in sorted(node.parents)]
+    graph = Graph(list(vertices.values()), [Edge(vertices[a], vertices[b]) for a, b in pairs])
+    boxes, top = {}, 4.0
+    for component in graph.C:
+        layout = SugiyamaLayout(component)
+        layout.xspace, layout.yspace = 8, 56
+        layout.init_all()
+        layout.draw()
+        highest = min(vertex.view.xy[0] for vertex in component.sV)
+        for vertex in component.sV:
+            name, (down, along) = vertex.data, vertex.view.xy
+            y = top + down - highest + HEIGHT / 2
+            node = nodes[name]
+            boxes[name] = Box(
+                along + 4, y, vertex.view.h, texts[name], node.outcome, node.job, name in critical
+            )
+        top = max(box.y for box in boxes.values()) + HEIGHT / 2 + 8
+    steps = set(itertools.pairwise(critical))
+    lines = sorted(((boxes[a], boxes[b], (a, b) in steps) for a, b in pairs), key=lambda it: it[2])
+    width = max(box.x + box.width / 2 for box in boxes.values()) + 4
+    return width, top, tuple(boxes.values()), tuple(lines)

@@ -1,0 +1,235 @@
+"""Gathering all that is known of each job: its ad, its events, and what the keeper measured."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from personalpool.control.snapshot import Snapshot
+from personalpool.errors import JobError, PoolError
+from personalpool.htcondor import queue
+from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.ids import JobId, Selection
+from personalpool.jobs import result
+from personalpool.jobs.explain import dag_log
+from personalpool.jobs.report import listing
+from personalpool.jobs.report.listing import JobInfo
+from personalpool.jobs.result import JobResult
+from personalpool.jobs.track.follower import Follower
+from personalpool.keeper import clock, measurements
+from personalpool.store.output import without_tokens
+
+_ANSWER_SECONDS = 10
+_ATTRIBUTES = (
+    *listing.ATTRIBUTES,
+    *("GlobalJobId", "JobUniverse", "NumJobStarts", "JobCurrentStartDate", "DAGManJobId"),
+    *("DAGParentNodeNames", "RequestMemory", "RequestDisk", "MemoryProvisioned", "DiskUsage"),
+    "AllowedExecuteDuration",
+)
+# How a run ends, by its event.
+_ENDS = {"terminate": "", "hold": "held", "remove": "removed"}
+_ENDS |= dict.fromkeys(("evict", "exception", "lost", "execute"), "evicted")
+
+
+class Span(NamedTuple):
+    """A run of a job, its time on hold, or a fault. Its times are the daemons'."""
+
+    place: str  # a machine or a part. A hold has none.
+    began: float
+    ended: float | None  # None while it lasts
+    kind: str = ""  # how it ended, unless that is the job's own outcome
+
+
+@dataclass(slots=True)
+class JobRecord:
+    row: dict[str, Any]
+    result: JobResult | None
+    program: str
+    is_in_a_slot: bool
+    dagman: str  # the id of the one that submitted it
+    parents: str
+    own_dag: Path | None  # the file that it runs
+    allowed_seconds: float | None
+    spans: list[Span] = field(default_factory=list)
+
+    @property
+    def outcome(self) -> str:
+        if self.row["status"] != queue.COMPLETED:
+            return str(self.row["status"])
+        return "succeeded" if self.row["succeeded"] else "failed"
+
+    @property
+    def label(self) -> str:
+        """What tells it from the others."""
+        return str(self.row["node"] or self.row["arguments"] or self.row["id"])
+
+
+class Records(NamedTuple):
+    jobs: list[JobRecord]
+    faults: list[Span]
+    now: float
+    clock_rate: int
+
+
+def with_nodes(snapshot: Snapshot, follower: Follower) -> Follower:
+    """One that also has the nodes of its DAGs, at any depth."""
+    dags = [JobId.of(ad).cluster for _, ad, _ in _ads(snapshot, follower) if dag_log.path_of(ad)]
+    if not dags:
+        return follower
+    clusters = set(dags)
+    for _, ad, _ in _ads(snapshot, follower.of_others(Selection(first=min(dags)))):
+        if ad.integer("DAGManJobId") in clusters:
+            clusters.add(ad.integer("ClusterId"))
+    own = follower.selection
+    return follower.of_others(Selection(own.clusters | clusters, own.jobs))
+
+
+def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
+    measured: dict[str, tuple[int, float]] = {}
+    faults: dict[float, Span] = {}
+    for line in measurements.read(snapshot.record.settings.log_dir):
+        if "job" in line:
+            memory, seconds = measured.get(line["job"], (0, 0))
+            measured[line["job"]] = (
+                max(memory, line["memory_kib"]),
+                max(seconds, line["cpu_seconds"]),
+            )
+        else:
+            faults[line["began"]] = Span(
+                line["part"], line["began"], line.get("ended"), line["fault"]
+            )
+    now, rate = clock.daemons_time(snapshot.record), snapshot.record.clock_rate
+    jobs = []
+    for follower in followers:
+        stories = _Stories(follower)
+        for info, ad, ended in _ads(snapshot, follower):
+            story = stories.of(info, ad, ended)
+            usage = measured.get(ad.text("GlobalJobId"))
+            row = _row(info, ad, story, usage, now, rate)
+            log, dagman = dag_log.path_of(ad), ad.integer("DAGManJobId")
+            jobs.append(
+                JobRecord(
+                    row=row,
+                    result=ended,
+                    program=info.command.partition(" ")[0],
+                    is_in_a_slot=ad.integer("JobUniverse") not in queue.BESIDE_THE_SCHEDD,
+                    dagman=f"{follower.schedd.prefix}{dagman}.0" if dagman else "",
+                    parents=ad.text("DAGParentNodeNames"),
+                    own_dag=Path(str(log).removesuffix(".dagman.out")) if log else None,
+                    allowed_seconds=ad.number("AllowedExecuteDuration"),
+                    spans=story.spans,
+                )
+            )
+    return Records(jobs, list(faults.values()), now, rate)
+
+
+def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, JobResult | None]]:
+    schedd = snapshot.daemons.now(follower.schedd)
+    queued: dict[JobId, Ad] | None = None
+    if snapshot.running and schedd.is_working:
+        with contextlib.suppress(PoolError):
+            ads = schedd.query(follower.selection.constraint, _ATTRIBUTES, timeout=_ANSWER_SECONDS)
+            queued = {JobId.of(ad): ad for ad in ads}
+    if queued is None:
+        queued = queue.stored_ads(schedd.queue_file, set(_ATTRIBUTES))
+    follower.follow()
+    with follower.lock:
+        results = dict(follower.results)
+    for job in sorted({*results, *(job for job in queued if job in follower.selection)}):
+        if ended := results.get(job):
+            ad = result.artifacts(ended).ad.values()
+            yield listing.of_ended(schedd, job, ended, ad), ad, ended
+        else:
+            yield listing.of_queued(schedd, job, queued[job]), queued[job], None
+
+
+@dataclass(slots=True)
+class _Story:
+    submitted: float | None = None
+    ended: float | None = None
+    spans: list[Span] = field(default_factory=list)
+
+    @property
+    def runs(self) -> list[Span]:
+        return [span for span in self.spans if span.place]
+
+
+class _Stories:
+    """From the event log, which has fractions of a second, or else from the ad."""
+
+    def __init__(self, follower: Follower) -> None:
+        self._by_id: dict[str, _Story] = {}
+        with contextlib.suppress(JobError):
+            for event in follower.events():
+                story = self._by_id.get(event.job) or self._by_id.setdefault(event.job, _Story())
+                kind, time, spans = event.kind, event.time.timestamp(), story.spans
+                if spans and spans[-1].ended is None and (kind in _ENDS or kind == "release"):
+                    how = _ENDS.get(kind, "") if spans[-1].place else "held"
+                    spans[-1] = spans[-1]._replace(ended=time, kind=how)
+                if kind == "submit":
+                    story.submitted = time
+                elif kind == "execute":
+                    host = str(event.get("SlotName", "")).rpartition("@")[2].partition(".")[0]
+                    spans.append(Span(host or "access point", time, None))
+                elif kind == "hold":
+                    spans.append(Span("", time, None, "held"))
+                elif kind in ("terminate", "remove"):
+                    story.ended = time
+
+    def of(self, info: JobInfo, ad: Ad, ended: JobResult | None) -> _Story:
+        story = self._by_id.pop(info.id, None) or _Story()
+        story.submitted = story.submitted or ad.number("QDate")
+        end = ended.ended_at.timestamp() if ended and ended.ended_at else None
+        story.ended = (story.ended or end) if ended else None
+        began = ad.number("JobCurrentStartDate")
+        if began and ad.integer("NumJobStarts") and not story.runs:
+            story.spans.append(Span(info.machine or "access point", began, story.ended))
+        if story.spans and story.spans[-1].ended is None and story.ended:
+            story.spans[-1] = story.spans[-1]._replace(ended=story.ended)
+        return story
+
+
+def _row(
+    info: JobInfo, ad: Ad, story: _Story, usage: tuple[int, float] | None, now: float, rate: int
+) -> dict[str, Any]:
+    def seconds(began: float | None, ended: float | None) -> float | None:
+        return round(max(0, ended - began) / rate, 3) if began and ended else None
+
+    def moment(stamp: float | None) -> str | None:
+        found = result.moment(stamp)
+        return found.isoformat(timespec="milliseconds") if found else None
+
+    def mib(kib: float | None) -> int | None:
+        return math.ceil(kib / 1024) if kib else None
+
+    runs = story.runs
+    last_end = runs[-1].ended or (now if info.status == queue.RUNNING else None) if runs else None
+    htcondors_cpu = sum(ad.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
+    # HTCondor measures only a scratch directory, and does that as the job ends.
+    has_a_disk_figure = ad.number("JobCurrentStartTransferOutputDate")
+    requested = ad.number("RequestMemory") or ad.number("MemoryProvisioned")
+    row: dict[str, Any] = info.as_dict()
+    row |= {
+        "arguments": ad.text("Arguments") or ad.text("Args"),
+        "started_at": moment(runs[-1].began) if runs else None,
+        "ended_at": moment(story.ended),
+        "wait_seconds": seconds(story.submitted, runs[0].began) if runs else None,
+        "run_seconds": seconds(runs[-1].began, last_end) if runs else None,
+        "cpu_seconds": round(max(usage[1], htcondors_cpu), 2) if usage else htcondors_cpu or None,
+        "starts": max(len(runs), ad.integer("NumJobStarts")),
+        "memory_mb": mib(usage[0]) if usage else None,
+        "requested_memory_mb": math.ceil(requested) if requested else None,
+        "disk_mb": mib(ad.number("DiskUsage_RAW") or ad.number("DiskUsage"))
+        if has_a_disk_figure
+        else None,
+        "requested_disk_mb": mib(ad.number("RequestDisk")),
+    }
+    if ad.text("PersonalPoolRun"):  # its own arguments are in its description
+        row["arguments"] = info.command.partition(" ")[2]
+    for key in ("command", "arguments", "hold_reason"):
+        row[key] = row[key] and without_tokens(row[key])
+    return row

@@ -1,0 +1,62 @@
+"""`Report`: what some jobs did."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from personalpool.errors import OptionError
+from personalpool.jobs.explain.words import Explanation
+from personalpool.jobs.report import summary
+from personalpool.jobs.report.listing import JobInfo
+from personalpool.jobs.report.records import Records
+
+COLUMNS = (
+    *JobInfo.__dataclass_fields__,
+    *("arguments", "started_at", "ended_at", "wait_seconds", "run_seconds", "cpu_seconds"),
+    *("starts", "memory_mb", "requested_memory_mb", "disk_mb", "requested_disk_mb"),
+)
+
+
+class Report:
+    """What some jobs were, where and how long they ran, and what they used. `str()` sums it up."""
+
+    def __init__(self, records: Records, explain: Callable[[], list[Explanation]]) -> None:
+        self._records, self._explain = records, explain
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each job, as `pool report --json` prints it. What was not measured is None."""
+        return [dict(job.row) for job in self._records.jobs]
+
+    @functools.cached_property
+    def _explained(self) -> Mapping[str, Explanation]:
+        return {id: told for told in self._explain() for id in told.ids}
+
+    def __str__(self) -> str:
+        jobs = self._records.jobs
+        return "\n".join(summary.lines(jobs, summary.causes(jobs, self._explained)))
+
+    def write_html(self, path: str | os.PathLike[str]) -> None:
+        """Write a page that needs no network. Raises `OptionError` if the file cannot be made."""
+        write_page(self, path)
+
+
+def write_page(
+    report: Report,
+    path: str | os.PathLike[str],
+    title: str = "",
+    findings: Sequence[tuple[str, str]] = (),
+) -> None:
+    """`findings` are a rehearsal's, each with its label."""
+    from personalpool.jobs.report import page  # whose libraries take a tenth of a second to load
+
+    text = page.render(report._records, report._explained, title, findings)
+    try:
+        with open(path, "w", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except OSError as error:
+        what = f"{os.fspath(path)} cannot be written: {error.strerror}."
+        raise OptionError(what, remedy="Name another file.") from None

@@ -1,0 +1,144 @@
+"""What a report says of all its jobs together."""
+
+from __future__ import annotations
+
+import math
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from personalpool.jobs import result
+from personalpool.jobs.explain.words import Explanation
+from personalpool.jobs.report.records import JobRecord
+from personalpool.spec import units
+
+OUTCOMES = ("succeeded", "failed", "removed", "held", "running", "suspended", "idle")
+_HEADROOM = 1.25
+_MOST_CAUSES, _MOST_PROGRAMS, _MOST_NAMED = 4, 2, 3
+
+
+class Cause(NamedTuple):
+    text: str
+    jobs: list[JobRecord]
+
+
+class Spread(NamedTuple):
+    """As text: the least, the median, the 90th percentile and the most."""
+
+    name: str
+    figures: tuple[str, ...]
+    requested: str
+    measured: int
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f}s" if seconds < 60 else units.format_duration(seconds)
+
+
+_MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "wait_seconds": ("Waiting", duration),
+    "run_seconds": ("Running", duration),
+    "memory_mb": ("Memory", units.format_size),
+    "disk_mb": ("Disk", units.format_size),
+}
+
+
+def enough(used_mb: int) -> int:
+    """A request with a quarter to spare."""
+    step = 128 if used_mb < 2048 else 1024
+    return max(1, math.ceil(used_mb * _HEADROOM / step)) * step
+
+
+def counts(jobs: list[JobRecord]) -> dict[str, int]:
+    found = Counter(job.outcome for job in jobs)
+    return {outcome: found[outcome] for outcome in OUTCOMES if found[outcome]}
+
+
+def causes(jobs: list[JobRecord], explained: Mapping[str, Explanation]) -> list[Cause]:
+    """The commonest first. Jobs with one exit status differ by their last words."""
+    groups: dict[str, Cause] = {}
+    for job in jobs:
+        told = explained.get(job.row["id"])
+        status = told.status if told else job.outcome
+        if status in ("succeeded", "running", "idle", "suspended"):
+            continue
+        text = f"{status}: {told.reason if told else job.row['hold_reason'] or ''}".rstrip(": ")
+        if job.result and job.outcome == "failed" and not job.own_dag:
+            said = [it.strip() for it in result.artifacts(job.result).stderr_tail() if it.strip()]
+            text = ": ".join([result.outcome(job.result), *said[-1:]])
+        status_and_rest = text.split(": ", 1)
+        key = status_and_rest[0] + re.sub(r"\d+|'[^']*'", "", "".join(status_and_rest[1:]))
+        groups.setdefault(key, Cause(text, [])).jobs.append(job)
+    return sorted(groups.values(), key=lambda cause: -len(cause.jobs))
+
+
+def _work(jobs: list[JobRecord]) -> list[JobRecord]:
+    return [job for job in jobs if not job.own_dag]
+
+
+def spreads(jobs: list[JobRecord]) -> Iterator[Spread]:
+    for key, (name, show) in _MEASURES.items():
+        values = sorted(job.row[key] for job in _work(jobs) if job.row[key] is not None)
+        asked = sorted(filter(None, {job.row.get(f"requested_{key}") for job in _work(jobs)}))
+        requested = " to ".join(dict.fromkeys(map(show, asked[:1] + asked[-1:])))
+        figures = ["-"] * 4
+        if values:
+            high = values[math.ceil(0.9 * len(values)) - 1]
+            figures = [show(it) for it in (values[0], statistics.median(values), high, values[-1])]
+        yield Spread(name, tuple(figures), requested, len(values))
+
+
+def suggestions(jobs: list[JobRecord]) -> list[str]:
+    """For each program, by its jobs that succeeded, since the others may have stopped short."""
+    by_program: dict[str, list[JobRecord]] = {}
+    for job in jobs:
+        if job.outcome == "succeeded" and job.is_in_a_slot:
+            by_program.setdefault(job.program, []).append(job)
+    found = []
+    for program, its in sorted(by_program.items(), key=lambda pair: -len(pair[1])):
+        most = {it: max(job.row[f"{it}_mb"] or 0 for job in its) for it in ("memory", "disk")}
+        if requests := [f"request_{it} = {enough(most[it])}MB" for it in most if most[it]]:
+            found.append(f"Suggested for {program}: {', '.join(requests)}")
+    return found
+
+
+def extremes(jobs: list[JobRecord]) -> Iterator[str]:
+    for word, key in (("Slowest", "run_seconds"), ("Largest", "memory_mb")):
+        ranked = sorted((job for job in _work(jobs) if job.row[key]), key=lambda job: -job.row[key])
+        show = _MEASURES[key][1]
+        named = (f"{job.label[:30]} ({show(job.row[key])})" for job in ranked[:_MOST_NAMED])
+        yield from [f"{word}: {', '.join(named)}"] if ranked else ()
+
+
+def headline(jobs: list[JobRecord]) -> str:
+    outcomes = ", ".join(f"{number} {outcome}" for outcome, number in counts(jobs).items())
+    return f"{units.counted(len(jobs), 'job')}: {outcomes}." if jobs else "There are no jobs."
+
+
+def lines(jobs: list[JobRecord], found: list[Cause]) -> Iterator[str]:
+    """At most 23, however many jobs there are."""
+    yield headline(jobs)
+    if not jobs:
+        return
+    yield from [""] if found else ()
+    for cause in found[:_MOST_CAUSES]:
+        names = [job.label[:40] for job in cause.jobs[: _MOST_NAMED + 1]]
+        more = len(cause.jobs) - len(names)
+        yield f"{len(cause.jobs)} {cause.text}"
+        yield f"  {'; '.join(names)}" + (f"; and {more} more" if more else "")
+    if rest := found[_MOST_CAUSES:]:
+        yield (
+            f"{sum(len(it.jobs) for it in rest)} more, for"
+            f" {units.counted(len(rest), 'other cause')}."
+        )
+    yield ""
+    yield (
+        " " * 8 + "".join(f"{it:>10}" for it in ("least", "median", "90%", "most")) + "  requested"
+    )
+    for name, figures, requested, _ in spreads(jobs):
+        yield f"{name:8}" + "".join(f"{it:>10}" for it in figures) + f"  {requested}".rstrip()
+    yield ""
+    yield from suggestions(jobs)[:_MOST_PROGRAMS]
+    yield from extremes(jobs)

@@ -1,0 +1,85 @@
+"use strict";
+const PAGE = 100;
+const COLUMNS = {
+  id: "ID", outcome: "Outcome", node: "Node", command: "Command", machine: "Machine",
+  wait_seconds: "Waited (s)", run_seconds: "Ran (s)", memory_mb: "Memory (MiB)",
+  requested_memory_mb: "Requested", starts: "Starts",
+};
+const find = (selector) => document.querySelector(selector);
+const data = JSON.parse(find("#data").textContent);
+const jobs = data.jobs.map((values, place) => {
+  const job = Object.fromEntries(data.keys.map((key, n) => [key, values[n]]));
+  const words = [job.id, job.node, job.command, job.machine, job.why, job.output.stderr];
+  return { ...job, place, words: words.join(" ").toLowerCase() };
+});
+const keys = Object.keys(COLUMNS).filter((key) => jobs.some((job) => job[key] !== null));
+const isNumber = (key) => /_seconds$|_mb$|^starts$/.test(key);
+let order = jobs;
+let shown = PAGE;
+
+function add(parent, tag, text = "", className = "") {
+  const element = Object.assign(document.createElement(tag), { textContent: text, className });
+  return parent.appendChild(element);
+}
+
+function draw() {
+  const wanted = find("#filter").value.toLowerCase();
+  const outcome = find("#outcome").value;
+  const fitting = order.filter((job) => job.words.includes(wanted) && (!outcome || job.outcome === outcome));
+  const body = find("#jobs tbody");
+  body.replaceChildren();
+  for (const job of fitting.slice(0, shown)) {
+    const row = add(body, "tr");
+    row.dataset.job = job.place;
+    row.tabIndex = 0;
+    for (const key of keys) {
+      const value = key.endsWith("_seconds") ? job[key]?.toFixed(1) : job[key];
+      const cell = add(row, "td", value ?? "", isNumber(key) ? "number" : "");
+      if (key === "outcome") cell.prepend(add(cell, "i", "", job.outcome));
+    }
+  }
+  find("#count").textContent = `${fitting.length} of ${jobs.length} jobs`;
+  find("#more").hidden = fitting.length <= shown;
+}
+
+// A job with no value comes last in either direction.
+function sort(heading, key) {
+  const sign = heading.ariaSort === "ascending" ? -1 : 1;
+  for (const other of heading.parentNode.children) other.ariaSort = null;
+  heading.ariaSort = sign > 0 ? "ascending" : "descending";
+  const field = key === "id" ? "place" : key;
+  const collator = new Intl.Collator(undefined, { numeric: true });
+  const compare = (a, b) => (typeof a === "number" ? a - b : collator.compare(a, b));
+  const known = jobs.filter((job) => job[field] !== null);
+  known.sort((a, b) => sign * compare(a[field], b[field]));
+  order = known.concat(jobs.filter((job) => job[field] === null));
+  draw();
+}
+
+function openJob(event) {
+  const mark = event.target.closest("[data-job]");
+  if (!mark) return;
+  const job = jobs[mark.dataset.job];
+  const box = find("#job div");
+  box.replaceChildren();
+  add(box, "h1", `${job.node ? `Node ${job.node}, job` : "Job"} ${job.id}: ${job.outcome}`);
+  add(box, "pre", job.command);
+  if (job.why) add(box, "pre", job.why);
+  for (const [stream, text] of Object.entries(job.output)) {
+    add(box, "h2", `The end of its ${stream}`);
+    add(box, "pre", text);
+  }
+  event.preventDefault();
+  find("#job").showModal();
+}
+
+for (const key of keys) {
+  const heading = add(find("#jobs thead tr"), "th", "", isNumber(key) ? "number" : "");
+  add(heading, "button", COLUMNS[key]).addEventListener("click", () => sort(heading, key));
+}
+find(".filters").addEventListener("input", () => { shown = PAGE; draw(); });
+find("#outcome").addEventListener("change", draw);
+find("#more").addEventListener("click", () => { shown += 10 * PAGE; draw(); });
+document.addEventListener("click", openJob);
+document.addEventListener("keydown", (event) => event.key === "Enter" && openJob(event));
+draw();

@@ -1,0 +1,180 @@
+"""`pool report`: true figures, text that stays text, and a page that works in a browser."""
+
+import io
+import os
+import shutil
+from pathlib import Path
+
+import pandas
+import pytest
+from selenium import webdriver
+
+from personalpool import DagFailedError, JobHeldError, rehearse
+
+from support import PATIENCE, eventually, write
+from support.work import fill
+from support.work import write as describe
+
+HOSTILE = "=cmd|</script><img/src=x/onerror=document.title=1>[red]"
+TOKEN = "eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJtZSJ9.c2lnbmF0dXJl"
+
+
+@pytest.fixture
+def browser():
+    programs = [shutil.which(name) for name in ("chromium", "chromedriver")]
+    if not all(programs) and os.geteuid() != 0:
+        pytest.skip("This needs Chromium, which only root can install.")
+    options = webdriver.ChromeOptions()
+    options.binary_location = programs[0]
+    flags = ["headless", "disable-gpu", "disable-background-networking", "disable-component-update"]
+    flags += ["host-resolver-rules=MAP * ~NOTFOUND", "remote-debugging-pipe"]
+    for flag in [*flags, *(["no-sandbox"] if os.geteuid() == 0 else [])]:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(programs[1])) as driver:
+        driver.set_network_conditions(offline=True, latency=0, throughput=0)
+        yield driver
+
+
+def sweep(pool):
+    script = f"""#!/bin/sh
+        case $1 in 1) echo "ValueError: {TOKEN}" >&2; exit 1;; 2) echo "$2" >&2; exit 1; esac
+    """
+    items = [
+        {"n": 0, "word": "a"},
+        {"n": 1, "word": "b"},
+        {"n": 2, "word": HOSTILE},
+        {"n": 1, "word": "c"},
+    ]
+    job = {
+        "executable": write("fit.sh", script),
+        "arguments": "$(n) $(word)",
+        "environment": "SECRET=hunter2",
+    }
+    jobs = pool.submit(job, itemdata=items)
+    jobs.wait(PATIENCE)
+    return jobs
+
+
+def test_failures_are_grouped_by_cause_with_their_arguments(personal_pool):
+    lines = str(sweep(personal_pool).report()).split("\n")
+    assert lines[:6] == [
+        *("4 jobs: 1 succeeded, 3 failed.", ""),
+        *("2 exited with status 1: ValueError: <token>", "  1 b; 1 c"),
+        *(f"1 exited with status 1: {HOSTILE}", f"  2 {HOSTILE[:38]}"),
+    ]
+
+
+def test_memory_is_summed_over_a_jobs_processes_and_is_null_if_it_was_not_measured(personal_pool):
+    hold = "select $b, $b, $b, 0.1 until -e q(gate)"
+    script = write("two.sh", f"#!/bin/sh\n{fill(60, hold)} & {fill(60, hold)}; wait\n")
+    jobs = personal_pool.submit({"executable": script, "request_memory": "1GB"})
+    eventually(lambda: (jobs.report().rows[0]["memory_mb"] or 0) >= 115)
+    write("gate", "")
+    jobs.wait(PATIENCE)
+    [row] = jobs.report().rows
+    assert (row["memory_mb"], row["requested_memory_mb"]) == (pytest.approx(122, abs=10), 1024)
+    assert "request_memory = 256MB" in str(jobs.report())
+    [held] = personal_pool.submit({"executable": script, "hold": True}).report().rows
+    assert [held[key] for key in ("memory_mb", "disk_mb", "run_seconds", "started_at")] == [
+        None
+    ] * 4
+
+
+def test_a_stopped_pool_has_its_ended_and_its_queued_jobs_for_pandas(cli):
+    cli("up")
+    lines = "arguments = =1+$(Process)\nshould_transfer_files = YES\nrequest_disk = 1GB"
+    cli("submit", "--wait", describe("head -c 20M /dev/zero >big; sleep 0.2", lines))
+    cli("submit", describe("true", "hold = true\narguments = later"))
+    running = cli.json("report")
+    cli("down")
+    rows = cli.json("report")
+    assert [(it["status"], it["arguments"]) for it in rows] == [
+        ("completed", "=1+0"),
+        ("held", "later"),
+    ]
+    assert (rows, rows[0]["disk_mb"], rows[0]["requested_disk_mb"]) == (
+        running,
+        pytest.approx(21, abs=1),
+        1024,
+    )
+    table = pandas.read_csv(io.StringIO(cli("report", "--csv").stdout), dtype={"id": str})
+    assert list(table.columns) == list(rows[0])
+    assert (list(table.id), list(table.arguments)) == (["1.0", "2.0"], ["'=1+0", "later"])
+    assert (table.run_seconds[0] >= 0.2, list(table.run_seconds.isna())) == (True, [False, True])
+    assert cli("report").stdout.startswith("2 jobs: 1 succeeded, 1 held.")
+
+
+def test_the_page_sorts_filters_and_opens_a_job_with_no_network(personal_pool, browser):
+    sweep(personal_pool).report().write_html("page.html")
+    assert [it for it in ("hunter2", TOKEN) if it in Path("page.html").read_text()] == []
+    browser.get(Path("page.html").absolute().as_uri())
+
+    def find(selector):
+        return browser.find_elements("css selector", selector)
+
+    def commands():
+        return [cell.text.split()[1] for cell in find("#jobs td:nth-child(3)")]
+
+    assert (commands(), len(find("#timeline [data-job]"))) == (["0", "1", "2", "1"], 4)
+    for expected in (["0", "1", "1", "2"], ["2", "1", "1", "0"]):
+        find("#jobs th button")[2].click()
+        assert commands() == expected
+    find("#filter")[0].send_keys("onerror")
+    [row] = find("#jobs tbody tr")
+    row.click()
+    assert f"The end of its stderr\n{HOSTILE}" in find("dialog")[0].text
+    assert (find("img"), browser.title) == ([], "4 jobs: 1 succeeded, 3 failed.")
+    assert browser.get_log("browser") == []
+
+
+@pytest.mark.personal_pool(clock=20, cpus=2)
+def test_a_dags_page_has_each_node_and_the_critical_path(personal_pool):
+    describe("sleep $1; exit $2", "arguments = $(t) $(code)")
+    os.chmod("job.sh", 0o755)
+    nodes = {"a": (0, 0), "quick": (0, 0), "slow": (3, 0), "join": (0, 1), "never": (0, 0)}
+    text = "".join(
+        f'JOB {it} job.sub\nVARS {it} t="{t}" code="{code}"\n' for it, (t, code) in nodes.items()
+    )
+    text += "PARENT a CHILD quick slow\nPARENT quick slow CHILD join\nPARENT join CHILD never\n"
+    dag = personal_pool.submit_dag(write("a.dag", text))
+    with pytest.raises(DagFailedError):
+        dag.wait(PATIENCE)
+    dag.report().write_html("page.html")
+    page = Path("page.html").read_text()
+    assert "The critical path is a → slow → join." in page
+    assert [page.count(f'<rect class="{it}"') for it in ("failed critical", "not-run ")] == [1, 1]
+
+
+def test_the_timeline_has_holds_evictions_and_outages(personal_pool):
+    jobs = personal_pool.submit({"executable": "/bin/sleep", "arguments": 600})
+    jobs.wait_for("running", PATIENCE)
+    eventually(lambda: jobs.report().rows[0]["starts"])
+    with personal_pool.frozen("negotiator"):
+        jobs.evict()
+    eventually(lambda: jobs.report().rows[0]["starts"] == 2)
+    jobs.hold()
+    with pytest.raises(JobHeldError):
+        jobs.wait(PATIENCE)
+    jobs.report().write_html("page.html")
+    page = Path("page.html").read_text()
+    marks = ('<rect class="evicted"', '<rect class="held"', "freeze of negotiator", "On hold")
+    assert [it for it in marks if it not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"), [("", "exited with status 3"), ("input = gone", "gone does not exist")]
+)
+def test_a_rehearsal_writes_the_page_with_its_findings(lines, words):
+    rehearse(describe("exit 3", lines), report="page.html")
+    assert "<h1>job.sub would fail at site.</h1>" in Path("page.html").read_text()
+    assert words in Path("page.html").read_text()
+
+
+def test_a_failed_command_names_its_page(cli):
+    describe("exit 3")
+    script = "condor_submit job.sub; exit 1"
+    assert (
+        "A page of the jobs: page.html"
+        in cli("exec", "--temp", "--report", "page.html", "--", "sh", "-c", script, code=1).stderr
+    )
+    assert "<h1>1 job:" in Path("page.html").read_text()
