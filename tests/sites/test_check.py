@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from personalpool import OptionError, check
-from personalpool.sites.sources import Source
+from personalpool.sites.sources import WorkFile
 
 from support import write as save
 from support.work import write
@@ -167,7 +167,7 @@ def test_a_profiles_setting_that_would_be_ignored_is_refused():
     )
 )
 def test_replacing_statements_moves_no_other_line(lines):
-    source = Source(Path("job.sub"), "\n".join(lines))
+    source = WorkFile(Path("job.sub"), "\n".join(lines))
     assert source.replaced(dict.fromkeys(source.statements, "x")).count("\n") == source.text.count(
         "\n"
     )

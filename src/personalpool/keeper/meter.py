@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _BUSY, _IDLE, _WITHOUT_DAEMONS = 0.02, 0.1, 1.0  # seconds between two looks
 _REST = 40  # times as long as a look took
 _GROWTH = 1.05  # after which a running job's figure is written again
+_YOUNG = 50  # samples
 _LEAST_SAMPLES = 3  # of a job that has a figure
 
 
@@ -57,7 +58,10 @@ class Meter:
                 self._sample(starter, pids[len(tops) :] if self._has_a_guard else pids)
             elif job := self._jobs.pop(starter, None):
                 self._write(job)
-        return max(_BUSY if starters else _IDLE, min(1, _REST * (realtime.cpu_time() - began)))
+        # A young job may be a short one, which a long rest would miss.
+        is_young = any(job.samples < _YOUNG for job in self._jobs.values()) or not self._jobs
+        rest = min(_REST * (realtime.cpu_time() - began), 2 * _BUSY if is_young else 1)
+        return max(_BUSY if starters else _IDLE, rest)
 
     def _sample(self, starter: int, pids: list[int]) -> None:
         if starter not in self._jobs and (id := _job_id(starter)):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from personalpool.jobs.submit import description, repair
-from personalpool.sites.sources import Source, Statement, canonical
+from personalpool.sites.sources import Statement, WorkFile, canonical
 from personalpool.spec.pool_spec import PoolSpec
 
 _Item = TypeVar("_Item")
@@ -39,7 +39,7 @@ _CREDENTIALS = (
 )
 
 
-def changes(source: Source, spec: PoolSpec) -> dict[Statement, str]:
+def changes(source: WorkFile, spec: PoolSpec) -> dict[Statement, str]:
     """The statements to replace. Each keeps its line."""
     found = {}
     for each in source.statements:
@@ -53,7 +53,7 @@ def changes(source: Source, spec: PoolSpec) -> dict[Statement, str]:
     return found
 
 
-def pretends_credentials(source: Source, spec: PoolSpec) -> bool:
+def pretends_credentials(source: WorkFile, spec: PoolSpec) -> bool:
     return any(name in text for text in changes(source, spec).values() for name in _CREDENTIALS)
 
 

@@ -17,7 +17,7 @@ from personalpool.sites.dry_run import Batch
 from personalpool.sites.lint_files import FileLint
 from personalpool.sites.report import Notes, Rehearsal
 from personalpool.sites.site import Site
-from personalpool.sites.sources import Source
+from personalpool.sites.sources import WorkFile
 from personalpool.sites.work import Work
 from personalpool.spec import language, profiles, textfile, toml_profile
 from personalpool.spec.pool_spec import PoolOptions, PoolSpec, StrPath
@@ -109,7 +109,7 @@ def read_work(
         text = (
             source.replaced({source.queues[0]: line}) if source.queues else f"{source.text}{line}\n"
         )
-        found.source = found.nodes[0].source = Source(source.path, text)
+        found.source = found.nodes[0].source = WorkFile(source.path, text)
     return found
 
 

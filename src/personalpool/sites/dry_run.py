@@ -15,7 +15,7 @@ from personalpool.htcondor.tools import Tools
 from personalpool.jobs.submit import repair
 from personalpool.sites import adapting, paths, sources
 from personalpool.sites.report import Finding, as_a_lack
-from personalpool.sites.sources import Source, Statement
+from personalpool.sites.sources import Statement, WorkFile
 from personalpool.sites.work import Node, Work
 from personalpool.spec.names import did_you_mean
 from personalpool.spec.pool_spec import PoolSpec
@@ -64,7 +64,7 @@ def job_label(node: str, process: object, arguments: str) -> str:
 class Batch:
     """The nodes that share a description, and what condor_submit makes of it."""
 
-    source: Source
+    source: WorkFile
     nodes: list[Node]
     jobs: list[DryJob] = field(default_factory=list)
     errors: list[Finding] = field(default_factory=list)

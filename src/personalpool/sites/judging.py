@@ -15,7 +15,7 @@ from personalpool.jobs.report import summary
 from personalpool.sites import causes, lacks, paths
 from personalpool.sites.report import Finding, Usage, as_a_lack
 from personalpool.sites.runs import Run
-from personalpool.sites.sources import Source
+from personalpool.sites.sources import WorkFile
 from personalpool.slot import setup
 from personalpool.spec import units
 from personalpool.spec.names import did_you_mean
@@ -30,7 +30,7 @@ _URL = re.compile(r"\b(?!file:)[a-z][a-z0-9+]*://[^\s|,)]+|file://[^\s|,)]+")
 _PREAMBLE = re.compile(r"ERROR:?|Failed to commit job submission into the queue\.")
 
 
-def refusal(error: PoolError, source: Source) -> Finding:
+def refusal(error: PoolError, source: WorkFile) -> Finding:
     """For what a check cannot see: a description that only a run makes, or a schedd's own limit."""
     said = " ".join(line for line in error.details if not re.match("Submitting|WARNING", line))
     text = " ".join(_PREAMBLE.sub("", said).split()) or error.what

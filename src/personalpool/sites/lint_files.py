@@ -13,7 +13,7 @@ from personalpool.sites import job_files, paths
 from personalpool.sites.dry_run import UNKNOWN_ITEM, Batch, DryJob
 from personalpool.sites.report import Finding, Notes, as_a_lack
 from personalpool.sites.site import Site
-from personalpool.sites.sources import Source, shown
+from personalpool.sites.sources import WorkFile, shown
 from personalpool.sites.work import Work
 from personalpool.slot import setup
 
@@ -76,7 +76,7 @@ class FileLint:
         jobs = (job for batch in self._batches for job in batch.jobs)
         return self._work.has_scripts or any(not job.raw("transferoutput") for job in jobs)
 
-    def _executable(self, source: Source, job: DryJob) -> None:
+    def _executable(self, source: WorkFile, job: DryJob) -> None:
         is_sent = source.value("transfer_executable").lower()[:1] not in ("f", "n", "0")
         in_an_image = bool(job_files.image(job))
         # A container's own program is not sent, if its path is absolute.
@@ -107,7 +107,7 @@ class FileLint:
             is_forgiven = in_an_image and "#!" in cause
             (self._notes.warnings if is_forgiven else self._notes.findings).add(finding)
 
-    def _inputs(self, source: Source, job: DryJob) -> None:
+    def _inputs(self, source: WorkFile, job: DryJob) -> None:
         arrivals: dict[str, str] = {}
         for command, name in job_files.inputs(job):
             if job_files.is_url(name):
@@ -128,7 +128,7 @@ class FileLint:
                         source.finding("input", cause, remedy, command), job.label
                     )
 
-    def _absent_input(self, source: Source, job: DryJob, command: str, name: str) -> None:
+    def _absent_input(self, source: WorkFile, job: DryJob, command: str, name: str) -> None:
         words = name.split()
         if re.search(r"[*?]|\[.*\]", name):
             cause = _NO_WILDCARDS.format(command, name)
@@ -152,7 +152,7 @@ class FileLint:
             return
         self._fault(source.finding("input", cause, remedy, command), job)
 
-    def _present_input(self, source: Source, job: DryJob, command: str, path: str) -> None:
+    def _present_input(self, source: WorkFile, job: DryJob, command: str, path: str) -> None:
         if path in self._seen:
             return
         self._seen.add(path)
@@ -166,12 +166,12 @@ class FileLint:
             remedy = "Replace it with a copy, or send an archive."
             self._fault(source.finding("input", cause, remedy, command), job)
 
-    def _url(self, source: Source, job: DryJob, command: str, url: str) -> None:
+    def _url(self, source: WorkFile, job: DryJob, command: str, url: str) -> None:
         if not url.startswith(_FETCHED) and not self._site.serves(url):
             finding = source.finding("url", setup.no_stand_in(url), "", command)
             self._fault(as_a_lack(finding), job)
 
-    def _outputs(self, source: Source, job: DryJob) -> None:
+    def _outputs(self, source: WorkFile, job: DryJob) -> None:
         for name in job_files.listed(job, "transferoutput"):
             if re.search(r"[*?]", name):
                 command = "transfer_output_files"
@@ -208,7 +208,7 @@ class FileLint:
             elif command in job_files.STREAMS and self._exists(path):
                 self._overwritten_input(source, job, command, path)
 
-    def _overwritten_input(self, source: Source, job: DryJob, command: str, path: str) -> None:
+    def _overwritten_input(self, source: WorkFile, job: DryJob, command: str, path: str) -> None:
         read = (job_files.place(job, name) for _, name in job_files.inputs(job))
         if path in (*read, job_files.executable(job), str(source.path)):
             cause = f"The job's {command} would overwrite {shown(path)}, which it needs."

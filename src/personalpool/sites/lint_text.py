@@ -12,7 +12,7 @@ from personalpool.sites import sources
 from personalpool.sites.dry_run import Batch
 from personalpool.sites.report import Finding, Notes
 from personalpool.sites.site import Site
-from personalpool.sites.sources import Source, Statement, canonical
+from personalpool.sites.sources import Statement, WorkFile, canonical
 from personalpool.sites.work import Node, Work
 from personalpool.spec.names import did_you_mean
 
@@ -69,7 +69,7 @@ def _first_word(statement: Statement) -> str:
     return statement.name or statement.value.split()[0]
 
 
-def _queues(source: Source) -> Iterator[Finding]:
+def _queues(source: WorkFile) -> Iterator[Finding]:
     queues = source.queues
     late = [it for it in source.statements if queues and it.name and it.first > queues[-1].first]
     if late:
@@ -90,7 +90,7 @@ def _queues(source: Source) -> Iterator[Finding]:
                 yield source.at(last.first, "submit", cause, "Put both into one line.")
 
 
-def _values(source: Source, statement: Statement) -> Iterator[Finding]:
+def _values(source: WorkFile, statement: Statement) -> Iterator[Finding]:
     key, value = statement.key, statement.value
 
     def warning(cause: str, remedy: str) -> Finding:
@@ -121,7 +121,7 @@ def _values(source: Source, statement: Statement) -> Iterator[Finding]:
         yield warning(cause, f'Write: {statement.name} = "{value}"')
 
 
-def _requests(source: Source) -> Iterator[Finding]:
+def _requests(source: WorkFile) -> Iterator[Finding]:
     for command, (limit, unit, meant) in _UNITS.items():
         value = source.value(command)
         if re.fullmatch(r"\d+(\.\d*)?", value) and 0 < float(value) < limit:
@@ -137,7 +137,7 @@ def _requests(source: Source) -> Iterator[Finding]:
             yield source.finding("request", cause, "Add: request_gpus = 1", command)
 
 
-def _site_attributes(source: Source, site: Site) -> Iterator[Finding]:
+def _site_attributes(source: WorkFile, site: Site) -> Iterator[Finding]:
     known = {name.lower() for name in site.job_attributes}
     for each in source.statements:
         name = re.sub(r"(?i)^(\+|my\.)", "", each.name)

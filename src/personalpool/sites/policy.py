@@ -18,7 +18,7 @@ from personalpool.sites import adapting, job_files
 from personalpool.sites.dry_run import UNKNOWN_ITEM, Batch, DryJob
 from personalpool.sites.report import Finding, Notes, as_a_lack
 from personalpool.sites.site import Site, expression
-from personalpool.sites.sources import Source
+from personalpool.sites.sources import WorkFile
 from personalpool.spec import units
 from personalpool.spec.names import did_you_mean
 
@@ -91,7 +91,7 @@ def _shapes(batch: Batch, notes: Notes) -> list[DryJob]:
 
 
 def _transformed(
-    jobs: list[tuple[Source, DryJob]], site: Site, tools: Tools, scratch: Path
+    jobs: list[tuple[WorkFile, DryJob]], site: Site, tools: Tools, scratch: Path
 ) -> list[Any]:
     """The ads as the site's schedd would queue them."""
     if not jobs:
@@ -113,7 +113,7 @@ def _transformed(
     return [classad.parseOne(it, classad.ParserType.Old) for it in ads]
 
 
-def _refusals(ad: Any, source: Source, site: Site) -> Iterator[tuple[Finding, bool]]:
+def _refusals(ad: Any, source: WorkFile, site: Site) -> Iterator[tuple[Finding, bool]]:
     """Each with whether the site only warns of it."""
 
     def value(key: str) -> Any:
@@ -156,7 +156,7 @@ def _of_the_machine(text: str, ad: Any, depth: int = 3) -> set[str]:
     return names
 
 
-def match(ad: Any, source: Source, site: Site, notes: Notes, label: str) -> None:
+def match(ad: Any, source: WorkFile, site: Site, notes: Notes, label: str) -> None:
     """Note what keeps the job from every machine of the site's, and what cannot be known."""
     machines, values = site.machines, Ad.evaluating(ad)
     for resource, unit in _SIZES.items():
@@ -184,11 +184,11 @@ def match(ad: Any, source: Source, site: Site, notes: Notes, label: str) -> None
         elif not unknown and ("FileSystemDomain" in clause or source.get("requirements") or names):
             finding = _unmet(source, site, matching.readable(clause), names)
             (notes.obstacles if finding.lack else notes.findings).add(finding, label)
-        elif any(name.lower() in source.text.lower() for name in unknown):
+        elif any(re.search(rf"\b{name}\b", source.text, re.IGNORECASE) for name in unknown):
             _set_aside(source, site, matching.readable(clause), unknown, notes)
 
 
-def _too_large(source: Source, site: Site, resource: str, wanted: float, most: float) -> Finding:
+def _too_large(source: WorkFile, site: Site, resource: str, wanted: float, most: float) -> Finding:
     def amount(number: float) -> str:
         is_a_size = resource in ("memory", "disk")
         return (
@@ -209,7 +209,7 @@ def _too_large(source: Source, site: Site, resource: str, wanted: float, most: f
     return source.finding("requirements", cause, remedy, command)
 
 
-def _unmet(source: Source, site: Site, clause: str, names: set[str]) -> Finding:
+def _unmet(source: WorkFile, site: Site, clause: str, names: set[str]) -> Finding:
     start = "No kind of machine at the site could run the job:"
     if "FileSystemDomain" in clause and "unknown" in site.shared:
         cause = "The job needs a shared file system, and the profile names none."
@@ -230,7 +230,7 @@ def _unmet(source: Source, site: Site, clause: str, names: set[str]) -> Finding:
     return source.finding("requirements", f"{start} none meets {clause}.", remedy, "requirements")
 
 
-def _set_aside(source: Source, site: Site, clause: str, unknown: set[str], notes: Notes) -> None:
+def _set_aside(source: WorkFile, site: Site, clause: str, unknown: set[str], notes: Notes) -> None:
     notes.unchecked.append(
         f"The requirement {clause}. The profile does not know the site's"
         f" {', '.join(sorted(unknown))}."

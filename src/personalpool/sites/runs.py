@@ -13,7 +13,7 @@ from personalpool.jobs.result import JobResult, artifacts
 from personalpool.sites.checking import Survey
 from personalpool.sites.dry_run import job_label
 from personalpool.sites.site import Site
-from personalpool.sites.sources import Source
+from personalpool.sites.sources import WorkFile
 from personalpool.slot import setup
 from personalpool.system import storage
 
@@ -23,7 +23,7 @@ class Run:
     id: str
     ad: Any
     node_name: str
-    source: Source
+    source: WorkFile
     result: JobResult | None  # None while it is in the queue
     hold: JobEvent | None  # its last
     seen: dict[str, Any]  # the guard's report; empty if it never ran in a slot

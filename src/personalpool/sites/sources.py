@@ -42,7 +42,7 @@ def shown(path: str | Path) -> str:
     return os.path.normpath(path).removeprefix(os.getcwd().rstrip("/") + "/")
 
 
-class Source:
+class WorkFile:
     """A submit file or a DAG. A description within a DAG keeps the DAG's line numbers."""
 
     def __init__(self, path: Path, text: str, *, is_inline: bool = False) -> None:
@@ -51,7 +51,7 @@ class Source:
         self._places: dict[tuple[str, ...], int | None] = {}
 
     @classmethod
-    def read(cls, path: Path) -> Source:
+    def read(cls, path: Path) -> WorkFile:
         """Raises `OptionError` for a file that cannot be read."""
         return cls(path, repair.read(path, "submit file or DAG")[0])
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from personalpool.sites import adapting, job_files
 from personalpool.sites.checking import Survey
 from personalpool.sites.dry_run import DryJob
-from personalpool.sites.sources import Source, Statement
+from personalpool.sites.sources import Statement, WorkFile
 from personalpool.sites.view import View
 from personalpool.sites.work import Node
 from personalpool.slot.setup import is_within
@@ -30,9 +30,9 @@ class Staging:
 
     def __init__(self, survey: Survey, view: View, sample: int | None, scratch: Path) -> None:
         self._survey, self._view, self._scratch = survey, view, scratch
-        self._chosen: dict[Source, list[DryJob]] = {}
+        self._chosen: dict[WorkFile, list[DryJob]] = {}
         self.left_out: set[Node] = set()
-        every: dict[Source, list[DryJob]] = defaultdict(list)
+        every: dict[WorkFile, list[DryJob]] = defaultdict(list)
         for batch in survey.batches:
             every[batch.source] += [] if batch.left_out else batch.jobs
         for source, jobs in every.items():
@@ -40,7 +40,7 @@ class Staging:
         self._is_sampled = {it: len(self._chosen[it]) < len(every[it]) for it in every}
         self.is_sampled = any(self._is_sampled.values())
 
-    def _sample(self, source: Source, jobs: list[DryJob], count: int) -> list[DryJob]:
+    def _sample(self, source: WorkFile, jobs: list[DryJob], count: int) -> list[DryJob]:
         """Nodes that share a file are sampled as wholes."""
         nodes = list(dict.fromkeys(job.node for job in jobs))
         if len(nodes) > 1:
@@ -118,12 +118,12 @@ class Staging:
 
         return re.sub(r"(?<=\s)/\S+", moved, line[0]) if _NAMES_FILES.match(line[0]) else line[0]
 
-    def description(self, source: Source) -> str:
+    def description(self, source: WorkFile) -> str:
         return adapting.with_stand_ins(
             source.replaced(self._changes(source)), self._survey.site.spec
         )
 
-    def _changes(self, source: Source) -> dict[Statement, str]:
+    def _changes(self, source: WorkFile) -> dict[Statement, str]:
         changes, jobs = adapting.changes(source, self._survey.site.spec), self._chosen[source]
         if (
             not self._is_sampled[source]
@@ -141,7 +141,7 @@ class Staging:
             changes[queue] = f"MY.PersonalPoolProcess = $(Process)\n{statement}"
         return changes
 
-    def _others(self, source: Source) -> set[Node]:
+    def _others(self, source: WorkFile) -> set[Node]:
         return {node for node in self.left_out if node.source is source}
 
 

@@ -180,7 +180,7 @@ class View:
 
         Returns each file that was kept with the new one beside it, and what could not be written.
         """
-        kept, refused = {}, []
+        kept, refused = dict[str, str](), []
         for copy in self._changed():
             path = Path(copy.removeprefix(self.root))
             if out:

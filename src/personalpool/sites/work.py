@@ -18,7 +18,7 @@ from personalpool.jobs.explain import scripts
 from personalpool.jobs.submit import dag, repair
 from personalpool.sites import adapting, paths
 from personalpool.sites.report import Notes
-from personalpool.sites.sources import Source, shown
+from personalpool.sites.sources import WorkFile, shown
 from personalpool.spec.names import did_you_mean
 from personalpool.spec.pool_spec import PoolSpec
 
@@ -44,23 +44,23 @@ class Node:
 
     name: str  # within a sub-DAG, like "stage/fit"
     folder: Path  # from which it is submitted
-    source: Source | None = None  # None for a sub-DAG, or while its file does not exist
-    dag: Source | None = None
+    source: WorkFile | None = None  # None for a sub-DAG, or while its file does not exist
+    dag: WorkFile | None = None
     line: int = 0
     variables: dict[str, str] = field(default_factory=dict)
     appended: set[str] = field(default_factory=set)  # variables that win over the file's
-    variable_lines: dict[str, tuple[Source, int]] = field(default_factory=dict)
+    variable_lines: dict[str, tuple[WorkFile, int]] = field(default_factory=dict)
     parents: set[Node] = field(default_factory=set)
     comes_later: bool = False  # than a script or a node, which may make its files
 
 
 @dataclass
 class Work:
-    source: Source
+    source: WorkFile
     folder: Path
     is_dag: bool
     nodes: list[Node] = field(default_factory=list)  # those that have a description
-    dags: list[Source] = field(default_factory=list)
+    dags: list[WorkFile] = field(default_factory=list)
     named_files: list[Path] = field(default_factory=list)  # scripts and configs of its DAGs
     dagmans_files: set[str] = field(default_factory=set)
     missing: set[Path] = field(default_factory=set)
@@ -69,7 +69,7 @@ class Work:
 
 def read(file: Path, macros: Mapping[str, str], spec: PoolSpec, notes: Notes) -> Work:
     """Raises `OptionError` if `file` itself cannot be read."""
-    source = Source.read(file)
+    source = WorkFile.read(file)
     if not dag.looks_like_one(file):
         node = Node("", Path.cwd(), source, variables=dict(macros), appended=set(macros))
         return Work(source, Path.cwd(), False, [node])
@@ -85,18 +85,18 @@ class _DagReader:
     work: Work
     notes: Notes
     spec: PoolSpec
-    sources: dict[Path, Source]
+    sources: dict[Path, WorkFile]
     folder: Path
     prefix: str
     within: tuple[Path, ...]
 
     def __post_init__(self) -> None:
         self.nodes: dict[str, Node] = {}
-        self.described: dict[str, Source] = {}
+        self.described: dict[str, WorkFile] = {}
         self.files: dict[Node, tuple[str, str]] = {}  # the command, and the file that it names
-        self.edges: dict[tuple[Node, Node], tuple[Source, int]] = {}
+        self.edges: dict[tuple[Node, Node], tuple[WorkFile, int]] = {}
 
-    def read(self, source: Source, *, comes_later: bool) -> None:
+    def read(self, source: WorkFile, *, comes_later: bool) -> None:
         rest = list(self._declarations(source, self.within))
         for each, line, command, text in rest:
             self._relation(each, line, command, text)
@@ -107,12 +107,12 @@ class _DagReader:
             node.comes_later |= comes_later or bool(node.parents) or command == "FINAL"
             self._open(node, command, name)
 
-    def _fault(self, source: Source, line: int, cause: str, remedy: str) -> None:
+    def _fault(self, source: WorkFile, line: int, cause: str, remedy: str) -> None:
         self.notes.findings.add(source.at(line or None, "dag", cause, remedy))
 
     def _declarations(
-        self, source: Source, within: tuple[Path, ...]
-    ) -> Iterator[tuple[Source, int, str, str]]:
+        self, source: WorkFile, within: tuple[Path, ...]
+    ) -> Iterator[tuple[WorkFile, int, str, str]]:
         """Takes in the nodes, and yields the other statements, which may come before them."""
         self.work.dags.append(source)
         lines = source.logical_lines()
@@ -143,11 +143,11 @@ class _DagReader:
                     end, closed = next(ends, (len(source.lines), ""))
                     body = "\n" * last + "\n".join([*source.lines[last : end - 1], ""])
                     words[1:] = [words[0], *closed.split()[1:]]
-                    self.described[words[0]] = Source(source.path, body, is_inline=True)
+                    self.described[words[0]] = WorkFile(source.path, body, is_inline=True)
                 if command != "SUBMIT-DESCRIPTION":
                     self._declare(source, line, command, words)
 
-    def _declare(self, source: Source, line: int, command: str, words: list[str]) -> None:
+    def _declare(self, source: WorkFile, line: int, command: str, words: list[str]) -> None:
         name, file, *more = words
         flags = [word.upper() for word in more]
         directory = more[flags.index("DIR") + 1] if "DIR" in flags[:-1] else ""
@@ -164,7 +164,7 @@ class _DagReader:
         if not {"NOOP", "DONE"} & set(flags):
             self.files[node] = (command, file.strip('"'))
 
-    def _named(self, name: str, source: Source, line: int) -> list[Node]:
+    def _named(self, name: str, source: WorkFile, line: int) -> list[Node]:
         if name.upper() == _EVERY_NODE:
             return list(self.nodes.values())
         if name not in self.nodes and "+" not in name:  # which names a node of a splice
@@ -173,7 +173,7 @@ class _DagReader:
             self._fault(source, line, f"The DAG has no node {name}.", remedy)
         return [self.nodes[name]] if name in self.nodes else []
 
-    def _relation(self, source: Source, line: int, command: str, text: str) -> None:
+    def _relation(self, source: WorkFile, line: int, command: str, text: str) -> None:
         words = text.split()[1:]
         if command == "PARENT":
             self._dependency(source, line, words)
@@ -194,7 +194,7 @@ class _DagReader:
             self._source(self.folder / words[0], source, line, ())
             self.work.named_files.append(self.folder / words[0])
 
-    def _dependency(self, source: Source, line: int, words: list[str]) -> None:
+    def _dependency(self, source: WorkFile, line: int, words: list[str]) -> None:
         split = next((n for n, word in enumerate(words) if word.upper() == "CHILD"), 0)
         if not split or not words[split + 1 :]:
             remedy = "Write PARENT A CHILD B."
@@ -212,7 +212,7 @@ class _DagReader:
             child.parents.update(parents)
             self.edges.update(((parent, child), (source, line)) for parent in parents)
 
-    def _variables(self, source: Source, line: int, text: str) -> None:
+    def _variables(self, source: WorkFile, line: int, text: str) -> None:
         start = re.match(r"\S+\s+(\S+)(?:\s+(APPEND|PREPEND)\b(?!\s*=))?", text, re.IGNORECASE)
         assert start
         pairs = _VARIABLE.findall(text, start.end())
@@ -227,7 +227,7 @@ class _DagReader:
                 if (start[2] or "").upper() == "APPEND":
                     node.appended.add(key)
 
-    def _script(self, source: Source, line: int, text: str) -> None:
+    def _script(self, source: WorkFile, line: int, text: str) -> None:
         if not (found := _SCRIPT.match(text)):
             remedy = "Write SCRIPT PRE NODE PROGRAM, or POST."
             self._fault(source, line, "DAGMan cannot read this SCRIPT.", remedy)
@@ -277,11 +277,11 @@ class _DagReader:
     def _source(
         self,
         path: Path,
-        dag: Source,
+        dag: WorkFile,
         line: int,
         within: tuple[Path, ...],
         may_be_made: bool = False,
-    ) -> Source | None:
+    ) -> WorkFile | None:
         path = Path(os.path.normpath(path))
         if path in within:
             self._fault(dag, line, f"{shown(path)} includes itself.", "Name another file.")
@@ -291,12 +291,12 @@ class _DagReader:
             self._missing(path, dag, line, may_be_made=may_be_made)
         else:
             try:
-                return self.sources.setdefault(path, Source.read(path))
+                return self.sources.setdefault(path, WorkFile.read(path))
             except OptionError as error:
                 self._fault(dag, line, error.what, error.remedy)
         return None
 
-    def _missing(self, path: Path, dag: Source, line: int, *, may_be_made: bool) -> None:
+    def _missing(self, path: Path, dag: WorkFile, line: int, *, may_be_made: bool) -> None:
         if path in self.work.missing:
             return
         self.work.missing.add(path)

@@ -69,7 +69,7 @@ def timeline(records: Records) -> Timeline | None:
     rows = {name: _rows([span for span, _ in its]) for name, its in lanes.items()}
     row_count = sum(max(its) + 1 for its in rows.values())
     row_height = min(max(_ROOM / row_count, _ROW_HEIGHTS[0]), _ROW_HEIGHTS[1])
-    y, labels, bars = 0.0, [], []
+    y, labels, bars = 14.0 if faults else 0.0, [], []
     for name, its in lanes.items():
         labels.append(Mark(0, y + 15, text=name))
         y += _LABEL_HEIGHT

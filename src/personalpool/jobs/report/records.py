@@ -65,7 +65,8 @@ class JobRecord:
     @property
     def label(self) -> str:
         """What tells it from the others."""
-        return str(self.row["node"] or self.row["arguments"] or self.row["id"])
+        dag = self.own_dag.name if self.own_dag else ""
+        return str(self.row["node"] or dag or self.row["arguments"] or self.row["id"])
 
 
 class Records(NamedTuple):
