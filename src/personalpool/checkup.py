@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from personalpool.control import unmet
 from personalpool.control.snapshot import observe
-from personalpool.errors import PoolError
+from personalpool.errors import PoolError, RuntimeUnavailableError
 from personalpool.htcondor import bindings
-from personalpool.install import runtimes
+from personalpool.install import faketime, runtimes
 from personalpool.install.runtime import Runtime
 from personalpool.pool import PersonalPool
 from personalpool.spec import units, versions
@@ -42,6 +43,8 @@ def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Diagnosis]]:
         "runtime": lambda: _runtime(chosen()),
         "bindings": lambda: _bindings(chosen()),
         "user": _user,
+        "namespaces": _namespaces,
+        "fast clock": _fast_clock,
         "host name": _host_name,
         "disk": lambda: _disk(layout),
         "pools": _stale_pools,
@@ -62,15 +65,19 @@ def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Diagnosis]]:
 def _runtime(runtime: Runtime) -> Iterator[Diagnosis]:
     runtime.check_complete()
     version = runtime.run_master()
-    if versions.is_supported(version):
-        yield Diagnosis("ok", f"HTCondor {version} in {runtime.root}")
+    what, major = f"HTCondor {version} in {runtime.root}", units.version_tuple(version)[0]
+    if major >= (newer := versions.oldest_supported()):
+        is_newer = major > versions.TESTED
+        yield Diagnosis("ok", what + ("; personalpool has not been tested on it" * is_newer))
         return
-    newer = versions.OLDEST_SUPPORTED
+    install = "pool runtime install" + (
+        f" --version {newer}.0" if versions.is_recent(version) else ""
+    )
     yield Diagnosis(
         "warning",
-        f"HTCondor {version} in {runtime.root} works, but upstream no longer supports it.",
-        f"`pool runtime install` gets {newer} for new pools, and `pool restart --runtime {newer}`"
-        " moves a stored one with its queue.",
+        f"{what} works, but upstream no longer supports it.",
+        f"`{install}` gets {newer}, and `pool restart --runtime {newer}` moves a stored pool to it"
+        " with its queue.",
     )
 
 
@@ -98,6 +105,27 @@ def _user() -> Iterator[Diagnosis]:
         yield Diagnosis(
             "ok", "root, in a user namespace" if who.wrapper else f"{who.user}, an ordinary user"
         )
+
+
+def _namespaces() -> Iterator[Diagnosis]:
+    if not (why := unmet.cannot_hide(identity.detect())):
+        yield Diagnosis("ok", "a site's profile can hide this machine's files from jobs")
+        return
+    yield Diagnosis(
+        "warning",
+        f"User namespaces are refused ({why}). Pools, tests and `pool check` work. But a site's"
+        " profile cannot hide your files from jobs or show them a stand-in's path, and Apptainer"
+        " runs only if it is setuid.",
+        "On Ubuntu 24.04, run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. Give"
+        " Docker `--security-opt seccomp=unconfined --security-opt apparmor=unconfined`.",
+    )
+
+
+def _fast_clock() -> Iterator[Diagnosis]:
+    try:
+        yield Diagnosis("ok", str(faketime.find()))
+    except RuntimeUnavailableError as error:
+        yield Diagnosis("warning", error.what, error.remedy)
 
 
 def _host_name() -> Iterator[Diagnosis]:

@@ -9,12 +9,14 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import freezegun
 import pytest
 
 from personalpool import RuntimeUnavailableError
 from personalpool.install import apt, apt_suites, builds, cache, download, fetch, sources, tarball
 from personalpool.install import archive as unpacking
 from personalpool.install.fetch import install
+from personalpool.spec import versions
 
 from support import PATIENCE, eventually, shell_job, write
 from support.commands import POOL
@@ -327,3 +329,36 @@ def test_a_suite_is_read_with_its_pockets(monkeypatch):
         ("http://a.invalid/", "stable-updates"),
         mine[1],
     ]
+
+
+def test_the_newest_of_a_series_is_checked_against_its_releases_list(mirror):
+    data = archive(member("condor-25.0.13-1-x86_64_Debian12-stripped/README"))
+    name = publish(mirror, data, checksum=False).rpartition("/")[2].replace("-", "-25.0.13-", 1)
+    for digest, words in (
+        ("0" * 64, "wrong checksum"),
+        (hashlib.sha256(data).hexdigest(), "holds no"),
+    ):
+        mirror.files["/25.0/25.0.13/release/sha256sum.txt"] = f"{digest}  {name}\n".encode()
+        with pytest.raises(RuntimeUnavailableError, match=words):
+            install(version="25.0")
+
+
+@pytest.mark.parametrize(
+    ("day", "major"),
+    [("2020-01-01", 25), ("2027-08-31", 25), ("2027-09-01", 26), ("2029-01-01", 27)],
+)
+def test_what_upstream_supports_follows_the_date(day, major):
+    with freezegun.freeze_time(day):
+        assert versions.oldest_supported() == major
+
+
+def test_a_newer_series_is_tried_and_treated_like_the_newest_known(mirror, monkeypatch):
+    abilities = (versions.is_recent, versions.has_channel_binding, versions.can_pretend_disk)
+    assert [able("26.0.1") for able in abilities] == [True] * 3
+    monkeypatch.setattr(versions, "oldest_supported", lambda: 26)
+    path = publish(mirror, archive(member("README")), checksum=False)
+    for series in ("25.0", "26.0"):
+        mirror.files[path.replace("25.0", series)] = mirror.files[path]
+        with pytest.raises(RuntimeUnavailableError, match="holds no HTCondor"):
+            fetch.default_tarball()
+        assert mirror.served[-1].startswith(f"/{series}/")

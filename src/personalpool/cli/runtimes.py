@@ -6,7 +6,7 @@ import typer
 
 from personalpool.cli import console, flags, terminal
 from personalpool.errors import RuntimeUnavailableError
-from personalpool.install import find, host, runtimes, sources
+from personalpool.install import faketime, find, host, runtimes, sources
 from personalpool.install.fetch import install as fetch
 
 
@@ -23,6 +23,8 @@ def install(
 ) -> None:
     """Install an HTCondor into the cache, and print its name. The first pool does so by itself.
 
+    It also fetches libfaketime, so that the fast clock works later without a network.
+
     \b
       pool runtime install --suite unstable
       pool runtime install --from condor.tar.gz
@@ -31,6 +33,10 @@ def install(
     console.say(f"HTCondor {entry.version} is installed in {entry.directory}.")
     if entry.runtime != sources.at_hand():
         console.say(f"To use it: --runtime {entry.name}, or {host.RUNTIME_VARIABLE}={entry.name}")
+    try:
+        faketime.find()
+    except RuntimeUnavailableError as error:
+        console.say(f"{error.what} All else works.\n{error.remedy}", "yellow")
     print(entry.name)
 
 

@@ -34,11 +34,10 @@ def warn(layout: Layout, spec: PoolSpec, settings: Settings, who: Identity) -> N
     programs = setup.directory(str(layout.root))
     for text in _overridden(spec, settings, programs):
         warnings.warn(PoolWarning(text), stacklevel=1)
-    if settings.job_wrapper == os.path.join(programs, "guard") and (why := _cannot_hide(who)):
+    if settings.job_wrapper == os.path.join(programs, "guard") and (why := cannot_hide(who)):
         text = (
             f"This machine's files cannot be hidden from jobs ({why}), so a job that relies on them"
-            " passes here and would fail at the site. Allow user namespaces. With Docker, that is"
-            " --security-opt seccomp=unconfined."
+            " passes here and would fail at the site. `pool doctor` says how to allow it."
         )
         warnings.warn(CannotHideWarning(text), stacklevel=1)
 
@@ -57,7 +56,7 @@ def _overridden(spec: PoolSpec, settings: Settings, programs: str) -> Iterator[s
         )
 
 
-def _cannot_hide(who: Identity) -> str:
+def cannot_hide(who: Identity) -> str:
     trial = [*who.wrapper, *processes.python_command("personalpool.slot.hiding")]
     done = subprocess.run(trial, capture_output=True, text=True, errors="replace", cwd="/")
     return done.stderr.strip() if done.returncode else ""

@@ -64,7 +64,9 @@ def _cached() -> Path:
         raise RuntimeUnavailableError(
             "The fast clock needs libfaketime, which is not installed and could not be fetched.",
             [error.what, *error.details],
-            "Install the package libfaketime, from your distribution or conda-forge, or point"
+            "Install the package libfaketime: on the RHEL family it is in EPEL, and"
+            " conda-forge has it"
+            " too. Or point"
             f" {VARIABLE} at its {_NAME}.",
         ) from None
     return library

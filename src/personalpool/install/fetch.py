@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
 from pathlib import Path
 
-from personalpool.errors import OptionError, RuntimeUnavailableError
+from personalpool.errors import OptionError
 from personalpool.install import (
     apt,
     apt_suites,
@@ -33,7 +34,7 @@ def install(
     origin: str | None = None,
     sha256: str | None = None,
 ) -> cache.Entry:
-    """Install what is asked for, unless it is there. With no argument, a supported version."""
+    """Install what is asked for, unless it is there. With no argument, a recent version."""
     host.require_linux()
     given = [choice for choice in (suite, version, origin) if choice is not None]
     if len(given) > 1:
@@ -61,13 +62,17 @@ def install(
         return _from_apt(apt.find(_PACKAGE, [apt_suites.named(str(suite))], cache.scratch()))
 
 
-def supported_from_apt() -> cache.Entry:
+def recent_from_apt() -> cache.Entry:
     suites = apt_suites.nearest_first()
-    return _from_apt(apt.find(_PACKAGE, suites, cache.scratch(), versions.is_supported))
+    return _from_apt(apt.find(_PACKAGE, suites, cache.scratch(), versions.is_recent))
 
 
 def default_tarball() -> cache.Entry:
-    return _official(tarball.Release.parse(f"{versions.OLDEST_SUPPORTED}.0"), None)
+    """Of the oldest long-term series that upstream still supports, if it has made that yet."""
+    if (major := versions.oldest_supported()) != versions.TESTED:
+        with contextlib.suppress(download.NotFoundError):
+            return _official(tarball.Release.parse(f"{major}.0"), None)
+    return _official(tarball.Release.parse(f"{versions.TESTED}.0"), None)
 
 
 def any_from_apt() -> cache.Entry:
@@ -75,7 +80,7 @@ def any_from_apt() -> cache.Entry:
 
 
 DOWNLOADS = (
-    Source("a supported version through apt", lambda: supported_from_apt().runtime, downloads=True),
+    Source("a recent version through apt", lambda: recent_from_apt().runtime, downloads=True),
     Source("the official tarball", lambda: default_tarball().runtime, downloads=True),
     Source(
         "any version through apt", lambda: any_from_apt().runtime, downloads=True, last_resort=True
@@ -102,7 +107,7 @@ def _official(release: tarball.Release, sha256: str | None) -> cache.Entry:
             return _from_tarball(url, sha256)
         except download.NotFoundError:
             continue
-    raise RuntimeUnavailableError(
+    raise download.NotFoundError(
         f"There is no HTCondor {release.name} for {fitting[0]}.",
         [f"not found: {download.redacted(url)}" for url in urls[:3]],
         "Check the version, or name a tarball with `pool runtime install --from FILE_OR_URL`.",

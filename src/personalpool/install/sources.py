@@ -29,7 +29,7 @@ class Source:
     label: str
     get: Callable[[], Runtime]  # raises RuntimeUnavailableError, with the reason
     downloads: bool = False  # so it is called with the cache locked
-    last_resort: bool = False  # so an unsupported version from it comes with a warning
+    last_resort: bool = False  # so an old version from it comes with a warning
 
 
 def _installed() -> Runtime:
@@ -40,18 +40,18 @@ def _installed() -> Runtime:
     raise RuntimeUnavailableError(f"no condor_master on PATH or in {' or '.join(SYSTEM_DIRS)}")
 
 
-def _cached(*, supported: bool) -> Runtime:
+def _cached(*, recent: bool) -> Runtime:
     """The first that was installed, so that installing another changes no default by surprise."""
     for entry in cache.entries():
-        if versions.is_supported(entry.version) or not supported:
+        if versions.is_recent(entry.version) or not recent:
             return entry.runtime
     cache.require_readable()
     raise RuntimeUnavailableError(f"none in {cache.directory()}")
 
 
 INSTALLED = Source("an installed HTCondor", _installed)
-CACHED = Source("a supported version in the cache", lambda: _cached(supported=True))
-CACHED_ANY = Source("any version in the cache", lambda: _cached(supported=False))
+CACHED = Source("a recent version in the cache", lambda: _cached(recent=True))
+CACHED_ANY = Source("any version in the cache", lambda: _cached(recent=False))
 AT_HAND = (INSTALLED, CACHED, CACHED_ANY)  # `fetch.DOWNLOADS` come after these
 
 
@@ -71,7 +71,7 @@ def first(sources: Sequence[Source]) -> Runtime:
                     cache.require_executable()
                     cache.announce()
                 runtime = source.get()
-                if source.last_resort and not versions.is_supported(runtime.version):
+                if source.last_resort and not versions.is_recent(runtime.version):
                     log.warning(
                         "Only HTCondor %s is to be had, which upstream no longer supports. Tried:"
                         "\n  %s\n`pool runtime install` tries again for a newer one.",

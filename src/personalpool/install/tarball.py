@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import tarfile
 import urllib.parse
 import urllib.request
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,7 +60,8 @@ def unpack(origin: str, sha256: str | None, scratch: Path) -> tuple[Path, str]:
     if is_url(origin):
         file = scratch / "download"
         download.fetch(origin, file, verified=sha256 is not None)
-        expected = expected or _published_checksums(origin, scratch)
+        lists = (_published_checksums(origin, it, scratch) for it in _checksum_lists(origin, file))
+        expected = expected or next(filter(None, lists), [])
         if not expected and origin.startswith(f"{SITE}/"):  # which lists every tarball
             raise RuntimeUnavailableError(
                 "The official tarball has no published checksum, and was not installed.",
@@ -102,11 +106,21 @@ def _add_library_link(tree: Path) -> None:
         (libexec / "lib").symlink_to("../lib")
 
 
-def _published_checksums(url: str, scratch: Path) -> list[str]:
+def _checksum_lists(url: str, file: Path) -> Iterator[str]:
+    """Upstream's scripts put the list into a release's own directory. `current/` may have none."""
+    yield urllib.parse.urljoin(url, "sha256sum.txt")
+    if urllib.parse.urljoin(url, ".").endswith("/current/"):
+        with contextlib.suppress(tarfile.TarError, OSError, EOFError), tarfile.open(file) as tar:
+            top = tar.next()
+            if top and (version := re.match(r"(?:\./)?condor-(\d+\.\d+\.\d+)-", top.name)):
+                yield urllib.parse.urljoin(url, f"../{version[1]}/release/sha256sum.txt")
+
+
+def _published_checksums(url: str, list_url: str, scratch: Path) -> list[str]:
     """In `current/` a file's name has no version, while the list names it with one."""
     name = urllib.parse.urlsplit(url).path.rpartition("/")[2]
     try:
-        download.fetch(urllib.parse.urljoin(url, "sha256sum.txt"), scratch / "sums")
+        download.fetch(list_url, scratch / "sums")
     except download.NotFoundError:
         return []
     sums = (scratch / "sums").read_text(errors="replace")

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import time
+
 from personalpool.spec.units import version_tuple
 
-# Upstream supports a major version for two years: 25 until August 2027.
-OLDEST_SUPPORTED = 25
+# The major version on which personalpool is tested. An older one is only a last resort, and a newer
+# one is tried like any other.
+TESTED = 25
 
 # The first release of each series that has FS channel binding. Every release from 25.11.1 has it.
 _CHANNEL_BINDING = {(24, 0): 22, (24, 12): 22, (25, 0): 12}
 
 
-def is_supported(version: str) -> bool:
-    return version_tuple(version) >= (OLDEST_SUPPORTED,)
+def is_recent(version: str) -> bool:
+    return version_tuple(version) >= (TESTED,)
+
+
+def oldest_supported() -> int:
+    """A major version is named after its year, and upstream supports it until the August two
+    later."""
+    today = time.gmtime()
+    return max(TESTED, today.tm_year % 100 - (1 if today.tm_mon > 8 else 2))
 
 
 def has_channel_binding(version: str) -> bool:
