@@ -4,7 +4,7 @@ VENV ?= .venv
 JOBS ?= 8
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-23 test-old-bindings test-faults lint wheel
+.PHONY: demo test test-23 test-old-bindings test-faults lint wheel docs
 
 demo: $(VENV)/has-package
 	$(BIN)/pool run -- sh -c 'echo "Hello from a real HTCondor job, in $$_CONDOR_SLOT."'
@@ -33,6 +33,9 @@ lint: $(VENV)/has-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/has-tools
+	$(BIN)/mkdocs build
 
 wheel: $(VENV)/has-tools
 	PYTHON=$(BIN)/python scripts/check-wheel

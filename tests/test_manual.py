@@ -16,6 +16,7 @@ from support import PATIENCE, write
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIALS = sorted(ROOT.glob("docs/tutorial-*.md"))
 NAMES = """\
 import asyncio, subprocess, types, pytest
 from personalpool import PersonalPool
@@ -49,6 +50,7 @@ def as_a_program(code):
     [
         pytest.param(*block, id=f"{page.stem}-{number}")
         for page in PAGES
+        if page not in TUTORIALS
         for number, block in enumerate(blocks(page, "python|bash"), 1)
     ],
 )
@@ -68,6 +70,34 @@ def test_an_example_runs(language, code, cli, monkeypatch):
         assert done.returncode == 0, done.stdout + done.stderr
     finally:
         cli("down", "--all")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
+def test_a_tutorial_does_what_it_says(page, cli, temp_dir, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    steps = blocks(page, r'bash|text|\w+ title="\S+"')
+    for (kind, code), (next_kind, expected) in zip(steps, [*steps[1:], ("", "")], strict=True):
+        if "title" in kind:
+            Path(kind.split('"')[1]).write_text(code)
+        elif kind == "bash":
+            done = subprocess.run(
+                ["bash", "-ec", f"exec 2>&1; {code}"], capture_output=True, text=True
+            )
+            lines = expected.splitlines() if next_kind == "text" else []
+            assert [line for line in lines if line not in done.stdout] == [], done.stdout
+            assert bool(done.returncode) == any(
+                re.search("1 failed|would fail", it) for it in lines
+            ), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "schema"), [("github-actions", "github-workflows"), ("gitlab-ci", "gitlab-ci")]
+)
+def test_a_workflow_passes_its_services_schema(file, schema):
+    command = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", f"vendor.{schema}"]
+    done = subprocess.run([*command, ROOT / f"examples/ci/{file}.yml"], capture_output=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_the_readmes_verdict_is_a_real_one(cli):

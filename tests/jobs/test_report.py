@@ -178,3 +178,21 @@ def test_a_failed_command_names_its_page(cli):
         in cli("exec", "--temp", "--report", "page.html", "--", "sh", "-c", script, code=1).stderr
     )
     assert "<h1>1 job:" in Path("page.html").read_text()
+
+
+def test_a_job_of_a_killed_pool_does_not_run_on(new_pool):
+    pool = new_pool().start()
+    pool.submit({"executable": "/bin/sh", "arguments": ["-c", "sleep 600"]}).wait_for("running")
+    [row] = pool.kill().jobs().report().rows
+    assert (row["status"], row["run_seconds"], row["arguments"]) == ("idle", None, "-c 'sleep 600'")
+
+
+def test_a_retry_is_no_eviction_and_unmade_jobs_are_counted(personal_pool):
+    retried = personal_pool.submit({"executable": "/bin/false", "max_retries": 1})
+    retried.wait(PATIENCE)
+    retried.report().write_html("page.html")
+    assert Path("page.html").read_text().count('<rect class="failed"') == 2
+    factory = personal_pool.submit(
+        {"executable": "/bin/true", "max_idle": 2, "request_cpus": 999}, 50
+    )
+    eventually(lambda: "2 idle. A factory has yet to make 48 more." in str(factory.report()))

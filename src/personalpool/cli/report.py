@@ -34,7 +34,7 @@ def report(
     if as_json and as_csv:
         raise OptionError("--json and --csv exclude each other.", remedy="Give one.")
     found = choice.open().jobs(*ids or (), schedd=schedd).report()
-    if html:
+    if html is not None:
         found.write_html(html)
         console.say(f"Wrote {html}.")
     if as_json:

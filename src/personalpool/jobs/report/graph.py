@@ -7,6 +7,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from personalpool.jobs.submit import repair
 
 _MOST_DAGS, _MOST_NODES, _MOST_EDGES = 8, 150, 600
 _NODE = re.compile(r"^[ \t]*(?:JOB|NODE|FINAL|SUBDAG[ \t]+EXTERNAL)[ \t]+(\S+)", re.I | re.M)
+_INCLUDE = re.compile(r"^[ \t]*INCLUDE[ \t]+(\S+)", re.I | re.M)
 _EDGES = re.compile(r"^[ \t]*PARENT[ \t]+(.*?)[ \t]CHILD[ \t]+(.*)", re.I | re.M)
 # From the best to the worst, which a node of several jobs takes.
 _OUTCOMES = ("succeeded", "not-run", "idle", "suspended", "running", "removed", "held", "failed")
@@ -80,7 +82,9 @@ def _nodes(dagman: JobRecord, jobs: list[JobRecord]) -> dict[str, _Node]:
     assert dagman.own_dag
     nodes: dict[str, _Node] = {}
     with contextlib.suppress(OptionError):
-        text = repair.read(dagman.own_dag, "DAG")[0].replace("\\\n", " ")
+        text = _text(dagman.own_dag)
+        for name in _INCLUDE.findall(text):
+            text += _text(dagman.own_dag.parent / name)
         nodes = {name: _Node() for name in _NODE.findall(text)}
         for parents, children in _EDGES.findall(text):
             for child in nodes.keys() & children.split():
@@ -99,6 +103,10 @@ def _nodes(dagman: JobRecord, jobs: list[JobRecord]) -> dict[str, _Node]:
     return nodes
 
 
+def _text(dag: Path) -> str:
+    return repair.read(dag, "DAG")[0].replace("\\\n", " ")
+
+
 def _is_worse(outcome: str, other: str) -> bool:
     return _OUTCOMES.index(outcome) > _OUTCOMES.index(other)
 
@@ -109,7 +117,11 @@ def _critical_path(nodes: dict[str, _Node]) -> list[str]:
     candidates = set(nodes)
     while ran := [name for name in candidates if nodes[name].ended and name not in path]:
         path[last := max(ran, key=lambda name: nodes[name].ended)] = None
-        candidates = nodes[last].parents
+        above = list(candidates := set(nodes[last].parents))
+        for name in above:  # a node that had no job, as with NOOP, stands for its own parents
+            more = set() if nodes[name].ended else nodes[name].parents - candidates
+            above += more
+            candidates |= more
     return list(reversed(path))
 
 

@@ -57,12 +57,12 @@ def render(
         output = _output(job) if seen[job.outcome] <= _MOST_WITH_OUTPUT else {}
         data.append([job.outcome, *map(job.row.get, _SHOWN), "\n".join(filter(None, why)), output])
     text = templates.get_template("report.html").render(
-        title=title or summary.headline(jobs),
+        title=title or summary.headline(records),
         findings=findings,
         counts=summary.counts(jobs),
         causes=summary.causes(jobs, explained),
         spreads=list(summary.spreads(jobs)),
-        advice=[*summary.suggestions(jobs), *summary.extremes(jobs)],
+        advice=[*summary.suggestions(jobs)[:_LINES], *summary.extremes(jobs)],
         timeline=charts.timeline(records),
         usage=charts.usage(records),
         usage_height=charts.USAGE_HEIGHT,

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
+import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,10 +27,11 @@ from personalpool.keeper import clock, measurements
 from personalpool.store.output import without_tokens
 
 _ANSWER_SECONDS = 10
+_IN_A_SLOT = (queue.RUNNING, queue.SUSPENDED)
 _ATTRIBUTES = (
     *listing.ATTRIBUTES,
     *("GlobalJobId", "JobUniverse", "NumJobStarts", "JobCurrentStartDate", "DAGManJobId"),
-    *("DAGParentNodeNames", "RequestMemory", "RequestDisk", "MemoryProvisioned", "DiskUsage"),
+    *("DAGParentNodeNames", "RequestMemory", "RequestDisk", "DiskUsage"),
     "AllowedExecuteDuration",
 )
 # How a run ends, by its event.
@@ -74,6 +78,7 @@ class Records(NamedTuple):
     faults: list[Span]
     now: float
     clock_rate: int
+    unmade: int  # jobs of factories
 
 
 def with_nodes(snapshot: Snapshot, follower: Follower) -> Follower:
@@ -125,7 +130,8 @@ def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
                     spans=story.spans,
                 )
             )
-    return Records(jobs, list(faults.values()), now, rate)
+    total = sum(len(follower.ledger) for follower in followers) if snapshot.running else 0
+    return Records(jobs, list(faults.values()), now, rate, max(0, total - len(jobs)))
 
 
 def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, JobResult | None]]:
@@ -145,7 +151,10 @@ def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, 
             ad = result.artifacts(ended).ad.values()
             yield listing.of_ended(schedd, job, ended, ad), ad, ended
         else:
-            yield listing.of_queued(schedd, job, queued[job]), queued[job], None
+            info = listing.of_queued(schedd, job, queued[job])
+            if not snapshot.running and info.status in _IN_A_SLOT:  # as the next start finds it
+                info = dataclasses.replace(info, status=queue.IDLE)
+            yield info, queued[job], None
 
 
 @dataclass(slots=True)
@@ -170,7 +179,15 @@ class _Stories:
                 kind, time, spans = event.kind, event.time.timestamp(), story.spans
                 if spans and spans[-1].ended is None and (kind in _ENDS or kind == "release"):
                     how = _ENDS.get(kind, "") if spans[-1].place else "held"
+                    how = "failed" if event.get("TerminatedAndRequeued") else how
                     spans[-1] = spans[-1]._replace(ended=time, kind=how)
+                elif (
+                    kind == "hold"
+                    and spans
+                    and spans[-1].kind == "evicted"
+                    and time - (spans[-1].ended or 0) < 1
+                ):
+                    spans[-1] = spans[-1]._replace(kind="held")  # which is why it left
                 if kind == "submit":
                     story.submitted = time
                 elif kind == "execute":
@@ -191,6 +208,10 @@ class _Stories:
             story.spans.append(Span(info.machine or "access point", began, story.ended))
         if story.spans and story.spans[-1].ended is None and story.ended:
             story.spans[-1] = story.spans[-1]._replace(ended=story.ended)
+        elif story.runs and story.runs[-1].ended is None and info.status == queue.IDLE:
+            story.spans.remove(
+                story.runs[-1]
+            )  # the pool died under it, at a time that is not known
         return story
 
 
@@ -208,14 +229,14 @@ def _row(
         return math.ceil(kib / 1024) if kib else None
 
     runs = story.runs
-    last_end = runs[-1].ended or (now if info.status == queue.RUNNING else None) if runs else None
+    last_end = runs[-1].ended or (now if info.status in _IN_A_SLOT else None) if runs else None
     htcondors_cpu = sum(ad.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
     # HTCondor measures only a scratch directory, and does that as the job ends.
     has_a_disk_figure = ad.number("JobCurrentStartTransferOutputDate")
-    requested = ad.number("RequestMemory") or ad.number("MemoryProvisioned")
+    requested = ad.number("RequestMemory")
     row: dict[str, Any] = info.as_dict()
     row |= {
-        "arguments": ad.text("Arguments") or ad.text("Args"),
+        "arguments": _readable(ad.text("Arguments")) or ad.text("Args"),
         "started_at": moment(runs[-1].began) if runs else None,
         "ended_at": moment(story.ended),
         "wait_seconds": seconds(story.submitted, runs[0].began) if runs else None,
@@ -234,3 +255,12 @@ def _row(
     for key in ("command", "arguments", "hold_reason"):
         row[key] = row[key] and without_tokens(row[key])
     return row
+
+
+def _readable(arguments: str) -> str:
+    """HTCondor quotes each space by itself. This quotes whole words, as for a shell."""
+    if "'" not in arguments:
+        return arguments
+    words = re.findall(r"(?:'(?:[^']|'')*'|[^\s'])+", arguments)
+    quoted = re.compile(r"'((?:[^']|'')*)'")
+    return shlex.join(quoted.sub(lambda it: it[1].replace("''", "'"), word) for word in words)

@@ -37,7 +37,7 @@ class Report:
 
     def __str__(self) -> str:
         jobs = self._records.jobs
-        return "\n".join(summary.lines(jobs, summary.causes(jobs, self._explained)))
+        return "\n".join(summary.lines(self._records, summary.causes(jobs, self._explained)))
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         """Write a page that needs no network. Raises `OptionError` if the file cannot be made."""

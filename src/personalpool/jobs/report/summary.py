@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from personalpool.jobs import result
 from personalpool.jobs.explain.words import Explanation
-from personalpool.jobs.report.records import JobRecord
+from personalpool.jobs.report.records import JobRecord, Records
 from personalpool.spec import units
 
 OUTCOMES = ("succeeded", "failed", "removed", "held", "running", "suspended", "idle")
+_AND_THE_LIKE = " (or the like, with other numbers or names)"
 _HEADROOM = 1.25
 _MOST_CAUSES, _MOST_PROGRAMS, _MOST_NAMED = 4, 2, 3
 
@@ -70,7 +71,10 @@ def causes(jobs: list[JobRecord], explained: Mapping[str, Explanation]) -> list[
             text = ": ".join([result.outcome(job.result), *said[-1:]])
         status_and_rest = text.split(": ", 1)
         key = status_and_rest[0] + re.sub(r"\d+|'[^']*'", "", "".join(status_and_rest[1:]))
-        groups.setdefault(key, Cause(text, [])).jobs.append(job)
+        group = groups.setdefault(key, Cause(text, []))
+        group.jobs.append(job)
+        if text != group.text and not group.text.endswith(_AND_THE_LIKE):
+            groups[key] = group._replace(text=group.text + _AND_THE_LIKE)
     return sorted(groups.values(), key=lambda cause: -len(cause.jobs))
 
 
@@ -99,7 +103,9 @@ def suggestions(jobs: list[JobRecord]) -> list[str]:
     found = []
     for program, its in sorted(by_program.items(), key=lambda pair: -len(pair[1])):
         most = {it: max(job.row[f"{it}_mb"] or 0 for job in its) for it in ("memory", "disk")}
-        if requests := [f"request_{it} = {enough(most[it])}MB" for it in most if most[it]]:
+        # HTCondor can miss a file that a short job deletes again.
+        forms = {"memory": "request_memory = {}MB", "disk": "request_disk = {}MB or more"}
+        if requests := [forms[it].format(enough(most[it])) for it in most if most[it]]:
             found.append(f"Suggested for {program}: {', '.join(requests)}")
     return found
 
@@ -112,15 +118,19 @@ def extremes(jobs: list[JobRecord]) -> Iterator[str]:
         yield from [f"{word}: {', '.join(named)}"] if ranked else ()
 
 
-def headline(jobs: list[JobRecord]) -> str:
+def headline(records: Records) -> str:
+    jobs = records.jobs
+    unmade = f" A factory has yet to make {records.unmade} more." if records.unmade else ""
     outcomes = ", ".join(f"{number} {outcome}" for outcome, number in counts(jobs).items())
-    return f"{units.counted(len(jobs), 'job')}: {outcomes}." if jobs else "There are no jobs."
+    return (
+        f"{units.counted(len(jobs), 'job')}: {outcomes}.{unmade}" if jobs else "There are no jobs."
+    )
 
 
-def lines(jobs: list[JobRecord], found: list[Cause]) -> Iterator[str]:
+def lines(records: Records, found: list[Cause]) -> Iterator[str]:
     """At most 23, however many jobs there are."""
-    yield headline(jobs)
-    if not jobs:
+    yield headline(records)
+    if not (jobs := records.jobs):
         return
     yield from [""] if found else ()
     for cause in found[:_MOST_CAUSES]:

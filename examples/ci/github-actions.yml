@@ -1,0 +1,45 @@
+# Save this as .github/workflows/test.yml, and set PERSONALPOOL.
+# Its commands have been run in order as an ordinary user. It is untried on GitHub itself.
+name: Test
+
+on: [push, pull_request]
+
+permissions:
+  contents: read
+
+env:
+  # Where pip finds personalpool: a wheel, a directory, or git+https://... with a tag.
+  PERSONALPOOL: ./vendor/personalpool
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - name: Restore HTCondor
+        uses: actions/cache@v4
+        with:
+          path: ~/.cache/personalpool
+          key: personalpool-ubuntu-24.04-${{ runner.arch }}-1  # count up to get a newer HTCondor
+      # Only a site's profile and containers need this.
+      - name: Allow user namespaces
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Install
+        run: |
+          python -m pip install "$PERSONALPOOL" pytest .
+          pool runtime install
+          pool doctor
+      - name: Test
+        run: |
+          mkdir -p results
+          pool exec --temp --cpus 4 --report results/jobs.html -- pytest --junitxml results/junit.xml
+      - name: Keep the results
+        if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: results
+          path: results

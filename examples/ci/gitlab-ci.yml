@@ -1,0 +1,28 @@
+# Save this as .gitlab-ci.yml, and set PERSONALPOOL.
+# Its commands have been run in order as an ordinary user. It is untried on GitLab itself.
+variables:
+  # Where pip finds personalpool: a wheel, a directory, or git+https://... with a tag.
+  PERSONALPOOL: ./vendor/personalpool
+
+test:
+  image: python:3.12-bookworm
+  timeout: 20m
+  cache:
+    key: personalpool-bookworm-1  # count up to get a newer HTCondor
+    paths: [.cache/personalpool]
+    when: always
+  before_script:
+    # GitLab caches only the project's directory, whose path may change. HTCondor's must not.
+    - mkdir -p .cache/personalpool ~/.cache results
+    - cp -a .cache/personalpool ~/.cache/
+    - python -m pip install "$PERSONALPOOL" pytest .
+    - pool runtime install
+    - cp -au ~/.cache/personalpool .cache/
+    - pool doctor
+  script:
+    - pool exec --temp --cpus 4 --report results/jobs.html -- pytest --junitxml results/junit.xml
+  artifacts:
+    when: always
+    paths: [results]
+    reports:
+      junit: results/junit.xml
