@@ -102,7 +102,17 @@ def test_a_closed_pipe_is_quiet(command):
 def test_doctor_runs_a_job_and_finds_a_stale_pool(cli, temp_dir):
     cli("up", "-n", "broken", "--set", "SCHEDD=/bin/false", code=1)
     found = {finding["check"]: finding for finding in cli.json("doctor")}
-    assert list(found) == ["runtime", "bindings", "user", "host name", "disk", "pools", "job"]
+    assert list(found) == [
+        "runtime",
+        "bindings",
+        "user",
+        "namespaces",
+        "fast clock",
+        "host name",
+        "disk",
+        "pools",
+        "job",
+    ]
     assert (found["job"]["level"], found["pools"]["level"]) == ("ok", "warning")
     assert "pool down -n broken" in found["pools"]["remedy"]
 

@@ -62,4 +62,5 @@ def test_channel_binding_came_at_another_release_in_each_series(lacks, has):
 
 def test_channel_binding_is_off_only_for_daemons_that_lack_it(personal_pool, runtime):
     enforced = personal_pool.get_config_val("SEC_FS_ENFORCE_CHANNEL_BINDING", "true").lower()
-    assert enforced == str(versions.has_channel_binding(runtime.version)).lower()
+    # Before 25.14 it is an expression, which is true in a pool with no shared port.
+    assert (enforced in ("true", "!false")) == versions.has_channel_binding(runtime.version)

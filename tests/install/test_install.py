@@ -303,7 +303,7 @@ def test_an_unsupported_package_comes_after_the_tarball_and_with_a_warning(monke
     with caplog.at_level(logging.WARNING):
         assert sources.first(fetch.DOWNLOADS) == old.runtime
     assert "no longer supports" in caplog.text
-    assert "a supported version through apt: it has only 23.4.0" in caplog.text
+    assert "a recent version through apt: it has only 23.4.0" in caplog.text
 
 
 @pytest.mark.parametrize("origins", [True, False])
@@ -359,6 +359,6 @@ def test_a_newer_series_is_tried_and_treated_like_the_newest_known(mirror, monke
     path = publish(mirror, archive(member("README")), checksum=False)
     for series in ("25.0", "26.0"):
         mirror.files[path.replace("25.0", series)] = mirror.files[path]
-        with pytest.raises(RuntimeUnavailableError, match="holds no HTCondor"):
+        with pytest.raises(RuntimeUnavailableError, match="holds no HTCondor"), cache.locked():
             fetch.default_tarball()
         assert mirror.served[-1].startswith(f"/{series}/")

@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import io
+import os
 import shutil
 import subprocess
 import sys
@@ -30,7 +31,11 @@ def pack_like_the_official_one(runtime, path, *, absolute_link=True):
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch, _TOP)
         for part in ("bin", "sbin", "libexec/condor"):
-            shutil.copytree(runtime.root / part, tree / "usr" / part, symlinks=True)
+            shutil.copytree(
+                (runtime.libexec if "/" in part else runtime.root / part),
+                tree / "usr" / part,
+                symlinks=True,
+            )
         for part in ("etc", "usr/lib/condor"):
             (tree / part).mkdir(parents=True)
         for pattern in ("lib*/*.so*", "lib*/condor/*.so*", "lib/host/*"):
@@ -43,7 +48,8 @@ def pack_like_the_official_one(runtime, path, *, absolute_link=True):
                 subprocess.run(command, capture_output=True)  # it refuses a static program
         links = _LINKS | ({"etc/blah.config": "/etc/blahp/blah.config"} if absolute_link else {})
         for name, target in links.items():
-            (tree / name).symlink_to(target)
+            if not os.path.lexists(tree / name):  # the runtime may be a tarball itself
+                (tree / name).symlink_to(target)
         with tarfile.open(path, "w:gz", compresslevel=1) as tar:
             tar.add(tree, _TOP)
 

@@ -192,6 +192,15 @@ class FileLint:
             is_written_there = command in job_files.STREAMS and job_files.runs_in_place(job)
             if is_written_there and not self._exists(folder) and "$$(" not in path:
                 self._missing(source.finding("output", "", "", command), "directory", folder, job)
+            elif (
+                command == "transfer_output_remaps"
+                and not self._exists(folder)
+                and not job.node.comes_later
+            ):
+                cause = (
+                    f"There is no directory {shown(folder)}, which HTCondor 25.0 would not make."
+                )
+                self._notes.warnings.add(source.finding("output", cause, "Make it.", command))
             first = self._made.setdefault(path, job)
             # Directories are merged as they come back.
             is_lost = command in job_files.STREAMS or (

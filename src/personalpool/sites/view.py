@@ -87,7 +87,10 @@ class View:
             self._link(real, real)
 
     def will_write(self, path: str) -> None:
-        self._written.add(self._real(path))
+        """Only the newest HTCondor makes every directory that an output needs."""
+        self._written.add(real := self._real(path))
+        with contextlib.suppress(OSError):
+            os.makedirs(os.path.dirname(self.root + real), exist_ok=True)
 
     def take(self, path: str) -> None:
         """An input, with all that is in it."""

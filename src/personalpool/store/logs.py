@@ -35,7 +35,8 @@ _HARMLESS = re.compile(
     r"Daemon Log is logging|\.update\.ad|Failed to open /proc/|cgroup|condor_gpu_utilization"
     r"|Can't find address for negotiator|Failed to send RESCHEDULE|Can't open directory \"/dev"
     r"|ERROR in transform \w+ : *$|SharedPortEndpoint|/proc/\d+|no match found"
-    r"|ToE tag| 0 failed to load|DockerAPI::detect|Incoming datagram improperly sized"
+    r"|ToE tag| 0 failed to load|DockerAPI::detect|DOCKER_NETWORK_NAME|Incoming datagram"
+    r" improperly sized"
     r"|can't find resource with ClaimId|No family with the given PID"
     # What our own probes cause, when one gives up or comes too early.
     r"|Can't receive command request from|GET_JOB_CONNECT_INFO failed"
