@@ -1,3 +1,4 @@
+import multiprocessing.util
 import os
 import signal
 import tempfile
@@ -39,6 +40,7 @@ def cached_runtimes():
 @pytest.fixture(scope="session", autouse=True)
 def _scratch_run(runtime, cached_runtimes, tmp_path_factory):
     scratch, clock_library = tmp_path_factory.mktemp("run"), faketime.find()
+    multiprocessing.util.get_temp_dir()  # now, or pytest would delete it before its owner does
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(("PERSONALPOOL_", "XDG_")) or environ.overrides_config(name):

@@ -26,8 +26,9 @@ def test_every_tool_on_path_starts(new_pool):
 
 def test_python_tools_are_there_if_they_can_run(personal_pool, runtime):
     can_run = "25" <= runtime.version[:2] <= bindings.installed_version()[:2]
-    can_run &= any(runtime.root.glob("lib*/**/htcondor_cli"))  # a build may leave them out
+    has_its_package = any(runtime.root.glob("lib*/**/htcondor_cli"))  # a build may leave it out
     for command in (["htcondor", "ap", "status"], ["condor_watch_q", "-exit", "all,done"]):
-        assert (personal_pool.local_dir / "tools.d" / command[0]).exists() == can_run
-        if can_run:
+        is_there = can_run and (has_its_package or command[0] != "htcondor")
+        assert (personal_pool.local_dir / "tools.d" / command[0]).exists() == is_there
+        if is_there:
             assert personal_pool.run_command(command).returncode == 0
