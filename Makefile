@@ -16,7 +16,7 @@ test: $(VENV)/has-tools
 
 # What depends on the daemons' version, on 23.
 ON_23 = tests/jobs $(addprefix tests/control/test_,versions.py durability.py failures.py privacy.py) \
-    tests/sites/test_in_any_pool.py
+    tests/sites/test_in_any_pool.py tests/sites/test_no_harm.py tests/parts/test_tokens.py
 test-23:
 	PERSONALPOOL_RUNTIME=23 $(MAKE) test ARGS="$(ON_23) -m 'not slow'"
 

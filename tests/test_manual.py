@@ -84,7 +84,7 @@ def test_a_tutorial_does_what_it_says(page, cli, temp_dir, monkeypatch):
             done = subprocess.run(
                 ["bash", "-ec", f"exec 2>&1; {code}"], capture_output=True, text=True
             )
-            lines = expected.splitlines() if next_kind == "text" else []
+            lines = re.split(r"\n|\.\.\.", expected) if next_kind == "text" else []
             assert [line for line in lines if line not in done.stdout] == [], done.stdout
             assert bool(done.returncode) == any(
                 re.search("1 failed|would fail", it) for it in lines

@@ -8,8 +8,8 @@ permissions:
   contents: read
 
 env:
-  # Where pip finds personalpool: a wheel, a directory, or git+https://... with a tag.
-  PERSONALPOOL: ./vendor/personalpool
+  # Where pip finds personalpool: its git URL with a tag, or a wheel.
+  PERSONALPOOL: git+https://HOST/PATH/personalpool@TAG
 
 jobs:
   test:
@@ -30,7 +30,8 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Install
         run: |
-          python -m pip install "$PERSONALPOOL" pytest .
+          python -m pip install "$PERSONALPOOL" pytest
+          python -m pip install .  # your project, if it is a package
           pool runtime install
           pool doctor
       - name: Test

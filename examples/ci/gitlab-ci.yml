@@ -1,8 +1,8 @@
 # Save this as .gitlab-ci.yml, and set PERSONALPOOL.
 # Its commands have been run in order as an ordinary user. It is untried on GitLab itself.
 variables:
-  # Where pip finds personalpool: a wheel, a directory, or git+https://... with a tag.
-  PERSONALPOOL: ./vendor/personalpool
+  # Where pip finds personalpool: its git URL with a tag, or a wheel.
+  PERSONALPOOL: git+https://HOST/PATH/personalpool@TAG
 
 test:
   image: python:3.12-bookworm
@@ -15,7 +15,8 @@ test:
     # GitLab caches only the project's directory, whose path may change. HTCondor's must not.
     - mkdir -p .cache/personalpool ~/.cache results
     - cp -a .cache/personalpool ~/.cache/
-    - python -m pip install "$PERSONALPOOL" pytest .
+    - python -m pip install "$PERSONALPOOL" pytest
+    - python -m pip install .  # your project, if it is a package
     - pool runtime install
     - cp -au ~/.cache/personalpool .cache/
     - pool doctor

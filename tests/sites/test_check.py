@@ -18,7 +18,7 @@ from support.work import write
 # name: lines, whether it fails, words of the cause or the remedy. The fault is in line 4.
 MISTAKES = {
     "command": ("reqest_cpus = 2", False, "Did you mean request_cpus?"),
-    "request": ("request_memroy = 2000", False, "Did you mean request_memory?"),
+    "request": ("request_memroy = 2000", True, "Did you mean request_memory?"),
     "site attribute": ('+GPUJobLenght = "short"', False, "Did you mean +GPUJobLength?"),
     "site attribute with no plus": ('GPUJobLength = "short"', False, "Did you mean +GPUJobLength?"),
     "macro": ("arguments = $(Proces)", False, "Did you mean $(Process)?"),

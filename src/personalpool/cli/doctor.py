@@ -9,7 +9,7 @@ from personalpool import checkup
 from personalpool.cli import console, flags, terminal
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
-_LEVEL_WIDTH, _CHECK_WIDTH = 8, 10
+_LEVEL_WIDTH, _CHECK_WIDTH = 8, 12
 
 
 def doctor(choice: flags.Pool, runtime: flags.Runtime = None, json: flags.Json = False) -> None:

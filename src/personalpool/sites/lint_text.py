@@ -16,6 +16,7 @@ from personalpool.sites.sources import Statement, WorkFile, canonical
 from personalpool.sites.work import Node, Work
 from personalpool.spec.names import did_you_mean
 
+_RESOURCES = ("cpus", "gpus", "memory", "disk")
 _NEAR = 0.75
 _BUILT_IN = (
     *("Process", "ProcId", "Cluster", "ClusterId", "Step", "Row", "ItemIndex", "JobId", "Node"),
@@ -51,6 +52,8 @@ def look_at(batch: Batch, work: Work, site: Site, notes: Notes) -> None:
         cause = "The file has no queue line, so it makes no job."
         finding = source.at(line, "queue", cause, "End it with the line: queue")
         (notes.warnings if work.is_dag else notes.findings).add(finding)
+    for finding in _odd_requests(source):
+        notes.findings.add(finding)
     refuses = site.value("SUBMIT_PREVENT_MULTI_QUEUE").lower() == "true"
     for finding in _queues(source):
         is_refused = refuses and finding.kind == "queue"
@@ -162,7 +165,7 @@ def _unused(batch: Batch, site: Site) -> Iterator[Finding]:
         elif (
             (name := unused[1]).lower() in used
             or canonical(name) in known
-            or name.lower().startswith("request")
+            or name.lower().startswith("request_")
         ):
             continue
         elif line := source.get(name):
@@ -173,12 +176,17 @@ def _unused(batch: Batch, site: Site) -> Iterator[Finding]:
             yield source.at(
                 line.first, "submit", cause, f"Did you mean {near}?" if near else "Remove it."
             )
-    # It does not warn of these, which it takes for resources of the site's own.
+
+
+def _odd_requests(source: WorkFile) -> Iterator[Finding]:
+    """condor_submit takes these for resources of the site's own, and does not warn."""
     for each in source.statements:
-        is_odd = each.key.startswith("request") and each.key not in known
-        if is_odd and (near := did_you_mean(each.name, commands(), 0.8)):
-            cause = f"{each.name} is not a command."
-            yield source.at(each.first, "submit", cause, f"Did you mean {near}?")
+        resource = each.name.lower().removeprefix("request_")
+        if resource != each.name.lower() and resource not in _RESOURCES:
+            near = did_you_mean(resource, _RESOURCES, 0.8) or {"mem": "memory"}.get(resource)
+            if near:
+                cause = f"{each.name} is not a command, and no machine has such a resource."
+                yield source.at(each.first, "submit", cause, f"Did you mean request_{near}?")
 
 
 def _undefined(batch: Batch, work: Work, site: Site) -> Iterator[Finding]:

@@ -31,7 +31,11 @@ class Finding:
     lack: bool = False  # it is a lack of this machine's, and says nothing of the site
 
     def __str__(self) -> str:
-        place = f"{self.file}:{self.line}: {self.text}" if self.line else self.file
+        place = (
+            f"{self.file}:{self.line}: {self.text}"
+            if self.line
+            else self.file and f"In {self.file}"
+        )
         more = " and others" if self.jobs[3:] else ""
         jobs = f"In {'; '.join(self.jobs[:3])}{more}" if self.jobs else ""
         rest = filter(None, (jobs, *self.details, place, self.remedy))
