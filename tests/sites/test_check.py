@@ -171,3 +171,11 @@ def test_replacing_statements_moves_no_other_line(lines):
     assert source.replaced(dict.fromkeys(source.statements, "x")).count("\n") == source.text.count(
         "\n"
     )
+
+
+def test_a_job_on_a_shared_file_system_needs_its_directories_unless_its_log_makes_them():
+    lines = "should_transfer_files = NO\noutput = logs/out"
+    assert [it.cause for it in check(write("true", lines), profile="cern").findings] == [
+        "The directory logs does not exist."
+    ]
+    assert check(write("true", f"{lines}\nlog = logs/log"), profile="cern").passed

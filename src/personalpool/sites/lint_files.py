@@ -190,7 +190,13 @@ class FileLint:
             folder = os.path.dirname(path)
             # The shadow makes the directories of what it brings back.
             is_written_there = command in job_files.STREAMS and job_files.runs_in_place(job)
-            if is_written_there and not self._exists(folder) and "$$(" not in path:
+            is_the_logs = folder == os.path.dirname(job.text("userlog"))  # which the schedd makes
+            if (
+                is_written_there
+                and not is_the_logs
+                and not self._exists(folder)
+                and "$$(" not in path
+            ):
                 self._missing(source.finding("output", "", "", command), "directory", folder, job)
             elif (
                 command == "transfer_output_remaps"
