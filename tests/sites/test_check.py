@@ -27,6 +27,7 @@ MISTAKES = {
     "redirection": ("arguments = a > b", False, "No shell"),
     "quotes": ("arguments = 'a b'", False, "\"'a b'\""),
     "unclosed quote": ('arguments = "a b', True, "double quotes"),
+    "unit": ("request_memory = 2 gigs", True, "a unit like MB"),
     "bare memory": ("request_memory = 4", False, "4GB"),
     "bare disk": ("request_disk = 500", False, "500 KB"),
     "bytes": ("request_memory = 2000000000", True, "is in MB"),

@@ -278,7 +278,7 @@ def _remedy(key: str, value: str, error: str) -> str:
         return "Use straight quotes."
     if key == "universe":
         return f"Use {did_you_mean(value, _UNIVERSES) or 'vanilla'}."
-    if key.startswith("request") and "Parse error" not in error:
+    if re.fullmatch("request(memory|disk|cpus|gpus)", key):
         return "Write a number, with a unit like MB or GB if it is a size."
     if key in ("arguments", "environment"):
         return "Put the whole value in double quotes, and a word that has spaces in single ones."
