@@ -9,8 +9,9 @@ from typing import Annotated
 
 import typer
 
-import personalpool
 from personalpool import Finding, OptionError, Rehearsal
+from personalpool import check as run_check
+from personalpool import rehearse as run_rehearsal
 from personalpool.cli import console, flags, pool_flags, progress
 from personalpool.sites.report import first_line
 from personalpool.spec import units
@@ -43,7 +44,7 @@ def check(
     if not (files := [word for word in words if word not in pairs]):
         raise OptionError("There is no file to check.", remedy="Name a submit file or a DAG.")
     macros = parse_settings(pairs)
-    reports = [personalpool.check(file, macros=macros, queue=queue, **options) for file in files]
+    reports = [run_check(file, macros=macros, queue=queue, **options) for file in files]
     if as_json:
         data = [
             report.to_json() | {"file": file} for file, report in zip(files, reports, strict=True)
@@ -85,7 +86,7 @@ def rehearse(
     """
     logging.getLogger("personalpool.jobs.submit.send").disabled = True  # the check has its warnings
     with contextlib.closing(progress.JobCounter()) as counter:
-        report = personalpool.rehearse(
+        report = run_rehearsal(
             file, timeout=timeout, keep=keep, macros=parse_settings(macros or []), queue=queue,
             sample=sample, out=out, report=page, on_progress=counter.show, **options,
         )  # fmt: skip
