@@ -93,9 +93,16 @@ def _store(root: Path, user: str, name: str, request: dict[str, str]) -> None:
 
 
 def _is_in_use(token: str) -> bool:
-    query = ["condor_q", "-global", "-allusers", "-af", "OAuthServicesNeeded"]
-    unfinished = ["-constraint", "JobStatus != 3 && JobStatus != 4"]
-    listed = subprocess.run([*query, *unfinished], capture_output=True, text=True).stdout
+    """`condor_q -global` would pass over a schedd whose last ad counted no job."""
+
+    def output(*command: str) -> str:
+        return subprocess.run(command, capture_output=True, text=True).stdout
+
+    query = ["-allusers", "-af", "OAuthServicesNeeded"]
+    query += ["-constraint", "JobStatus != 3 && JobStatus != 4"]
+    addresses = output("condor_status", "-schedd", "-af", "MyAddress").split()
+    schedds = [(), *(("-name", address) for address in addresses)]
+    listed = " ".join(output("condor_q", *schedd, *query) for schedd in schedds)
     return token in re.split(r"[,\s]+", listed)
 
 
