@@ -34,7 +34,7 @@ _UNREACHED = re.compile(r"CEDAR:\d+:Failed to connect|Can't find address of loca
 # With no reason after it, this is a time-out. On 23 it is also a refusal, which comes at once.
 _NO_HANDSHAKE, _REFUSAL_SECONDS = re.compile(r"AUTHENTICATE:1003:.*\s*\Z"), 10
 _BY_POLICY = re.compile(r"connect to local queue manager|User is disabled|would exceed MAX_JOBS_")
-_NO_TOKEN = re.compile(r"issues no token|(?i:(locate|find|contact|address of)[\w ]* credd)")
+_NO_TOKEN = re.compile(r"issues no token|(?i:(locate|find|contact|address of)[\w (]*credd)")
 # Our own lines, which a description need not use.
 _OURS = re.compile(
     r"the line 'std(out|err) = .*/jobs\.d/|(line|variable) 'PersonalPool", re.IGNORECASE
