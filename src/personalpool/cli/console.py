@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from personalpool.errors import OptionError, PoolError
+from personalpool.errors import PoolError
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -60,16 +60,6 @@ def error(problem: PoolError) -> None:
 
 def print_json(data: Any, *, one_line: bool = False) -> None:
     print(json.dumps(data, indent=None if one_line else 2), flush=True)
-
-
-def write_file(path: str, text: str) -> None:
-    try:
-        with open(path, "w", encoding="utf-8", errors="replace", newline="") as file:
-            file.write(text)
-    except OSError as error:
-        raise OptionError(
-            f"{path} cannot be written: {error.strerror}.", remedy="Name another file."
-        ) from None
 
 
 class Warnings(logging.Handler):

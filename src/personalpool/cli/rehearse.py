@@ -14,7 +14,7 @@ from personalpool import check as run_check
 from personalpool import rehearse as run_rehearsal
 from personalpool.cli import console, flags, pool_flags, progress
 from personalpool.sites.report import first_line
-from personalpool.spec import units
+from personalpool.spec import textfile, units
 from personalpool.spec.checks import parse_settings
 
 _MOST_FINDINGS = 20
@@ -123,7 +123,7 @@ def capture(
     if not output:
         print(text, end="")
         return
-    console.write_file(output, text)
+    textfile.write(output, text)
     console.say("\n  ".join([f"Wrote {output}. Read it before you share it. Left out:", *left_out]))
 
 

@@ -1,4 +1,4 @@
-"""Reading a text file that a person wrote, in whatever editor."""
+"""Reading a text file that a person wrote, in whatever editor, and writing one for a person."""
 
 from __future__ import annotations
 
@@ -47,3 +47,12 @@ def decode(data: bytes, name: str, errors: str = "strict") -> str:
     if "\0" in text:
         raise OptionError(f"{name} is not text: it has NUL bytes.", remedy="Check the path.")
     return normalize(text)
+
+
+def write(path: str | os.PathLike[str], text: str) -> None:
+    try:
+        with open(path, "w", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except OSError as error:
+        what = f"{os.fspath(path)} cannot be written: {error.strerror}."
+        raise OptionError(what, remedy="Name another file.") from None

@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from personalpool.errors import OptionError
 from personalpool.jobs.explain.words import Explanation
 from personalpool.jobs.report import summary
 from personalpool.jobs.report.listing import JobInfo
 from personalpool.jobs.report.records import Records
+from personalpool.spec import textfile
 
 COLUMNS = (
     *JobInfo.__dataclass_fields__,
@@ -53,10 +53,4 @@ def write_page(
     """`findings` are a rehearsal's, each with its label."""
     from personalpool.jobs.report import page  # whose libraries take a tenth of a second to load
 
-    text = page.render(report._records, report._explained, title, findings)
-    try:
-        with open(path, "w", encoding="utf-8", errors="replace") as file:
-            file.write(text)
-    except OSError as error:
-        what = f"{os.fspath(path)} cannot be written: {error.strerror}."
-        raise OptionError(what, remedy="Name another file.") from None
+    textfile.write(path, page.render(report._records, report._explained, title, findings))
