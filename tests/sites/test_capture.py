@@ -102,7 +102,7 @@ def test_many_slots_fold_into_few_kinds():
     slots = (
         f"Cpus = {n % 64}\nMemory = {9000 - n % 64}\nOpSysMajorVer = {8 + n % 2}\nHasTea = true\n"
         + "".join(f"HAS_{bit} = true\n" for bit in range(1, 9) if n >> bit & 1)
-        for n in range(5000)
+        for n in range(100_000)
     )
     machines, left_out = captured_machines.fold(slots, ())
     assert len(machines) <= 24

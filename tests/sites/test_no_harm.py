@@ -7,7 +7,7 @@ import pytest
 
 from personalpool import rehearse
 
-from support import PATIENCE
+from support import PATIENCE, eventually
 from support import write as save
 from support.work import write
 
@@ -51,6 +51,23 @@ def test_a_dag_in_the_middle_of_its_real_run_is_left_alone(work):
         *("beside.out", "job.err", "job.log", "large", "result")
     ]
     assert Path("../out/large").stat().st_size == 2**21 + 4
+
+
+def test_a_rehearsal_that_is_killed_has_changed_nothing(work, cli, left, temp_dir):
+    write("echo new >result", result="old")
+    write("sleep 600", name="long")
+    save("post.sh", f"#!/bin/sh\necho post >>result; touch {work.parent}/begun\n")
+    os.chmod("post.sh", 0o755)
+    save("a.dag", "JOB A job.sub\nSCRIPT POST A post.sh\nJOB B long.sub\nPARENT A CHILD B\n")
+    save("a.dag.lock", "of the real run")
+    before = tree(work)
+    rehearsal = cli.start("rehearse", "a.dag")
+    eventually((work.parent / "begun").exists)
+    rehearsal.kill()
+    rehearsal.wait()
+    eventually(lambda: not left())
+    assert tree(work) == before
+    assert not list(temp_dir.iterdir())
 
 
 def test_outputs_come_back_and_replace_nothing(work, cli):

@@ -19,7 +19,7 @@ from personalpool.sites.report import Notes, Rehearsal
 from personalpool.sites.site import Site
 from personalpool.sites.sources import WorkFile
 from personalpool.sites.work import Work
-from personalpool.spec import language, profiles, textfile, toml_profile
+from personalpool.spec import language, profiles, toml_profile
 from personalpool.spec.pool_spec import PoolOptions, PoolSpec, StrPath
 from personalpool.store.layout import Layout
 from personalpool.system.hints import Unpack
@@ -72,14 +72,17 @@ def profile_of(options: PoolOptions) -> str:
     return os.fspath(options.get("profile") or profiles.SITE)
 
 
+def raw_config_text(options: Mapping[str, Any]) -> str:
+    return PoolSpec.parse(raw_config=options.get("raw_config")).raw_config or ""
+
+
 def site_options(options: PoolOptions) -> dict[str, Any]:
     """A profile that does not build on `site` is put on top of it, or it would pass anything."""
     profile = profile_of(options)
     chosen: dict[str, Any] = {**options, "profile": profile}
     chain = profiles.chain(profiles.resolve(profile))
     if profiles.SITE not in chain:
-        own = options.get("raw_config") or ""
-        own = own if isinstance(own, str) else textfile.read(own, "config file")
+        own = raw_config_text(options)
         chosen |= {"profile": profiles.SITE, "raw_config": "\n\n".join([*chain.values(), own])}
         if profiles.is_toml(profile):
             given = {key: value for key, value in chosen.items() if value is not None}

@@ -7,7 +7,6 @@ import os
 import platform
 import shutil
 import tempfile
-import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -26,7 +25,7 @@ from personalpool.sites.sources import shown
 from personalpool.sites.staging import Staging
 from personalpool.sites.trial import OnProgress, Trial
 from personalpool.sites.work import Work
-from personalpool.spec import layers, textfile, units
+from personalpool.spec import layers, units
 from personalpool.spec.pool_spec import PoolOptions, StrPath
 from personalpool.system.hints import Unpack
 
@@ -90,10 +89,8 @@ def pool_options(options: PoolOptions, work: Work | None) -> dict[str, Any]:
     if any(source.value("universe").lower() == "java" for source in sources):
         settings["JAVA"] = shutil.which("java")
     chosen["config"] = {**settings, **(chosen.get("config") or {})}
-    own = chosen.get("raw_config") or ""
-    own = own if isinstance(own, str) else textfile.read(own, "config file")
     # Last, so that no setting of the user's takes the transforms away.
-    chosen["raw_config"] = f"{textwrap.dedent(own)}\n\n{layers.settings(view.SETTINGS)}"
+    chosen["raw_config"] = f"{checking.raw_config_text(chosen)}\n\n{layers.settings(view.SETTINGS)}"
     return chosen
 
 

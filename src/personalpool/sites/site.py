@@ -121,7 +121,7 @@ class Site:
 
 
 def _devices(models: int | str) -> Iterator[str]:
-    text = f"{models}xV100" if isinstance(models, int) else models
+    text = gpus.as_models(models)
     with contextlib.suppress(KeyError):  # of which the startd complains
         for count, model in gpus.parse_models(text) if text else ():
             yield from [f"[ {gpus.facts(model)} ]"] * count

@@ -25,6 +25,11 @@ MODELS = {
 _DRIVER = "DriverVersion=12.8; MaxSupportedVersion=12080"
 
 
+def as_models(gpus: int | str) -> str:
+    """A bare number stands for as many of a middling model."""
+    return f"{gpus}xV100" if isinstance(gpus, int) else gpus
+
+
 def parse_models(text: str) -> list[tuple[int, str]]:
     """`2xA100, T4` as counts and models. Raises KeyError for a model that is not known."""
     known = {name.lower(): name for name in MODELS}

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from personalpool.errors import OptionError
 from personalpool.keeper.record import fragments_dir
 from personalpool.slot import setup
+from personalpool.slot.gpus import as_models
 from personalpool.spec import profiles, versions
 from personalpool.spec.language import assignment, job_variable, literal
 from personalpool.spec.pool_spec import PoolSpec
@@ -220,8 +221,7 @@ def _gpus(spec: PoolSpec, facts: HostFacts) -> str:
     if isinstance(spec.gpus, int) and spec.gpus <= facts.real_gpus:
         chosen = settings({"PERSONALPOOL_GPUS": spec.gpus}) + profiles.base("real-gpus")
     elif spec.gpus:
-        models = f"{spec.gpus}xV100" if isinstance(spec.gpus, int) else spec.gpus
-        chosen = settings({"PERSONALPOOL_GPU_MODELS": models})
+        chosen = settings({"PERSONALPOOL_GPU_MODELS": as_models(spec.gpus)})
     return chosen + profiles.base("pretend-gpus")
 
 

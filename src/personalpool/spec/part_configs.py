@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from personalpool.errors import OptionError
 from personalpool.keeper.settings import Settings, role
+from personalpool.slot.gpus import as_models
 from personalpool.spec import language, layers, parts, profiles
 from personalpool.spec.pool_spec import PoolSpec
 
@@ -127,7 +128,7 @@ def _described(machine: dict[str, Any]) -> str:
     attributes, gpus = machine.get("attributes", {}), machine.get("gpus", 0)
     sizes = {"NUM_CPUS": "cpus", "MEMORY": "memory", "PERSONALPOOL_DISK": "disk"}
     values = {setting: machine[size] for setting, size in sizes.items() if size in machine}
-    values["PERSONALPOOL_GPU_MODELS"] = f"{gpus}xV100" if isinstance(gpus, int) else gpus
+    values["PERSONALPOOL_GPU_MODELS"] = as_models(gpus)
     # With this prefix, an attribute cannot be taken for a setting of the same name.
     values |= {f"SLOT1_{name}": language.literal(value) for name, value in attributes.items()}
     values["STARTD_ATTRS"] = " ".join(["$(STARTD_ATTRS)", *attributes])
