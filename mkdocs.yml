@@ -9,6 +9,8 @@ validation:
   unrecognized_links: warn
 markdown_extensions:
   - pymdownx.superfences
+  - pymdownx.snippets:
+      check_paths: true
   - pymdownx.highlight:
       noclasses: true
 plugins:

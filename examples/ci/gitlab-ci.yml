@@ -13,7 +13,7 @@ test:
     when: always
   before_script:
     # GitLab caches only the project's directory, whose path may change. HTCondor's must not.
-    - mkdir -p .cache/personalpool ~/.cache results
+    - mkdir -p .cache/personalpool ~/.cache
     - cp -a .cache/personalpool ~/.cache/
     - python -m pip install "$PERSONALPOOL" pytest
     - python -m pip install .  # your project, if it is a package
@@ -21,7 +21,10 @@ test:
     - cp -au ~/.cache/personalpool .cache/
     - pool doctor
   script:
-    - pool exec --temp --cpus 4 --report results/jobs.html -- pytest --junitxml results/junit.xml
+    - mkdir -p results
+    - |
+      pool exec --temp --keep --cpus 4 --report results/jobs.html -- pytest --junitxml results/junit.xml ||
+        { cp -r --parents /tmp/personalpool-*/log results; exit 1; }
   artifacts:
     when: always
     paths: [results]

@@ -17,7 +17,7 @@ from personalpool.control import unmet
 from personalpool.control.snapshot import observe
 from personalpool.errors import PoolError, RuntimeUnavailableError
 from personalpool.htcondor import bindings
-from personalpool.install import faketime, runtimes
+from personalpool.install import faketime, host, runtimes
 from personalpool.install.runtime import Runtime
 from personalpool.pool import PersonalPool
 from personalpool.spec import units, versions
@@ -55,29 +55,34 @@ def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Diagnosis]]:
         try:
             findings = [] if name in pointless else list(check())
         except PoolError as error:
-            findings = [Diagnosis("failed", "\n".join([error.what, *error.details]), error.remedy)]
+            findings = [_of_error("failed", error)]
             if name == "runtime":
                 pointless = ("bindings", "job")
         for finding in findings:
             yield name, finding
 
 
+def _of_error(level: str, error: PoolError) -> Diagnosis:
+    return Diagnosis(level, "\n".join([error.what, *error.details]), error.remedy)
+
+
 def _runtime(runtime: Runtime) -> Iterator[Diagnosis]:
     runtime.check_complete()
     version = runtime.run_master()
     what, major = f"HTCondor {version} in {runtime.root}", units.version_tuple(version)[0]
-    if major >= (newer := versions.oldest_supported()):
+    if versions.is_supported(version):
         is_newer = major > versions.TESTED
         yield Diagnosis("ok", what + ("; personalpool has not been tested on it" * is_newer))
         return
+    newer = versions.oldest_supported()
     install = "pool runtime install" + (
         f" --version {newer}.0" if versions.is_recent(version) else ""
     )
     yield Diagnosis(
         "warning",
         f"{what} works, but upstream no longer supports it.",
-        f"`{install}` gets {newer}, and `pool restart --runtime {newer}` moves a stored pool to it"
-        " with its queue.",
+        f"`{install}` gets {newer}, and {host.RUNTIME_VARIABLE}={newer} makes new pools use it."
+        f" `pool restart --runtime {newer}` moves a stored pool to it with its queue.",
     )
 
 
@@ -125,7 +130,7 @@ def _fast_clock() -> Iterator[Diagnosis]:
     try:
         yield Diagnosis("ok", str(faketime.find()))
     except RuntimeUnavailableError as error:
-        yield Diagnosis("warning", error.what, error.remedy)
+        yield _of_error("warning", error)
 
 
 def _host_name() -> Iterator[Diagnosis]:
@@ -164,7 +169,7 @@ def _stale_pools() -> Iterator[Diagnosis]:
         try:
             snapshot = observe(pool)
         except PoolError as error:
-            found.append(Diagnosis("warning", error.what, error.remedy))
+            found.append(_of_error("warning", error))
             continue
         if pool in kept and not snapshot.running:
             what = f"A temporary pool has left its logs in {pool.root}."

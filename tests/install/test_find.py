@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from personalpool import PersonalPool, RuntimeUnavailableError
-from personalpool.install import cache, find, sources
+from personalpool.install import cache, faketime, find, sources
+from personalpool.spec import versions
 
 from support import write
 
@@ -90,3 +91,26 @@ def test_a_pool_whose_runtime_is_gone_is_told_so(caplog, monkeypatch):
     write(only / "lib/libcondor_utils_25_14_1.so", "")
     assert find.find(remembered="/gone/usr").root == only
     assert "gone from /gone/usr, so it moves to 25.14.1" in caplog.text
+
+
+def test_a_version_that_is_no_longer_supported_gives_way(monkeypatch):
+    tested, newer = cached("25.14.1", "26.0.1")
+    monkeypatch.setattr(versions, "oldest_supported", lambda: 25)
+    assert find.find().root == tested
+    monkeypatch.setattr(versions, "oldest_supported", lambda: 26)
+    assert find.find().root == newer
+
+
+def test_a_version_that_is_not_installed_comes_with_the_command_that_gets_it():
+    with pytest.raises(RuntimeUnavailableError, match="`pool runtime install --version 23`"):
+        find.find("23")
+
+
+@pytest.mark.parametrize(
+    "folder", ["lib64", "lib64/faketime", "lib/x86_64-linux-gnu/faketime", "lib/faketime", "lib"]
+)
+def test_libfaketime_is_found_where_distributions_put_it(folder, monkeypatch, tmp_path):
+    monkeypatch.delenv(faketime.VARIABLE)
+    monkeypatch.setattr(faketime, "SYSTEM_PREFIXES", (str(tmp_path),))
+    write("lib/libfaketime.so.1", "for 32-bit programs, if there is another")
+    assert write(f"{folder}/libfaketime.so.1", "") == faketime.find()

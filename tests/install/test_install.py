@@ -111,6 +111,10 @@ def test_a_download_that_is_always_cut(mirror):
     assert (mirror.served, cached()) == ([path] * 3, [])
 
 
+def test_a_series_that_lives_on_has_its_own_directory():
+    assert tarball.Release.parse("24.12").series == ("24.12",)
+
+
 def test_a_missing_version():
     with pytest.raises(RuntimeUnavailableError, match=r"no HTCondor 99\.0\.1"):
         install(version="99.0.1")
@@ -331,7 +335,9 @@ def test_a_suite_is_read_with_its_pockets(monkeypatch):
     ]
 
 
-def test_the_newest_of_a_series_is_checked_against_its_releases_list(mirror):
+@pytest.mark.parametrize("missing", [404, 403])
+def test_the_newest_of_a_series_is_checked_against_its_releases_list(missing, mirror):
+    mirror.missing = missing
     data = archive(member("condor-25.0.13-1-x86_64_Debian12-stripped/README"))
     name = publish(mirror, data, checksum=False).rpartition("/")[2].replace("-", "-25.0.13-", 1)
     for digest, words in (

@@ -80,6 +80,7 @@ class Mirror(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.faults, self.served = {}, [], []
+        self.missing = 404  # the status for a file that it lacks
         self.closing = threading.Event()
 
     @contextlib.contextmanager
@@ -96,7 +97,7 @@ class Mirror(http.server.ThreadingHTTPServer):
 class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         if (data := self.server.files.get(self.path)) is None:
-            self.send_error(404)
+            self.send_error(self.server.missing)
             return
         fault = self.server.faults.pop(0) if self.server.faults else None
         self.server.served.append(self.path)

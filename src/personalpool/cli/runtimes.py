@@ -36,7 +36,7 @@ def install(
     try:
         faketime.find()
     except RuntimeUnavailableError as error:
-        console.say(f"{error.what} All else works.\n{error.remedy}", "yellow")
+        console.say(f"{error}\nEverything else works without it.", "yellow")
     print(entry.name)
 
 

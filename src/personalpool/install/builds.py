@@ -29,7 +29,8 @@ _GLIBC = {
 }
 _BUILDS = {
     "x86_64": tuple(_GLIBC),
-    "aarch64": ("AlmaLinux8", "AlmaLinux9", "AlmaLinux10", "Ubuntu24"),
+    "aarch64": ("AlmaLinux8", "AlmaLinux9", "AlmaLinux10", "Ubuntu24", "Ubuntu26"),
+    "ppc64le": ("AlmaLinux8",),
 }
 # By ID or ID_LIKE in os-release.
 _FAMILIES = {

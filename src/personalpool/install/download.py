@@ -23,7 +23,7 @@ SIZE_LIMIT = 2 * 2**30
 
 
 class NotFoundError(RuntimeUnavailableError):
-    """The server answered that it has no such file."""
+    """The server has no such file for us. Private buckets refuse a request for a missing one."""
 
 
 def fetch(url: str, target: Path, *, verified: bool = False) -> None:
@@ -40,6 +40,11 @@ def fetch(url: str, target: Path, *, verified: bool = False) -> None:
             if error.code in (404, 410):
                 raise NotFoundError(
                     f"There is nothing at {shown}.", remedy="Check the URL."
+                ) from None
+            if error.code in (401, 403):
+                raise NotFoundError(
+                    f"The server refused to send {shown}.",
+                    remedy="Check the URL, and that you may read it.",
                 ) from None
             problem, lasting = str(error), error.code < 500 and error.code != 429
         except (OSError, http.client.HTTPException, ValueError) as error:

@@ -15,8 +15,10 @@ from personalpool.install.progress import reporter
 from personalpool.install.runtime import Runtime
 
 VARIABLE = "PERSONALPOOL_FAKETIME"
+SYSTEM_PREFIXES = ("/usr", "/usr/local")
 _NAME = "libfaketime.so.1"
-_FOLDERS = ("lib*/faketime", "lib/*/faketime", "lib*/libfaketime")
+# The RHEL family's come first, since its `lib` is for 32-bit programs.
+_FOLDERS = ("lib64", "lib64/*faketime", "lib/*/faketime", "lib/*faketime", "lib")
 _PACKAGE = "libfaketime"
 
 
@@ -37,7 +39,7 @@ def _named() -> Path | None:
 
 
 def _installed() -> Path | None:
-    prefixes = filter(None, ("/usr", "/usr/local", os.environ.get("CONDA_PREFIX"), sys.prefix))
+    prefixes = filter(None, (*SYSTEM_PREFIXES, os.environ.get("CONDA_PREFIX"), sys.prefix))
     patterns = (f"{glob.escape(p)}/{folder}/{_NAME}" for p in prefixes for folder in _FOLDERS)
     return next((Path(found) for pattern in patterns for found in glob.glob(pattern)), None)
 
@@ -65,9 +67,7 @@ def _cached() -> Path:
             "The fast clock needs libfaketime, which is not installed and could not be fetched.",
             [error.what, *error.details],
             "Install the package libfaketime: on the RHEL family it is in EPEL, and"
-            " conda-forge has it"
-            " too. Or point"
-            f" {VARIABLE} at its {_NAME}.",
+            f" conda-forge has it too. Or point {VARIABLE} at its {_NAME}.",
         ) from None
     return library
 

@@ -101,15 +101,15 @@ def _from_apt(offer: apt.Offer) -> cache.Entry:
 
 def _official(release: tarball.Release, sha256: str | None) -> cache.Entry:
     fitting = builds.fitting(builds.Host.detect())
-    urls = [url for build in fitting for url in release.urls(build)]
-    for url in urls:
+    answers = []
+    for url in (url for build in fitting for url in release.urls(build)):
         try:
             return _from_tarball(url, sha256)
-        except download.NotFoundError:
-            continue
+        except download.NotFoundError as error:
+            answers.append(error.what)
     raise download.NotFoundError(
         f"There is no HTCondor {release.name} for {fitting[0]}.",
-        [f"not found: {download.redacted(url)}" for url in urls[:3]],
+        answers[:3],
         "Check the version, or name a tarball with `pool runtime install --from FILE_OR_URL`.",
     )
 

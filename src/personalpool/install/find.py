@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 from pathlib import Path
 
 from personalpool.errors import RuntimeUnavailableError
@@ -51,13 +52,16 @@ def named(choice: str) -> Runtime:
         return runtime
     cache.require_readable()
     names = ", ".join(entry.name for entry in cache.entries()) or "none"
+    install = "pool runtime install"
+    if re.fullmatch(r"[0-9]+(\.[0-9]+){0,2}", choice):
+        install += f" --version {choice}"
     raise RuntimeUnavailableError(
         f"{choice!r} is not an HTCondor runtime.",
         [
             f"There is no {directory.absolute()}/sbin/condor_master.",
             f"Installed runtimes: {names}.",
         ],
-        f"Correct --runtime, runtime= or {host.RUNTIME_VARIABLE}, or run `pool runtime install`.",
+        f"Correct --runtime, runtime= or {host.RUNTIME_VARIABLE}, or run `{install}`.",
     )
 
 

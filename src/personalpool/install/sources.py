@@ -41,8 +41,11 @@ def _installed() -> Runtime:
 
 
 def _cached(*, recent: bool) -> Runtime:
-    """The first that was installed, so that installing another changes no default by surprise."""
-    for entry in cache.entries():
+    """The first that was installed, so that installing another changes no default by surprise.
+
+    One that upstream no longer supports gives way to one that it does.
+    """
+    for entry in sorted(cache.entries(), key=lambda it: not versions.is_supported(it.version)):
         if versions.is_recent(entry.version) or not recent:
             return entry.runtime
     cache.require_readable()

@@ -24,7 +24,7 @@ SITE = "https://htcss-downloads.chtc.wisc.edu/tarball"
 
 @dataclass(frozen=True)
 class Release:
-    """One release (25.0.3), or the newest of a series (25.0, 25.x, 25)."""
+    """One release (25.0.3), or the newest of a series (25.0, 25.x, 24.12, 25)."""
 
     name: str
     series: tuple[str, ...]  # in which it may be
@@ -32,7 +32,7 @@ class Release:
 
     @classmethod
     def parse(cls, name: str) -> Release:
-        if found := re.fullmatch(r"([0-9]+)(\.0|\.x)?", name):
+        if found := re.fullmatch(r"([0-9]+)(\.[0-9]+|\.x)?", name):
             return cls(name, (found[1] + (found[2] or ".0"),), None)
         if found := re.fullmatch(r"([0-9]+)\.([0-9]+)\.[0-9]+", name):
             # Long-term releases are in N.0 and feature releases in N.x; N.12 and the like live on.

@@ -19,10 +19,13 @@ def is_recent(version: str) -> bool:
 
 
 def oldest_supported() -> int:
-    """A major version is named after its year, and upstream supports it until the August two
-    later."""
+    """A major version is named after a year. Its support ends in August, two years later."""
     today = time.gmtime()
     return max(TESTED, today.tm_year % 100 - (1 if today.tm_mon > 8 else 2))
+
+
+def is_supported(version: str) -> bool:
+    return version_tuple(version) >= (oldest_supported(),)
 
 
 def has_channel_binding(version: str) -> bool:
