@@ -26,6 +26,33 @@ def test_a_hold_has_the_crash_before_it_and_a_removal_has_both(personal_pool):
         assert part in story(jobs)
 
 
+@pytest.mark.parametrize(
+    ("script", "end"), [("exit 37", "exited with status 37"), ("kill -9 $$", "signal 9")]
+)
+def test_a_local_job_has_the_exit_that_its_ad_lacks(script, end, personal_pool):
+    jobs = personal_pool.submit(shell_job(script, universe="local", on_exit_hold=True))
+    with pytest.raises(JobHeldError, match=end):
+        jobs.wait(PATIENCE)
+    jobs.remove()
+    assert end in story(jobs)
+
+
+def test_a_local_job_that_was_told_to_end_has_no_exit_of_its_own(personal_pool):
+    jobs = running_job(personal_pool, universe="local")
+    jobs.remove()
+    assert "It was removed" in story(jobs)
+    assert "last run" not in story(jobs)
+
+
+@pytest.mark.personal_pool(schedds=["ap1", "ap2"])
+def test_local_jobs_with_one_number_on_two_schedds_have_their_own_exits(personal_pool):
+    for schedd, status in (("ap1", 11), ("ap2", 12)):
+        job = shell_job(f"exit {status}", universe="local", on_exit_hold=True)
+        personal_pool.submit(job, schedd=schedd).wait_for("held", PATIENCE)
+    assert "status 11" in story(personal_pool.jobs(schedd="ap1"))
+    assert "status 12" in story(personal_pool.jobs(schedd="ap2"))
+
+
 def test_a_removed_job_that_could_never_have_run_says_so(personal_pool):
     jobs = personal_pool.submit(shell_job("true", request_cpus=999))
     fitting = personal_pool.submit(shell_job("true", requirements="time() > QDate + 9999"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,12 @@ from personalpool.system.waiting import Deadline
 
 _LINES = 5
 _PEEK_EVERY = 0.3  # seconds
+_LOG_BYTES = 2**19  # about 150 runs
+# A job begins, exits, or is told to end.
+_STARTERS_LINE = re.compile(
+    r"\(pid:(\d+)\) (?:\([\d.]+\) +)?(?:Starting a LOCAL universe job with ID: (\S+)"
+    r"|Process exited, pid=\d+, (status|signal)=(\d+)|(?:Hold|Remove|Shutdown\w+) all jobs)"
+)
 
 
 def exit_of(ad: Ad) -> Exit | None:
@@ -33,6 +40,32 @@ def exit_of(ad: Ad) -> Exit | None:
     return Exit(ad.integer("ExitCode"), None, ad.integer("JobSuccessExitCode"))
 
 
+def exit_on_record(layout: Layout, ad: Ad) -> Exit | None:
+    """A local-universe job's ad gets no exit status until the job completes."""
+    exit = exit_of(ad)
+    if exit or ad.integer("JobUniverse") != queue.LOCAL or not ad.integer("NumJobStarts"):
+        return exit
+    schedd = ad.text("GlobalJobId").partition("#")[0]
+    logs = (layout.log_dir / name for name in (f"StarterLog@{schedd}", "StarterLog"))
+    text = next(filter(None, (storage.tail(log, _LOG_BYTES) for log in logs)), b"")
+    return _exit_in_the_starters_log(text.decode(errors="replace"), ad)
+
+
+def _exit_in_the_starters_log(text: str, ad: Ad) -> Exit | None:
+    """Of the job's last run that ended by itself. Starters share the log, and sign with a pid."""
+    exit, starter = None, ""
+    for pid, job, how, number in _STARTERS_LINE.findall(text):
+        if job == str(JobId.of(ad)):
+            starter = pid
+        elif pid == starter:
+            starter = ""
+            if how == "status":
+                exit = Exit(int(number), None, ad.integer("JobSuccessExitCode"))
+            elif how == "signal":
+                exit = Exit(None, int(number))
+    return exit
+
+
 def hold_before_removal(ad: Ad) -> str:
     was_held = queue.status_before(ad) == queue.HELD
     return (ad.text("HoldReason") or ad.text("LastHoldReason")) if was_held else ""
@@ -40,7 +73,7 @@ def hold_before_removal(ad: Ad) -> str:
 
 def of_queued(layout: Layout, ad: Ad) -> LastRun:
     """Its files are its own once it has exited, since HTCondor brings them back even for a hold."""
-    exit = exit_of(ad)
+    exit = exit_on_record(layout, ad)
     said = _said(lambda stream: _in_its_file(ad, stream, is_its_own=bool(exit)))
     return _with_the_guards(layout, ad, LastRun(exit, said))
 
@@ -48,7 +81,7 @@ def of_queued(layout: Layout, ad: Ad) -> LastRun:
 def of_ended(layout: Layout, ended: JobResult) -> LastRun:
     left = result.artifacts(ended)
     ad = left.ad.values()
-    exit = exit_of(ad)
+    exit = exit_on_record(layout, ad)
 
     def lines(stream: str) -> list[str]:
         file = left.output(stream)

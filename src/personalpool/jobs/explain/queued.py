@@ -260,7 +260,8 @@ class _Judge:
 
     def _runs_again(self, job: Queued, ad: Ad) -> Reason | None:
         by_schedd = job.universe in BESIDE_THE_SCHEDD and not dag_log.path_of(ad)
-        has_exited = (by_schedd or ad.integer("NumJobCompletions")) and last_run.exit_of(ad)
+        may_have_exited = by_schedd or ad.integer("NumJobCompletions")
+        has_exited = may_have_exited and last_run.exit_on_record(self._schedd.layout, ad)
         is_wanted = ad.integer("LastHoldReasonCode") in _WANTED_HOLDS
         hold = "" if is_wanted else ad.text("LastHoldReason")
         if not (has_exited or hold):
