@@ -42,6 +42,7 @@ def join(network, head, name, **options):
     return worker
 
 
+@pytest.mark.slow
 def test_a_firewalled_worker_runs_jobs_and_returns_after_a_head_restart(network):
     head = start_head(network)
     worker = join(network, head, "lab1", firewalled=True)

@@ -3,6 +3,7 @@
 import pytest
 
 from personalpool import JobUnmatchableError, PersonalPool, PoolTimeoutError
+from personalpool.htcondor import bindings
 
 from support import PATIENCE, eventually, lines, running_job, shell_job, write
 
@@ -57,6 +58,15 @@ def test_a_lost_machines_job_runs_elsewhere_once_its_lease_is_over(new_pool, fau
         assert jobs.wait(PATIENCE)[0].machine == "new"
     assert {"disconnect", "lost"} <= {event.kind for event in jobs.events()}
     assert waiting.wait(PATIENCE)[0].machine == "old-1"
+
+
+@pytest.mark.parametrize(
+    ("config", "multiplier"), [({}, 15), ({"SHADOW_TIMEOUT_MULTIPLIER": 7}, 7)]
+)
+def test_a_shadow_waits_less_for_a_machine_on_a_fast_clock(config, multiplier, new_pool):
+    pool = new_pool(machines={"cpu": {}}, clock=60, config=config).initialize()
+    value = pool.get_config_val("SHADOW_TIMEOUT_MULTIPLIER")
+    assert bindings.classad().ExprTree(value).eval() == multiplier
 
 
 @three_machines

@@ -281,6 +281,7 @@ def test_after_that(personal_pool):
     assert not list(temp_dir.iterdir())
 
 
+@pytest.mark.slow
 def test_each_of_some_random_tests_starts_clean(run):
     """`benchmarks/clean_slate.py` runs many more."""
     run(random_tests.module(count=24, seed=1), passed=24)
