@@ -13,11 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from personalpool import PersonalPool, PoolError
+from personalpool import NoJobsWarning, PersonalPool, PoolError
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import leaks
@@ -127,6 +128,7 @@ def soak_one_pool(seed, runs, options):
             accepted |= live(root, rng, leaks.new_label(), tally, options)
             if number % 25 == 0:
                 print(f"Pool {seed}: {number} of {runs} runs", file=sys.stderr)
+        warnings.simplefilter("ignore", NoJobsWarning)  # all may have ended already
         with PersonalPool(root, **options) as pool:
             try:
                 pool.jobs(ended=False).wait(HANG_SECONDS + runs)
