@@ -1,7 +1,9 @@
 import multiprocessing.util
 import os
 import signal
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -105,6 +107,12 @@ def temp_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setattr(tempfile, "tempdir", None)
     return tmp_path / "tmp"
+
+
+@pytest.fixture
+def venv_on_path(monkeypatch):
+    """Puts `pool`, `pytest` and this Python first on PATH, as an active environment does."""
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The manual's examples run as they are written, given what their pages take for granted."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -54,8 +53,7 @@ def as_a_program(code):
         for number, block in enumerate(blocks(page, "python|bash"), 1)
     ],
 )
-def test_an_example_runs(language, code, cli, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+def test_an_example_runs(language, code, cli, venv_on_path):
     write("fit.py", "print(1)\n")
     write("sweep.sub", "executable = /bin/true\nqueue\n")
     write("diamond.dag", "JOB A sweep.sub\n")
@@ -74,8 +72,7 @@ def test_an_example_runs(language, code, cli, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
-def test_a_tutorial_does_what_it_says(page, cli, temp_dir, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+def test_a_tutorial_does_what_it_says(page, cli, temp_dir, venv_on_path):
     steps = blocks(page, r'bash|text|\w+ title="\S+"')
     for (kind, code), (next_kind, expected) in zip(steps, [*steps[1:], ("", "")], strict=True):
         if "title" in kind:

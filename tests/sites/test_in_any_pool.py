@@ -11,7 +11,7 @@ import pytest
 import personalpool
 from personalpool import JobHeldError, JobUnmatchableError, OptionError, PersonalPool, PoolWarning
 
-from support.commands import POOL
+from support.commands import POOL, without_user_namespaces
 from support.work import fill, write
 
 BY_ATTRIBUTE = '+SingularityImage = "{here}/image.sif"'
@@ -116,9 +116,6 @@ def test_an_option_that_will_have_no_effect_is_a_warning(options, words, new_poo
 
 
 def test_a_site_that_can_hide_nothing_says_so():
-    # The only namespace there is room for makes it an ordinary user, whose pool needs none.
-    script = "echo 1 >/proc/sys/user/max_user_namespaces; "
-    script += 'exec unshare --map-user=1 --map-group=1 "$@"'
     command = [*POOL, "exec", "--temp", "--profile", "site", "true"]
-    done = subprocess.run(["unshare", "-r", "sh", "-c", script, "-", *command], capture_output=True)
+    done = subprocess.run(without_user_namespaces(command), capture_output=True)
     assert (done.returncode, b"cannot be hidden from jobs" in done.stderr) == (0, True)

@@ -2,7 +2,6 @@
 # ruff: noqa: E501
 
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -92,8 +91,7 @@ LACKS = {
 
 
 @pytest.mark.parametrize(("name", "profile"), [(name, it[0]) for name, it in MISTAKES.items()])
-def test_a_mistake_is_found(name, profile, home, rehearse_there, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")  # for pytest
+def test_a_mistake_is_found(name, profile, home, rehearse_there, venv_on_path):
     _, script, lines, kind, words, line = MISTAKES[name]
     (home / ".netrc").write_text("secret")
     Path("venv").symlink_to("/bin/sh")

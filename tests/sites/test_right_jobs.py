@@ -10,6 +10,7 @@ import pytest
 
 from personalpool import rehearse
 
+from support.commands import without_user_namespaces
 from support.work import PERL, fill, write
 
 INSIDE = ("cat /inside", "in the image")
@@ -114,9 +115,6 @@ def test_warnings_leave_the_verdict_alone_and_both_front_ends_agree():
 
 def test_files_that_cannot_be_hidden_are_not_passed_over_in_silence():
     file = write("cat {here}/data.csv", data_csv="1")
-    # The only namespace there is room for makes it an ordinary user, whose pool needs none.
-    script = "echo 1 >/proc/sys/user/max_user_namespaces; "
-    script += 'exec unshare --map-user=1 --map-group=1 "$@"'
     command = [sys.executable, "-m", "personalpool", "rehearse", file]
-    text = subprocess.check_output(["unshare", "-r", "sh", "-c", script, "-", *command], text=True)
+    text = subprocess.check_output(without_user_namespaces(command), text=True)
     assert "cannot be hidden here" in text

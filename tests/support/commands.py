@@ -18,6 +18,13 @@ POOL = [sys.executable, "-m", "personalpool"]
 _PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
+def without_user_namespaces(command):
+    # The only namespace there is room for makes it an ordinary user, whose pool needs none.
+    script = "echo 1 >/proc/sys/user/max_user_namespaces; "
+    script += 'exec unshare --map-user=1 --map-group=1 "$@"'
+    return ["unshare", "-r", "sh", "-c", script, "-", *command]
+
+
 class Programs(contextlib.ExitStack):
     """Child processes, which are killed at the end if they are still there."""
 

@@ -53,9 +53,9 @@ def exit_on_record(layout: Layout, ad: Ad) -> Exit | None:
 
 def _exit_in_the_starters_log(text: str, ad: Ad) -> Exit | None:
     """Of the job's last run that ended by itself. Starters share the log, and sign with a pid."""
-    exit, starter = None, ""
+    own_id, exit, starter = str(JobId.of(ad)), None, ""
     for pid, job, how, number in _STARTERS_LINE.findall(text):
-        if job == str(JobId.of(ad)):
+        if job == own_id:
             starter = pid
         elif pid == starter:
             starter = ""
