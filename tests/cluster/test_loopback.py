@@ -89,6 +89,12 @@ def test_invite_on_a_loopback_pool_says_what_to_do(personal_pool):
         personal_pool.invite()
 
 
+def test_a_ticket_is_refused_as_an_argument(cli):
+    said = cli("join", "pp1.e30.0123abcd", code=2).stderr
+    assert "pool join -" in said
+    assert "pp1." not in said
+
+
 def test_a_worker_is_a_pool_like_any_other(head, cli, home):
     pool = head()
     ticket = cli("invite", "-d", "head", "lab1").stdout
@@ -106,6 +112,10 @@ def test_a_worker_is_a_pool_like_any_other(head, cli, home):
     assert pool.run_job(["echo", "hi"], cpus=3, timeout=PATIENCE).stdout == "hi\n"
 
     signature = Ticket.decode(ticket).token.rpartition(".")[2].encode()
+    command_lines = subprocess.check_output(["ps", "-eww", "-o", "args"])
+    assert [
+        secret for secret in (signature, ticket.strip().encode()) if secret in command_lines
+    ] == []
     files = [path for path in Path().rglob("*") if path.is_file() and not path.is_symlink()]
     [secret] = [path for path in files if signature in path.read_bytes()]
     assert signature.decode() not in cli("status", "--json").stdout + cli("config", "--all").stdout

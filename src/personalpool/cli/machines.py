@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from personalpool import PersonalPool, Worker
+from personalpool import OptionError, PersonalPool, Worker
 from personalpool.cli import console, flags, lifecycle, pool_flags, terminal
 from personalpool.spec import units
 from personalpool.spec.names import check_name
@@ -36,12 +36,13 @@ def invite(
 
 
 def join(
-    text: Annotated[
-        str, typer.Argument(metavar="TICKET", help="From `pool invite`; - reads it from stdin.")
-    ],
     options: pool_flags.Machine,
     timeout: flags.StartTimeout,
     choice: flags.Pool,
+    source: Annotated[
+        str,
+        typer.Argument(metavar="[-]", help="The ticket is read from stdin.", show_default=False),
+    ] = "-",
     idle_timeout: Annotated[
         str | None, flags.text("DURATION", "Leave after this long without a job.")
     ] = None,
@@ -50,15 +51,21 @@ def join(
 ) -> None:
     """Offer this machine to a head, whose owner can then run any code here as you.
 
+    It reads a ticket of `pool invite` from stdin, or asks for it.
     The worker is a pool like any other: status, logs, down and up all apply.
 
     \b
       pool join - --cpus 4 < ticket
       pool join - --foreground --idle-timeout 10m < ticket
     """
-    if text == "-" and sys.stdin.isatty():
+    if source != "-":
+        raise OptionError(
+            "A ticket is not taken as an argument, because every user can read a command line.",
+            remedy="Run `pool join -` and paste it, or run `pool join - < FILE`.",
+        )
+    if sys.stdin.isatty():
         text = typer.prompt("Ticket", hide_input=True, err=True)
-    elif text == "-":
+    else:
         text = sys.stdin.buffer.read(2**16).decode(errors="replace")
     ticket = Ticket.decode(text)
     began = time.monotonic()
