@@ -40,6 +40,7 @@ nav:
       - python.md
       - parts.md
       - rehearse.md
+      - capture.md
       - report.md
       - more-machines.md
       - migration.md

@@ -1,5 +1,6 @@
 """A captured profile behaves as its pool does, and takes nothing private or powerful along."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -58,7 +59,7 @@ def test_the_twin_takes_and_matches_the_same_jobs(cli):
         assert {file: fate(site, file) for file in files} == files
         said = cli("capture", "-o", "twin.toml", env=site.env()).stderr
     text = Path("twin.toml").read_text()
-    assert "JOB_TRANSFORM_Mail" in said
+    assert "Transform 2, which" in said
     assert [
         it for it in ("example.org", str(site.local_dir), "127.0.0.1", "r7") if it in text
     ] == []
@@ -90,12 +91,45 @@ def test_the_twin_takes_and_matches_the_same_jobs(cli):
         'SET A "ap.example.org"',
         'SET A "f00dfeedc0ffee42"',
         'REQUIREMENTS Owner == "alice"\nSET A 1',
+        "if $(MY.ProjectName) == Manhattan\nSET A 1\nendif",
+        'REQUIREMENTS ProjectName == "Smith_Lab"\nSET IsSmithLabJob true',
+        "SET A 1 // for alice",
+        "SET LicenseCode 4711",
+        "SET A 48151623",
+        'SET Requirements Lab == "smith"',
     ],
 )
 def test_a_transform_in_doubt_is_left_out(transform):
     settings = {"JOB_TRANSFORM_NAMES": "A", "JOB_TRANSFORM_A": transform, "INNOCENT": "/srv/keys"}
     config, left_out = captured_policy.choose(settings)
-    assert (config, left_out[0].startswith("JOB_TRANSFORM_A, which")) == ({}, True)
+    assert (config, left_out[0].startswith("Transform 1, which")) == ({}, True)
+
+
+def test_names_and_texts_are_replaced_and_the_notes_say_so():
+    config, notes = captured_policy.choose(
+        {
+            "JOB_TRANSFORM_NAMES": "ForSmith ForJones",
+            "JOB_TRANSFORM_FORSMITH": 'REQUIREMENTS ProjectName == "Manhattan"\nSET Seat "abc12"',
+            "JOB_TRANSFORM_FORJONES": 'REQUIREMENTS Owner == "jones"\nSET JobPrio 1',
+            "SUBMIT_REQUIREMENT_NAMES": "NoMiller Length",
+            "SUBMIT_REQUIREMENT_NOMILLER": 'stringListMember(Lab, "manhattan,miller")',
+            "SUBMIT_REQUIREMENT_LENGTH": 'Length == "short" || RequestDisk < 20000000',
+            "APPEND_REQUIREMENTS": 'Lab =!= "miller"',
+        }
+    )
+    assert not re.search("(?i)smith|jones|manhattan|miller|abc12", str((config, notes)))
+    project, seat = re.findall(r"replaced\d+", config["JOB_TRANSFORM_Site1"])
+    assert f'"{project},replaced' in config["SUBMIT_REQUIREMENT_Site1"]
+    assert any(f"replaced by {project}, {seat}" in note for note in notes)
+    assert config["SUBMIT_REQUIREMENT_Site2"] == 'Length == "short" || RequestDisk < 20000000'
+    assert [key for key in config if "WARNING" in key] == ["SUBMIT_REQUIREMENT_Site1_IS_WARNING"]
+
+
+def test_a_machines_flag_that_is_called_after_a_project_is_left_out():
+    names = captured_policy.names_in({"JOB_TRANSFORM_A": 'REQUIREMENTS Project == "Smith_Lab"'})
+    slot = "Cpus = 1\nHasSmithLabData = true\nHasStaging = true\n"
+    machines, _ = captured_machines.fold([slot], (), names.is_part_of)
+    assert machines["kind1"]["attributes"] == {"HasStaging": True}
 
 
 def test_many_slots_fold_into_few_kinds():
@@ -119,5 +153,5 @@ def test_a_requirement_keeps_what_satisfies_it_or_only_warns():
     settings |= {"SUBMIT_REQUIREMENT_A": "isString(Lane)", "SUBMIT_REQUIREMENT_B": "Tier > 0"}
     settings |= {"JOB_TRANSFORM_NAMES": "Old", "JOB_TRANSFORM_OLD": "[ set_Tier = 1; ]"}
     config, _ = captured_policy.choose(settings)
-    assert config["JOB_TRANSFORM_SiteLane_Default"] == 'DEFAULT Lane "slow"'
-    assert [key for key in config if "WARNING" in key] == ["SUBMIT_REQUIREMENT_SiteB_IS_WARNING"]
+    assert config["JOB_TRANSFORM_Site1"] == 'DEFAULT Lane "slow"'
+    assert [key for key in config if "WARNING" in key] == ["SUBMIT_REQUIREMENT_Site2_IS_WARNING"]

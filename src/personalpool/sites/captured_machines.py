@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from personalpool.errors import OptionError, PoolError
@@ -37,8 +37,15 @@ class Kind(NamedTuple):
     sizes: tuple[int, ...]  # CPUs, memory and disk in MiB, and GPUs
 
 
-def fold(slots: Iterable[str], also: Collection[str]) -> tuple[dict[str, Any], list[str]]:
-    """As the option `machines`, with what was left out."""
+def fold(
+    slots: Iterable[str],
+    also: Collection[str],
+    is_personal: Callable[[str], bool] = lambda word: False,
+) -> tuple[dict[str, Any], list[str]]:
+    """As the option `machines`, with what was left out.
+
+    `is_personal` says whether a word holds the name of a user or a project.
+    """
     names = "|".join([_DESCRIPTIONS, *(f"(?i:{re.escape(it)})" for it in also)])
     wanted = re.compile(rf"^(?:({names}) = (.*)|({_FLAGS}) = (true|false))$", re.MULTILINE)
     seen = Counter((tuple(wanted.findall(it)), _model(it), _sizes(it)) for it in slots)
@@ -49,8 +56,16 @@ def fold(slots: Iterable[str], also: Collection[str]) -> tuple[dict[str, Any], l
         " flags like HasX. Add one with --attribute NAME."
     ]
     kinds = Counter[Kind]()
+    asked_for = {name.lower() for name in also}
+    personal = set()
     for (pairs, model, sizes), count in seen.items():
-        kinds[Kind(_attributes(pairs), model, sizes)] += count
+        attributes = _attributes(pairs)
+        for name, value in attributes:
+            if name.lower() not in asked_for and (is_personal(name) or is_personal(str(value))):
+                personal.add((name, value))
+        kinds[Kind(attributes - personal, model, sizes)] += count
+    if personal:
+        left_out.append("The machines' attributes that are called after a user or a project.")
     folded, dropped = _without_lesser(kinds), []
     if len(folded) > _MOST_KINDS:
         left_out.append("The sizes of single machines. Each kind has the largest of each size.")

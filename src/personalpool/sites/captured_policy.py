@@ -1,14 +1,16 @@
-"""Choosing what may be copied of a schedd's config. Whatever is in doubt is left out, and named.
+"""Choosing what may be copied of a schedd's config. Whatever is in doubt is left out or replaced.
 
 The result is run here, so it must start no program, open the pool to nobody, and hold no secret,
-address, path or user name.
+address, path, or name of a user or a project. That goes for the notes on it too.
 """
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from personalpool.sites.captured_names import OWN_ATTRIBUTE, STRING, Names, has_a_secret_number
 from personalpool.spec import language
 
 _PLAIN_SETTINGS = (
@@ -36,10 +38,10 @@ _NAMES_PEOPLE = re.compile(
     re.IGNORECASE,
 )
 _ASSIGNED = re.compile(r"(?:set|default|(?:copy|rename)\s+\w+)[\s_]+(\w+)")
-_STRING = re.compile(r'"((?:\\.|[^"\\])*)"')
-# Text that may be copied: a few short words, or a version. It can be no address, path or key.
+# With a replaced text, these would make jobs wait or end that the site runs.
+_DECIDES_A_JOBS_FATE = re.compile(r"Requirements|Require\w|Request|Periodic|OnExit", re.IGNORECASE)
+# Text that a rule may have: a few short words, or a version. It can be no address, path or key.
 _PLAIN_TEXT = re.compile(r"(?:(?:[A-Za-z_-]{1,16}\d{0,3}|\d{1,4}(?:\.\d{1,3})?)(?:[ ,_-]+|$)){0,6}")
-_OWN_ATTRIBUTE = re.compile(r"\$\(MY\.\w+\)", re.IGNORECASE)
 _MACRO = re.compile(r"\$\((?!MY\.)([\w.]+)(?::([^()]*))?\)", re.IGNORECASE)
 _NOT_A_VALUE = re.compile(
     r"SEC_|ALLOW_|DENY_|.*(PASSW|SECRET|TOKEN|KEY|USER|HOST|DOMAIN|ADMIN)", re.I
@@ -52,78 +54,154 @@ class UnsafeError(Exception):
 
 
 def choose(settings: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-    """`settings` are not expanded, and have keys in upper case."""
-    config, left_out, settings = {}, [], _with_submit_attributes(settings)
-    unset: set[str] = set()  # attributes that a transform which was left out may set
-    for key in filter(settings.get, _PLAIN_SETTINGS):
-        try:
-            config[key] = _expression(settings[key], settings)
-        except UnsafeError as doubt:
-            left_out.append(f"{key}, which {doubt}.")
-    commands = re.findall(
-        r"(?m)^\s*(\w+)\s*=\s*(true|false|-?\d+|\")", settings.get("EXTENDED_SUBMIT_COMMANDS", "")
-    )
-    if lines := [
-        f"{name} = {kind * (1 + (kind == chr(34)))}"
-        for name, kind in commands
-        if not _POWERFUL.search(name)
-    ]:
-        config["EXTENDED_SUBMIT_COMMANDS"] = "\n".join(lines)
-    for kind, read in (("JOB_TRANSFORM", _transform), ("SUBMIT_REQUIREMENT", _requirement)):
-        taken = []
-        names = _MACRO.sub(
-            lambda it: settings.get(it[1].upper(), ""), settings.get(f"{kind}_NAMES", "")
-        )
-        for name in language.split_list(names):
-            key = f"{kind}_{name}".upper()
-            if re.fullmatch(r"\w+", name) and key in settings and "PERSONALPOOL" not in key:
-                try:
-                    config |= {
-                        f"{kind}_Site{name}{end}": it for end, it in read(key, settings).items()
-                    }
-                    taken.append(f"Site{name}")
-                    if read is _requirement and unset & set(
-                        re.findall(r"\w+", settings[key].lower())
-                    ):
-                        config[f"{kind}_Site{name}_IS_WARNING"] = "true"
-                except UnsafeError as doubt:
-                    left_out.append(f"{kind}_{name}, which {doubt}.")
-                    unset.update(_ASSIGNED.findall(settings[key].lower()))
-        if taken:
-            config[f"{kind}_NAMES"] = " ".join([f"$({kind}_NAMES)", *taken])
-    return config, [*left_out, "The reasons of submit requirements, and all other settings."]
+    """The config to copy, and notes on what was left out or replaced.
+
+    `settings` are not expanded, and have keys in upper case.
+    """
+    policy = _PolicyCopy(settings)
+    policy.copy_settings()
+    policy.copy_submit_commands()
+    policy.copy_transforms()
+    policy.copy_requirements()
+    notes = [*policy.notes, "The reasons of submit requirements, and all other settings."]
+    if any(key.endswith("_NAMES") for key in policy.config):
+        notes.append("The rules' own names. Each is replaced by its place in the site's list.")
+    return policy.config, notes
 
 
-def _transform(key: str, settings: Mapping[str, str]) -> dict[str, str]:
-    lines = []
-    for line in map(str.strip, settings[key].replace("\\\n", " ").split("\n")):
-        if not line or re.match(r"#|NAME\s", line, re.IGNORECASE):
-            continue
-        lines.append(line := _expression(line, settings))
-        if not (statement := _STATEMENT.fullmatch(line)):
-            raise UnsafeError("has more than plain statements like SET")
-        if any(_POWERFUL.search(name) for name in statement.groups() if name):
-            raise UnsafeError("sets a program, a file or an identity")
-    return {"": "\n".join(lines)}
+def names_in(settings: Mapping[str, str]) -> Names:
+    """Those that the schedd's rules give away."""
+    rules = {}
+    for key, text in _with_submit_attributes(settings).items():
+        if key in _PLAIN_SETTINGS or key.startswith(("JOB_TRANSFORM_", "SUBMIT_REQUIREMENT_")):
+            rules[key] = text
+            with contextlib.suppress(UnsafeError):
+                rules[key] = _expanded(text, settings)
+    return Names({key: text for key, text in rules.items() if not key.endswith("_REASON")})
 
 
-def _requirement(key: str, settings: Mapping[str, str]) -> dict[str, str]:
-    found = {"": _expression(settings[key], settings)}
-    if settings.get(f"{key}_IS_WARNING", "").lower() == "true":
-        found["_IS_WARNING"] = "true"
-    return found  # without its reason, which is free text
+class _PolicyCopy:
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        self.config: dict[str, str] = {}
+        self.notes: list[str] = []
+        self._settings = _with_submit_attributes(settings)
+        self._names = names_in(settings)
+        self._inexact: set[str] = set()  # attributes that the site's transforms may set otherwise
+
+    def copy_settings(self) -> None:
+        for key in filter(self._settings.get, _PLAIN_SETTINGS):
+            try:
+                text = self._expression(self._settings[key], key)
+                if self._names.replace_texts(text) != text:
+                    raise UnsafeError("has text that may be a name or a secret")
+                self.config[key] = text
+            except UnsafeError as doubt:
+                self.notes.append(f"{key}, which {doubt}.")
+
+    def copy_submit_commands(self) -> None:
+        """A command's value only gives its type."""
+        text = self._settings.get("EXTENDED_SUBMIT_COMMANDS", "")
+        lines = []
+        for name, value in re.findall(r"(?m)^\s*(\w+)\s*=\s*(true|false|-?\d+|\")", text):
+            if not (_POWERFUL.search(name) or self._names.is_part_of(name)):
+                example = '""' if value == '"' else re.sub(r"[1-9]\d*", "1", value)
+                lines.append(f"{name} = {example}")
+        if lines:
+            self.config["EXTENDED_SUBMIT_COMMANDS"] = "\n".join(lines)
+
+    def copy_transforms(self) -> None:
+        for number, key in self._rules("JOB_TRANSFORM"):
+            try:
+                original = self._statements(self._settings[key])
+                copied = [self._replaced(statement) for statement in original]
+            except UnsafeError as doubt:
+                self.notes.append(f"Transform {number}, which {doubt}.")
+            else:
+                self._add_rule("JOB_TRANSFORM", number, "\n".join(copied))
+                if copied == original:
+                    continue
+                self.notes.append(f"The texts in transform {number}, {_replacements(copied)}.")
+            self._inexact.update(_ASSIGNED.findall(self._settings[key].lower()))
+
+    def copy_requirements(self) -> None:
+        """One that the twin cannot judge as the site does only warns."""
+        for number, key in self._rules("SUBMIT_REQUIREMENT"):
+            try:
+                original = self._expression(self._settings[key])
+            except UnsafeError as doubt:
+                self.notes.append(f"Submit requirement {number}, which {doubt}.")
+                continue
+            copied = self._names.replace_texts(original)
+            own_key = self._add_rule("SUBMIT_REQUIREMENT", number, copied)
+            if copied != original:
+                self.notes.append(
+                    f"The texts in submit requirement {number}, {_replacements([copied])}."
+                    " So it only warns."
+                )
+            only_warns = self._settings.get(f"{key}_IS_WARNING", "").lower() == "true"
+            reads_inexact = self._inexact.intersection(re.findall(r"\w+", original.lower()))
+            if only_warns or reads_inexact or copied != original:
+                self.config[f"{own_key}_IS_WARNING"] = "true"
+
+    def _rules(self, kind: str) -> Iterator[tuple[int, str]]:
+        """Each one's place and key. A rule is often called after the person that it is for."""
+        listed = self._settings.get(f"{kind}_NAMES", "")
+        names = _MACRO.sub(lambda macro: self._settings.get(macro[1].upper(), ""), listed)
+        keys = (f"{kind}_{name}".upper() for name in language.split_list(names))
+        defined = (key for key in keys if key in self._settings and "PERSONALPOOL" not in key)
+        return enumerate(defined, 1)
+
+    def _add_rule(self, kind: str, number: int, text: str) -> str:
+        listed = self.config.get(f"{kind}_NAMES", f"$({kind}_NAMES)")
+        self.config[f"{kind}_NAMES"] = f"{listed} Site{number}"
+        self.config[f"{kind}_Site{number}"] = text
+        return f"{kind}_Site{number}"
+
+    def _statements(self, transform: str) -> list[str]:
+        statements = []
+        for line in map(str.strip, transform.replace("\\\n", " ").split("\n")):
+            if not line or re.match(r"#|NAME\s", line, re.IGNORECASE):
+                continue
+            text = self._expression(line)
+            if not (statement := _STATEMENT.fullmatch(text)):
+                raise UnsafeError("has more than plain statements like SET")
+            if any(_POWERFUL.search(name) for name in statement.groups() if name):
+                raise UnsafeError("sets a program, a file or an identity")
+            if re.match(r"(el)?if\s.*\$.*[=!]=\s*[A-Za-z_]", text, re.IGNORECASE):
+                raise UnsafeError("has text that may be a name or a secret")  # without quotes
+            statements.append(text)
+        return statements
+
+    def _replaced(self, statement: str) -> str:
+        copied = self._names.replace_texts(statement)
+        assigned = _ASSIGNED.search(statement.lower())
+        if copied != statement and assigned and _DECIDES_A_JOBS_FATE.search(assigned[1]):
+            raise UnsafeError("has text that may be a name or a secret")
+        return copied
+
+    def _expression(self, text: str, key: str = "") -> str:
+        text = " ".join(_expanded(text, self._settings).split("\n"))
+        strings = [OWN_ATTRIBUTE.sub("", string) for string in STRING.findall(text)]
+        code = STRING.sub("", text)
+        if "$" in OWN_ATTRIBUTE.sub("", text) or re.search(r'["\\@]', code):
+            raise UnsafeError("uses the site's environment")
+        if (strings or "$" in text) and _NAMES_PEOPLE.search(text):
+            raise UnsafeError("may name a user, a machine or a secret")
+        if not all(len(each) <= _LONGEST and _PLAIN_TEXT.fullmatch(each) for each in strings):
+            raise UnsafeError("has text that may be an address, a path or a secret")
+        if re.search(r"//|/\*|#|'", code):
+            raise UnsafeError("has a comment, or text in single quotes")
+        identifiers = re.findall(r"\w+", " ".join([code, *OWN_ATTRIBUTE.findall(text)]))
+        if any(map(self._names.is_part_of, identifiers)):
+            raise UnsafeError("has an attribute that is called after a user or a project")
+        if not key.startswith(("MAX_", "JOB_DEFAULT_")) and has_a_secret_number(text):
+            raise UnsafeError("has a number that may be a secret")
+        return text
 
 
-def _expression(text: str, settings: Mapping[str, str]) -> str:
-    text = " ".join(_expanded(text, settings).split("\n"))
-    strings = [_OWN_ATTRIBUTE.sub("", it) for it in _STRING.findall(text)]
-    if "$" in _OWN_ATTRIBUTE.sub("", text) or re.search(r'["\\@]', _STRING.sub("", text)):
-        raise UnsafeError("uses the site's environment")
-    if (strings or "$" in text) and _NAMES_PEOPLE.search(text):
-        raise UnsafeError("may name a user, a machine or a secret")
-    if not all(len(it) <= _LONGEST and _PLAIN_TEXT.fullmatch(it) for it in strings):
-        raise UnsafeError("has text that may be an address, a path or a secret")
-    return text
+def _replacements(statements: list[str]) -> str:
+    found = dict.fromkeys(re.findall(r"\breplaced\d+", " ".join(statements)))
+    return f"which may be names or secrets. They are replaced by {', '.join(found)}"
 
 
 def _with_submit_attributes(settings: Mapping[str, str]) -> dict[str, str]:

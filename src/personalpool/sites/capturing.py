@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import shutil
 import subprocess
 import tempfile
@@ -17,19 +18,26 @@ _SECONDS = 120
 
 
 def capture(attributes: Collection[str] = (), schedd: str | None = None) -> tuple[str, list[str]]:
-    """The profile's text, and what was left out. `attributes` are added to the allow-list."""
+    """The profile's text, and what was left out or replaced.
+
+    `attributes` are added to the allow-list.
+    """
     import tomli_w
 
-    machines, left_out = captured_machines.fold(_slots(), attributes)
     which = ["-name", schedd] if schedd else []
     dump = _run("condor_config_val", *which, "-schedd", "-dump")
     settings = {key: value for key, (_, value, _) in language.parse_dump(dump).items()}
+    is_personal = functools.cache(captured_policy.names_in(settings).is_part_of)
+    machines, left_out = captured_machines.fold(_slots(), attributes, is_personal)
     config, dropped = captured_policy.choose(settings)
     version = _run("condor_config_val", *which, "-schedd", "CONDOR_VERSION")
     if units.version_tuple(version) >= (25, 14):
         config.setdefault("SUBMIT_PREVENT_MULTI_QUEUE", "true")
     left_out += dropped
-    notes = [f"Captured on {datetime.date.today()} with `pool capture`. Left out:", *left_out]
+    notes = [
+        f"Captured on {datetime.date.today()} with `pool capture`. Left out or replaced:",
+        *left_out,
+    ]
     heading = "".join(f"# {note}\n" for note in notes)
     table: dict[str, Any] = {"profile": "site", "machines": machines, "config": config}
     return f"{heading}\n{tomli_w.dumps(table, multiline_strings=True)}", left_out
