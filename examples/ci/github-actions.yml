@@ -37,8 +37,8 @@ jobs:
       - name: Test
         run: |
           mkdir -p results
-          pool exec --temp --keep --cpus 4 --report results/jobs.html -- pytest --junitxml results/junit.xml ||
-            { cp -r --parents /tmp/personalpool-*/log results; exit 1; }
+          pool exec --temp --cpus 4 --report results/jobs.html -- pytest --junitxml results/junit.xml ||
+            { cp --parents /tmp/personalpool-*/log/report-*.html results; exit 1; }
       - name: Keep the results
         if: always()
         uses: actions/upload-artifact@v4

@@ -12,12 +12,14 @@ from personalpool.control.controller import PoolController
 from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import PoolError
 from personalpool.htcondor import queue
+from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.daemons import Daemons
 from personalpool.htcondor.ids import EVERY_JOB, Selection
 from personalpool.htcondor.schedd import Bookmark, Schedd
-from personalpool.jobs import removal
+from personalpool.jobs import removal, result
 from personalpool.jobs.handle import Jobs
-from personalpool.jobs.report import digest
+from personalpool.jobs.report import digest, job_secrets
+from personalpool.jobs.report.secrets import Secrets
 from personalpool.jobs.track import choosing
 from personalpool.jobs.track.follower import Follower
 from personalpool.keeper.record import fragments_dir
@@ -33,6 +35,8 @@ _MEDDLING = re.compile(
     r"DRAIN|[Dd]raining|Re-reading config|[Pp]eaceful|Setting the \w+( \w+)? of|UPDATE_MACHINE_AD"
 )
 _MEDDLED_WITH = ("master", "schedd", "startd", "negotiator")
+# How the collector logs a new ad. Those of submitters and of dynamic slots come and go with jobs.
+_NEW_AD = re.compile(r'(?!Accounting|Submitt)(\w+) *: Inserting \*\* "< (?!slot\d+_\d+@)(.*?) [,>]')
 
 
 class _QueueAtStart(NamedTuple):
@@ -64,6 +68,8 @@ class Scope:
         self._log_offsets = offsets
         self._commands = logs.LogReader(log_dir, offsets, _MEDDLED_WITH)
         self._meddled = False
+        self._new_ads = logs.LogReader(log_dir, offsets, ["collector"])
+        self._has_foreign_ads = False
         self._cleared_at: list[object] = []
 
     def __enter__(self) -> Scope:
@@ -124,7 +130,16 @@ class Scope:
                         schedd.enable_users()
         except PoolError:
             return False
-        return intact and not had_workers
+        self._has_foreign_ads |= self._got_foreign_ads(snapshot.daemons)
+        return intact and not had_workers and not self._has_foreign_ads
+
+    def _got_foreign_ads(self, daemons: Daemons) -> bool:
+        """Whether the collector has been sent an ad that is none of the pool's. It would stay."""
+        parts = (part.name for part in (*daemons.schedds, *daemons.startds))
+        own_hosts = {"localhost", "head", *parts}  # each is a NETWORK_HOSTNAME of ours
+        ads = filter(None, (_NEW_AD.match(record.text) for record in self._new_ads.read()))
+        hosts = (ad[2].rpartition("@")[2].partition(".")[0] for ad in ads)
+        return not own_hosts.issuperset(hosts)
 
     def _queue_changes(self, schedd: Schedd) -> bytes:
         inode, size, _ = self._start(schedd).stamp
@@ -165,7 +180,7 @@ class Scope:
     def report(self) -> str:
         """The jobs of this scope, the telling ones first, and the problems in the logs.
 
-        Raises nothing, whatever state the pool is in.
+        Secrets are masked. Raises nothing, whatever state the pool is in.
         """
         snapshot = observe(self._layout)
         lines = []
@@ -176,7 +191,22 @@ class Scope:
         records = logs.LogReader(snapshot.daemons.log_dir, self._log_offsets).read()
         if problems := list(dict.fromkeys(str(line) for line in records if line.is_problem)):
             lines += ["Problems in the logs:", *(f"  {p}" for p in problems[-_MOST_PROBLEMS:])]
-        return "\n".join(lines)
+        return secrets_in(self).mask("\n".join(lines))
+
+
+def secrets_in(scope: Scope) -> Secrets:
+    """Those of the scope's jobs. They are read from files, so no daemon need answer."""
+    snapshot = observe(scope._layout)
+    ads: list[Ad] = []
+    for schedd in snapshot.daemons.schedds:
+        # The queue comes first, because a job that leaves it is then in the history.
+        ads += queue.stored_ads(schedd.queue_file, job_secrets.ATTRIBUTES).values()
+        follower = scope._follower(schedd)
+        with contextlib.suppress(PoolError):
+            follower.follow()
+        ads += (result.artifacts(ended).ad.values() for ended in follower.results.values())
+    given = [job_secrets.Given.from_ad(ad) for ad in ads]
+    return job_secrets.learn(given, snapshot.record.settings.job_environment)
 
 
 def leave_page(scope: Scope, path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -168,6 +169,43 @@ def test_a_rehearsal_writes_the_page_with_its_findings(lines, words):
     rehearse(describe("exit 3", lines), report="page.html")
     assert "<h1>job.sub would fail at site.</h1>" in Path("page.html").read_text()
     assert words in Path("page.html").read_text()
+
+
+def test_the_page_masks_secrets_wherever_they_appear(new_pool):
+    pool = new_pool(job_env={"SITE_KEY": "fromThePool"}).start()
+    script = '#!/bin/sh\necho "$2 $DB_PASS $SITE_KEY $COLOUR" | tee /dev/stderr; exit 1\n'
+    job = {
+        "executable": write("leak.sh", script),
+        "arguments": ["--password", "open <sesame>", "https://me:inTheUrl@host/x"],
+        "environment": "\"DB_PASS='swordfish pie' COLOUR=purple\"",
+        "output": "out",
+        "error": "err",
+    }
+    pool.submit(job).wait(PATIENCE)
+    pool.submit({**job, "hold": True}).hold("swordfish pie is off")
+    pool.stop().jobs().report().write_html("page.html")
+    page = Path("page.html").read_text()
+    assert [it for it in ("sesame", "swordfish", "inTheUrl", "fromThePool") if it in page] == []
+    assert "&lt;secret&gt; &lt;secret&gt; &lt;secret&gt; purple" in page
+
+
+def test_the_page_masks_a_rehearsals_findings():
+    rehearse(describe("true", "input = in --token swordfish"), report="page.html")
+    page = Path("page.html").read_text()
+    assert ("--token &lt;secret&gt;" in page, "swordfish" in page) == (True, False)
+
+
+def test_a_node_has_the_colour_that_its_post_script_gave_it(personal_pool):
+    write("good.sub", "executable = /bin/true\nqueue\n")
+    write("bad.sub", "executable = /bin/false\nqueue\n")
+    nodes = "JOB saved bad.sub\nSCRIPT POST saved /bin/true\n"
+    nodes += "JOB spoilt good.sub\nSCRIPT POST spoilt /bin/false\n"
+    jobs = personal_pool.submit_dag(write("post.dag", nodes))
+    with pytest.raises(DagFailedError):
+        jobs.wait(PATIENCE)
+    jobs.report().write_html("page.html")
+    boxes = re.findall(r'<rect class="(\w+) .*\n *<text .*>(\w+)<', Path("page.html").read_text())
+    assert sorted(boxes) == [("failed", "spoilt"), ("succeeded", "saved")]
 
 
 def test_a_failed_command_names_its_page(cli):

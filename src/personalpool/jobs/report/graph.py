@@ -15,6 +15,8 @@ from grandalf.graphs import Edge, Graph, Vertex
 from grandalf.layouts import SugiyamaLayout
 
 from personalpool.errors import OptionError
+from personalpool.htcondor.ids import JobId
+from personalpool.jobs.explain import dag_log
 from personalpool.jobs.report.records import JobRecord
 from personalpool.jobs.submit import repair
 
@@ -100,7 +102,23 @@ def _nodes(dagman: JobRecord, jobs: list[JobRecord]) -> dict[str, _Node]:
             node.ended = max([node.ended, *(span.ended or span.began for span in job.spans)])
     for node in nodes.values():
         node.parents &= nodes.keys()
+    _apply_dagmans_verdicts(dagman, nodes)
     return nodes
+
+
+def _apply_dagmans_verdicts(dagman: JobRecord, nodes: dict[str, _Node]) -> None:
+    """A script can fail a node whose job succeeded, and a POST script can save one that failed."""
+    cluster = int(dagman.row["id"].rpartition("#")[2].partition(".")[0])
+    log = Path(f"{dagman.own_dag}.dagman.out")
+    run = dag_log.DagRun(log, JobId(cluster, 0), dagman.directory)
+    failed = {node.name for node in run.failed_nodes()}
+    has_ended = dagman.outcome in ("succeeded", "failed") and not run.was_aborted
+    has_judged_all = has_ended and run.counts is not None and run.counts.failed == len(failed)
+    for name, node in nodes.items():
+        if name in failed and node.outcome in ("succeeded", "not-run"):
+            node.outcome = "failed"
+        elif name not in failed and node.outcome in ("failed", "removed") and has_judged_all:
+            node.outcome = "succeeded"
 
 
 def _text(dag: Path) -> str:

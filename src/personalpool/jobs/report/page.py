@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import jinja2
@@ -11,9 +13,9 @@ import jinja2
 from personalpool.jobs import result
 from personalpool.jobs.explain.words import Explanation
 from personalpool.jobs.output import STREAMS
-from personalpool.jobs.report import charts, graph, summary
+from personalpool.jobs.report import charts, graph, job_secrets, summary
 from personalpool.jobs.report.records import JobRecord, Records
-from personalpool.store.output import Output, without_tokens
+from personalpool.store.output import Output
 
 _LINES = 10
 _MOST_WITH_OUTPUT = 2000  # of each outcome
@@ -36,9 +38,23 @@ def render(
     title: str,
     findings: Sequence[tuple[str, str]],
 ) -> str:
+    secrets = job_secrets.learn([job.given for job in records.jobs], records.job_environment)
+    for _, text in findings:  # which may quote a job that was never submitted
+        secrets.learn_text(text)
+    mask = functools.cache(secrets.mask)
+    records = records._replace(jobs=[_masked(job, mask) for job in records.jobs])
+
+    def masked_if_text(value: object) -> object:
+        """For all that the template prints. What is markup already has passed through here."""
+        return mask(value) if type(value) is str else value
+
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     templates = jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=loader,
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=masked_if_text,
     )
     jobs, seen = records.jobs, Counter[str]()
     data = []
@@ -55,8 +71,10 @@ def render(
             else []
         )
         output = _output(job) if seen[job.outcome] <= _MOST_WITH_OUTPUT else {}
-        data.append([job.outcome, *map(job.row.get, _SHOWN), "\n".join(filter(None, why)), output])
-    text = templates.get_template("report.html").render(
+        shown = (job.row[key] if key == "id" else masked_if_text(job.row[key]) for key in _SHOWN)
+        output = {stream: mask(text) for stream, text in output.items()}
+        data.append([job.outcome, *shown, mask("\n".join(filter(None, why))), output])
+    return templates.get_template("report.html").render(
         title=title or summary.headline(records),
         findings=findings,
         counts=summary.counts(jobs),
@@ -71,7 +89,11 @@ def render(
         clock_rate=records.clock_rate,
         data={"keys": ["outcome", *_SHOWN, "why", "output"], "jobs": data},
     )
-    return without_tokens(text)
+
+
+def _masked(job: JobRecord, mask: Callable[[str], str]) -> JobRecord:
+    """Its arguments are masked early, because they are shortened for labels."""
+    return dataclasses.replace(job, row=job.row | {"arguments": mask(job.row["arguments"])})
 
 
 def _output(job: JobRecord) -> dict[str, str]:

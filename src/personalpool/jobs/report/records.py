@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +18,9 @@ from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId, Selection
 from personalpool.jobs import result
 from personalpool.jobs.explain import dag_log
-from personalpool.jobs.report import listing
+from personalpool.jobs.report import job_secrets, listing
 from personalpool.jobs.report.listing import JobInfo
+from personalpool.jobs.report.secrets import split_words
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 from personalpool.keeper import clock, measurements
@@ -32,7 +32,7 @@ _ATTRIBUTES = (
     *listing.ATTRIBUTES,
     *("GlobalJobId", "JobUniverse", "NumJobStarts", "JobCurrentStartDate", "DAGManJobId"),
     *("DAGParentNodeNames", "RequestMemory", "RequestDisk", "DiskUsage"),
-    "AllowedExecuteDuration",
+    *("AllowedExecuteDuration", "Environment", "Env"),
 )
 # How a run ends, by its event.
 _ENDS = {"terminate": "", "hold": "held", "remove": "removed"}
@@ -58,6 +58,8 @@ class JobRecord:
     parents: str
     own_dag: Path | None  # the file that it runs
     allowed_seconds: float | None
+    given: job_secrets.Given
+    directory: Path
     spans: list[Span] = field(default_factory=list)
 
     @property
@@ -79,6 +81,7 @@ class Records(NamedTuple):
     now: float
     clock_rate: int
     unmade: int  # jobs of factories
+    job_environment: str  # what the pool gives every job
 
 
 def with_nodes(snapshot: Snapshot, follower: Follower) -> Follower:
@@ -127,11 +130,14 @@ def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
                     parents=ad.text("DAGParentNodeNames"),
                     own_dag=Path(str(log).removesuffix(".dagman.out")) if log else None,
                     allowed_seconds=ad.number("AllowedExecuteDuration"),
+                    given=job_secrets.Given.from_ad(ad),
+                    directory=Path(ad.text("Iwd")),
                     spans=story.spans,
                 )
             )
     total = sum(len(follower.ledger) for follower in followers) if snapshot.running else 0
-    return Records(jobs, list(faults.values()), now, rate, max(0, total - len(jobs)))
+    unmade, environment = max(0, total - len(jobs)), snapshot.record.settings.job_environment
+    return Records(jobs, list(faults.values()), now, rate, unmade, environment)
 
 
 def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, JobResult | None]]:
@@ -259,8 +265,4 @@ def _row(
 
 def _readable(arguments: str) -> str:
     """HTCondor quotes each space by itself. This quotes whole words, as for a shell."""
-    if "'" not in arguments:
-        return arguments
-    words = re.findall(r"(?:'(?:[^']|'')*'|[^\s'])+", arguments)
-    quoted = re.compile(r"'((?:[^']|'')*)'")
-    return shlex.join(quoted.sub(lambda it: it[1].replace("''", "'"), word) for word in words)
+    return shlex.join(split_words(arguments)) if "'" in arguments else arguments
