@@ -135,6 +135,21 @@ def test_a_failure_reports_its_own_jobs_and_problems(run):
     assert Path(re.search(r"Logs are kept in (\S+)", section)[1], "SchedLog").exists()
 
 
+def test_a_junit_file_holds_no_secret(run, monkeypatch):
+    monkeypatch.setenv("CI_PASSWORD", "inherited-9")
+    tests = """
+    def test_it(personal_pool):
+        script = "echo $CI_PASSWORD $API_TOKEN >&2; exit 1"
+        job = {"executable": "/bin/sh", "arguments": ["-c", script], "error": "err"}
+        personal_pool.submit({**job, "environment": "API_TOKEN=" + "given" * 2}).wait(60)
+        personal_pool.run_job(["sh", "-c", script], check=True)
+    """
+    run(tests, "--junitxml=j.xml", failed=1)
+    junit = Path("j.xml").read_text()
+    assert junit.count("stderr: &lt;secret&gt;") == 2
+    assert [secret for secret in ("inherited-9", "givengiven") if secret in junit] == []
+
+
 def test_flags_win_over_ini_options(run, pytester, runtime, monkeypatch):
     monkeypatch.delenv("PERSONALPOOL_RUNTIME")
     pytester.makeini(f"""
@@ -243,20 +258,24 @@ def test_mocks_of_time_and_subprocess_do_not_reach_the_pool(patch, run):
 
 def test_what_a_test_does_to_the_pool_does_not_reach_the_next(run):
     tests = """
+    AD = 'MyType = "Generic"\\nName = "mine"'
+
     @pytest.mark.parametrize("harm", [
         "tool('condor_drain', 'slot1@localhost')",
         "tool('condor_qusers', '-disable', pool.owner + '@personalpool')",
         "tool('condor_off', '-peaceful', '-daemon', 'schedd')",
         "tool('condor_userprio', '-setceiling', pool.owner + '@personalpool', '0')",
+        "open('ad', 'w').write(AD); tool('condor_advertise', 'UPDATE_AD_GENERIC', 'ad')",
         "seen.append(pool.frozen('negotiator')); seen[-1].__enter__()",
         "",
     ])
     def test_it(personal_pool, harm):
         personal_pool.run_job(["true"], timeout=60, check=True)
+        assert personal_pool.collector.query(constraint='Name == "mine"') == []
         tool = lambda *command: personal_pool.run_command(command, check=True)
-        exec(harm, {"pool": personal_pool, "tool": tool, "seen": seen})
+        exec(harm, {"pool": personal_pool, "tool": tool, "seen": seen, "AD": AD})
     """
-    run(tests, passed=6)
+    run(tests, passed=7)
 
 
 def test_under_exec_an_unmarked_test_has_the_outer_pool_or_is_told(pytester, cli, temp_dir):

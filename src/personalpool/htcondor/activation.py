@@ -83,6 +83,12 @@ def of_pool(config_file: Path, path: Sequence[str]) -> SetCondorConfig:
     return activation
 
 
+def latest_config() -> str | None:
+    """That of the latest block that is still open, whatever has been done to the environment."""
+    with environ.lock:
+        return str(_stack[-1].owner.config_file) if _stack else None
+
+
 def _is_active(activation: SetCondorConfig, *, on_top: bool = False) -> bool:
     with environ.lock:
         return any(saved.owner is activation for saved in (_stack[-1:] if on_top else _stack))

@@ -21,6 +21,9 @@ from personalpool.system import environ
 from personalpool.system.spawning import subprocess
 
 NEUTRAL_CONFIG = str(Path(__file__).with_name("neutral.conf"))
+NO_POOL_CONFIG = str(Path(__file__).with_name("no_pool.conf"))
+# The attribute of a client or an ad that says whether it may lead to the machine's own HTCondor.
+STALE = "_personalpool_stale"
 _MACHINE_CONFIGS = (
     "/etc/condor/condor_config",
     "/usr/local/etc/condor_config",
@@ -30,7 +33,7 @@ _MACHINE_CONFIGS = (
 SavedParams = dict[str, dict[str, str]]  # by module
 
 # Config files that are known to load, which spares them the trial in a subprocess.
-trusted = {os.devnull, "ONLY_ENV"}
+trusted = {os.devnull, "ONLY_ENV", NO_POOL_CONFIG}
 
 
 @functools.cache
@@ -108,7 +111,8 @@ def _loadable_config() -> Iterator[None]:
     usable = config == "ONLY_ENV" or (
         bool(modified) and (config in trusted or _loads(relevant, modified))
     )
-    undo = environ.apply({} if usable else {"CONDOR_CONFIG": NEUTRAL_CONFIG})
+    changes = {} if usable else {"CONDOR_CONFIG": NEUTRAL_CONFIG}
+    undo = environ.apply(changes | {"PERSONALPOOL_QUIET": "true"})  # see no_pool.conf
     try:
         yield
     finally:
@@ -191,6 +195,7 @@ def _bound_to(settings: Mapping[str, str], client: Any) -> Any:
 
         return call
 
+    vars(client)[STALE] = False
     for name, member in vars(type(client)).items():
         if callable(member) and not name.startswith("_"):
             setattr(client, name, bind(getattr(client, name)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +11,14 @@ import pytest
 
 if TYPE_CHECKING:
     from personalpool import PersonalPool, PoolFactory
+    from personalpool.pytest_plugin.blocker import Blocker
     from personalpool.pytest_plugin.pools import Pools
 
 _POOLS = pytest.StashKey["Pools"]()
+_BLOCKER = pytest.StashKey["Blocker"]()
+# For each node, the fixtures that are used below it by a test that has a pool.
+_POOLED_FIXTURES = pytest.StashKey[set[str]]()
+_FIRST_CONFIG = os.environ.get("CONDOR_CONFIG")  # plugins are loaded before any conftest.py
 _MERGED = ("config", "job_env", "stand_ins")
 _OPTIONS = {
     "runtime": ("NAME|DIR", "the HTCondor to run on"),
@@ -43,11 +50,64 @@ def pytest_configure(config: pytest.Config) -> None:
     )
 
 
+def _has_a_pool(item: pytest.Item) -> bool:
+    is_marked = item.get_closest_marker("personal_pool") is not None
+    names = getattr(item, "fixturenames", ())
+    return is_marked or "personal_pool" in names or "personal_pool_factory" in names
+
+
+def _blocker(config: pytest.Config) -> Blocker:
+    """It is made when it is first needed, so that a run without pools is left alone."""
+    if _BLOCKER not in config.stash:
+        from personalpool.pytest_plugin.blocker import Blocker
+
+        config.stash[_BLOCKER] = Blocker(_FIRST_CONFIG)
+        config.add_cleanup(config.stash[_BLOCKER].close)
+    return config.stash[_BLOCKER]
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    for item in filter(_has_a_pool, session.items):
+        names = getattr(item, "fixturenames", ())
+        for node in item.listchain()[:-1]:
+            node.stash.setdefault(_POOLED_FIXTURES, set()).update(names)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_fixture_setup(
+    fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+) -> Generator[None, Any, None]:
+    """A fixture of a wider scope is set up and cleaned up during whichever test is at hand.
+
+    So whether it is blocked depends on the tests that use it, and not on the one that is running.
+    """
+    if request.scope == "function" or _POOLED_FIXTURES not in request.session.stash:
+        yield
+        return
+    blocker = _blocker(request.config)
+    is_blocked = blocker.is_on or fixturedef.argname in request.node.stash.get(_POOLED_FIXTURES, ())
+    request.addfinalizer(blocker.pop)  # finalizers run in reverse order
+    blocker.push(on=is_blocked)
+    yield
+    blocker.pop()
+    request.addfinalizer(functools.partial(blocker.push, on=is_blocked))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
+    if _has_a_pool(item):
+        _blocker(item.config).set_for_test(on=True)
+    outcome = yield
+    blocker = item.config.stash.get(_BLOCKER, None)
+    if blocker and not outcome.excinfo:  # after Ctrl-C, the fixtures have yet to be cleaned up
+        blocker.set_for_test(on=False)
+
+
 @pytest.fixture(scope="session")
 def _personal_pools(pytestconfig: pytest.Config) -> Iterator[Pools]:
     from personalpool.pytest_plugin.pools import Pools
 
-    pools = pytestconfig.stash[_POOLS] = Pools(pytestconfig)
+    pools = pytestconfig.stash[_POOLS] = Pools(pytestconfig, _blocker(pytestconfig))
     yield pools
     pools.close()
 
@@ -106,9 +166,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
-    report = (yield).get_result()
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, Any, None]:
     pools = item.config.stash.get(_POOLS, None)
+    if pools and call.excinfo:
+        pools.mask_secrets(call.excinfo.value)
+    report = (yield).get_result()
     if pools and report.failed and report.when != "teardown":
         for text in pools.explain_failure():
             if hasattr(report.longrepr, "addsection"):  # which also goes into a JUnit file

@@ -11,23 +11,37 @@ from typing import Any
 import pytest
 
 from personalpool import PersonalPool, PoolError, Scope
+from personalpool.htcondor.bindings import NO_POOL_CONFIG
+from personalpool.pytest_plugin.blocker import Blocker
 from personalpool.pytest_plugin.outer import Outer
-from personalpool.scope import leave_page
+from personalpool.scope import leave_page, secrets_in
 from personalpool.spec.checks import parse_settings
+from personalpool.spec.language import job_variable
 from personalpool.store.layout import Layout
 from personalpool.system import environ
 
 _ACTIVATED = ("CONDOR_CONFIG", "PATH")
 _MOST_SHARED = 8  # idle pools are cheap, but a suite may ask for hundreds of different ones
+# A job gets no CONDOR_CONFIG from its slot, so a tool that it runs would read the machine's config.
+_JOBS_FIND_NO_POOL = {
+    "PERSONALPOOL_JOB_ENV": " ".join(
+        [
+            job_variable("CONDOR_CONFIG", NO_POOL_CONFIG),
+            "PERSONALPOOL_QUIET=true",
+            "$(PERSONALPOOL_JOB_ENV)",
+        ]
+    )
+}
 
 
 class Pools:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, blocker: Blocker) -> None:
         def option(name: str) -> Any:
             return config.getoption(f"personal_pool_{name}") or config.getini(
                 f"personal_pool_{name}"
             )
 
+        self._blocker = blocker
         self._keep, self._reuse = option("keep"), option("reuse")
         if self._reuse and (worker := getattr(config, "workerinput", None)):
             self._reuse += f"-{worker['workerid']}"
@@ -48,7 +62,11 @@ class Pools:
 
     def make(self, **options: Any) -> PersonalPool:
         __tracebackhide__ = True
-        pool = PersonalPool.temporary(**{"use_config": False, **self._with_defaults(options)})
+        self._blocker.set_for_test(on=True)  # the test may have asked with getfixturevalue()
+        options = self._with_defaults(options)
+        if options.get("profile") in (None, "test"):  # a site's would hide the file from jobs
+            options["config"] = {**_JOBS_FIND_NO_POOL, **(options["config"] or {})}
+        pool = PersonalPool.temporary(**{"use_config": False, **options})
         if self._keep:
             pool.keep()
         self._made.append(pool.start())
@@ -59,6 +77,7 @@ class Pools:
 
     @contextlib.contextmanager
     def lease(self, options: dict[str, Any], test: str) -> Iterator[PersonalPool]:
+        self._blocker.set_for_test(on=True)
         key = repr(_ordered({name: value for name, value in options.items() if value != {}}))
         pool = self._shared.pop(key, None)
         if pool and not self._is_ready_for_a_test(pool):
@@ -118,6 +137,13 @@ class Pools:
             self._watched[:] = before
 
         item.addfinalizer(forget_its_pools)
+
+    def mask_secrets(self, error: BaseException) -> None:
+        """Our errors quote jobs' output, and pytest copies them into a JUnit file."""
+        if isinstance(error, PoolError):
+            for _, scope in self._watched:
+                mask = secrets_in(scope).mask
+                error.what, error.details = mask(error.what), tuple(map(mask, error.details))
 
     def explain_failure(self) -> list[str]:
         """A report on each pool of the present test, whose directory is then kept."""

@@ -29,7 +29,7 @@ def current() -> dict[str, str]:
         return dict(os.environ)
 
 
-def changes_for(config_file: Path, path: Sequence[str], now: Mapping[str, str]) -> Changes:
+def changes_for(config_file: str | Path, path: Sequence[str], now: Mapping[str, str]) -> Changes:
     """What turns the environment `now` into the pool's."""
     changes: Changes = dict.fromkeys(filter(overrides_config, now))
     changes["CONDOR_CONFIG"] = str(config_file)
@@ -48,7 +48,11 @@ def for_pool(
     config_file: Path, path: Sequence[str], base: Mapping[str, str] | None = None
 ) -> dict[str, str]:
     base = current() if base is None else base
-    merged = {**base, **changes_for(config_file, path, base)}
+    return changed(base, changes_for(config_file, path, base))
+
+
+def changed(base: Mapping[str, str], changes: Changes) -> dict[str, str]:
+    merged = {**base, **changes}
     return {name: value for name, value in merged.items() if value is not None}
 
 
