@@ -12,15 +12,18 @@ import pytest
 from personalpool import (
     ConfigError,
     DirectoryError,
+    NotRunningError,
     PersonalPool,
+    PoolError,
     PoolFailedError,
+    PoolTimeoutError,
     PortInUseError,
     RuntimeUnavailableError,
 )
 from personalpool import PersonalPoolState as State
-from personalpool.htcondor import bindings
+from personalpool.htcondor import bindings, config_reading
 
-from support import PATIENCE, taken_port, write
+from support import PATIENCE, eventually, taken_port, write
 from support.commands import POOL
 
 
@@ -187,3 +190,68 @@ def test_paths_that_are_moved_to_directories_work(new_pool, tmp_path):
     pool.submit({"executable": "/bin/true", "hold": True})
     assert pool.stop().status().jobs["held"] == 1
     assert {"keeper", "schedd"} <= {record.daemon for record in pool.logs()}
+
+
+def test_a_shortage_of_descriptors_is_named_by_every_call(programs):
+    child = programs.python("""
+        import contextlib, resource
+        pool = PersonalPool("pool").start()
+        calls = [
+            lambda: pool.submit({"executable": "/bin/true", "hold": True}),
+            lambda: pool.get_config_val("LOG"),
+            lambda: PersonalPool("other", use_config=False).initialize(),
+        ]
+        for call in calls:
+            call()  # its modules are loaded now
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        held = []
+        with contextlib.suppress(OSError):
+            while True:
+                held.append(os.open(os.devnull, os.O_RDONLY))
+        for _ in range(6):
+            for call in calls:
+                try:
+                    call()
+                except PoolError as error:
+                    print(error.what.rpartition(": ")[2])
+            os.close(held.pop())
+        for fd in held:
+            os.close(fd)
+    """)
+    stdout, stderr = child.communicate(timeout=PATIENCE)
+    assert (set(stdout.splitlines()), stderr) == ({"the limit on open files is reached."}, "")
+
+
+def test_a_command_line_that_is_too_long_is_named(personal_pool):
+    with pytest.raises(PoolError, match="command line or its environment is too long"):
+        personal_pool.submit({"executable": "/bin/true"}, macros={"x": "a" * 2**18})
+
+
+def test_a_daemon_that_is_short_of_descriptors_is_not_blamed(new_pool, runtime):
+    script = f'#!/bin/sh\nulimit -n 3\nexec {runtime.program("condor_master")} "$@"\n'
+    with pytest.raises(PoolFailedError, match="limit on open files"):
+        new_pool(config={"MASTER": write("master", script)}).start()
+
+
+def test_a_slow_read_of_the_config_is_told_from_an_endless_one(new_pool, monkeypatch):
+    monkeypatch.setattr(config_reading, "_READ_CPU_SECONDS", 0.5)
+    with pytest.raises(ConfigError, match="macros that refer to each other"):
+        new_pool(raw_config="A = $(B)\nB = $(A)\n").initialize()
+    monkeypatch.setattr(config_reading, "_READ_SECONDS", 1.2)
+    waits = write("waits", "#!/bin/sh\nwhile kill -0 $PPID; do sleep 0.05; done\n")
+    with pytest.raises(PoolTimeoutError, match="overloaded"):
+        new_pool(raw_config=f"include command : {waits}\n").initialize()
+
+
+def test_a_stop_during_a_start_is_no_crash(new_pool, tmp_path):
+    runs = tmp_path / "runs"
+    script = f"touch {runs}; exec sleep 600"
+    pool = new_pool(config={"SCHEDD": write("slow", f"#!/bin/sh\n{script}\n")})
+
+    def stop_once_the_schedd_runs(daemon):
+        eventually(runs.exists)
+        new_pool().stop(force=True)
+
+    with pytest.raises(NotRunningError, match="stopped while it was starting"):
+        pool.start(on_ready=stop_once_the_schedd_runs)
+    assert pool.state is State.STOPPED

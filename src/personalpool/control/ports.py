@@ -10,6 +10,7 @@ from collections.abc import Collection
 from personalpool.errors import JoinError, OptionError, PortInUseError
 from personalpool.spec import units
 from personalpool.spec.pool_spec import PoolSpec
+from personalpool.system import shortages
 
 # Below the ports that the kernel gives to outgoing connections, so that it stays free while the
 # head is down.
@@ -60,7 +61,10 @@ def interface_to(head: str, timeout: float = 4) -> str:
     """Connect to a head, and return the address of the interface that leads to it."""
     host, _, port = head.rpartition(":")
     try:
-        with socket.create_connection((host, int(port)), timeout) as connection:
+        with (
+            shortages.explained(f"The head at {head} cannot be asked"),
+            socket.create_connection((host, int(port)), timeout) as connection,
+        ):
             return str(connection.getsockname()[0])
     except OSError as error:
         raise JoinError(

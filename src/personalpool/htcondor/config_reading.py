@@ -7,9 +7,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.errors import ConfigError, ConfigKeyError, RuntimeUnavailableError
+from personalpool.errors import (
+    ConfigError,
+    ConfigKeyError,
+    PoolTimeoutError,
+    RuntimeUnavailableError,
+)
 from personalpool.htcondor import bindings
-from personalpool.htcondor.tools import NoAnswerError, Tools
+from personalpool.htcondor.tools import CpuLimitError, NoAnswerError, Tools
 from personalpool.install.runtime import Runtime
 from personalpool.keeper import daemons
 from personalpool.keeper.record import fragments_dir
@@ -18,6 +23,9 @@ from personalpool.spec import language, layers
 from personalpool.store.layout import Layout
 
 BUILT_IN = "HTCondor's default"
+# Reading a config takes some milliseconds of CPU time, however long a busy machine makes it wait.
+_READ_CPU_SECONDS = 5
+_READ_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,12 @@ class Setting:
 
 def needed(tools: Tools) -> Settings:
     """Check the config, and return the settings that personalpool itself uses."""
-    return Settings.chosen_from({key: value for key, (_, value, _) in _dump(tools).items()})
+    return Settings.chosen_from(expanded(tools))
+
+
+def expanded(tools: Tools) -> dict[str, str]:
+    """Check the config, and return the value of every setting."""
+    return {key: value for key, (_, value, _) in _dump(tools).items()}
 
 
 def effective(tools: Tools) -> list[Setting]:
@@ -113,11 +126,20 @@ def check_daemons_exist(settings: Settings) -> list[str]:
 
 def _dump(tools: Tools, *flags: str) -> dict[str, tuple[str, str, list[str]]]:
     try:
-        done = tools.run("condor_config_val", "-dump", "-expand", *flags, timeout=10)
-    except NoAnswerError:
+        done = tools.run(
+            "condor_config_val", "-dump", "-expand", *flags,
+            timeout=_READ_SECONDS, cpu_limit=_READ_CPU_SECONDS,
+        )  # fmt: skip
+    except CpuLimitError:
         raise ConfigError(
-            "HTCondor did not finish reading the config in 10 s.",
-            remedy="Look for macros that refer to each other, or a host name that is unknown.",
+            f"HTCondor did not finish reading the config in {_READ_CPU_SECONDS} s of CPU time.",
+            remedy="Look for macros that refer to each other.",
+        ) from None
+    except NoAnswerError:
+        raise PoolTimeoutError(
+            f"condor_config_val was kept waiting for {_READ_SECONDS} s.",
+            ["The machine is overloaded, or a disk, a name server or an included command hangs."],
+            "Run `pool doctor`, and try again.",
         ) from None
     if done.returncode:
         raise _config_error(tools.config_file, done.stderr or done.stdout)

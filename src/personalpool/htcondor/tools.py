@@ -10,24 +10,32 @@ import json
 import logging
 import os
 import re
+import signal
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.errors import PoolFailedError
+from personalpool.errors import PoolError, PoolFailedError
 from personalpool.htcondor.ads import Ad
 from personalpool.install import find
 from personalpool.install.runtime import Runtime
 from personalpool.keeper.record import RunRecord
 from personalpool.store.layout import Layout
-from personalpool.system import environ
+from personalpool.system import environ, processes, shortages
 from personalpool.system.spawning import subprocess
+from personalpool.system.waiting import Deadline
 
 log = logging.getLogger(__name__)
+
+_CPU_LOOK_SECONDS = 1
 
 
 class NoAnswerError(PoolFailedError):
     """A tool failed or ran out of time."""
+
+
+class CpuLimitError(NoAnswerError):
+    """A tool kept computing. Unlike a time-out, that is not the doing of a busy machine."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,7 @@ class Tools:
         cwd: str | Path | None = "/",
         env: Mapping[str, str] | None = None,
         is_working: Callable[[], bool] = lambda: False,
+        cpu_limit: float | None = None,
     ) -> subprocess.CompletedProcess[str]:
         """While `is_working`, the tool gets another `timeout` each time that one has passed."""
         log.debug("Running %s %s", tool, " ".join(map(str, args)))
@@ -84,13 +93,22 @@ class Tools:
                 errors="replace",
                 start_new_session=True,  # Ctrl-C is for the caller, who may need this to clean up
             ) as child:
-                done = _finish(child, timeout, is_working)
+                done = _finish(child, tool, timeout, is_working, cpu_limit)
         except subprocess.TimeoutExpired:
             raise NoAnswerError(
                 f"{tool} got no answer in {timeout:.0f} s.", remedy="See `pool status`."
             ) from None
         except OSError as error:
-            raise self.runtime.broken(tool, str(error)) from None
+            if cwd and str(error.filename) == str(cwd):
+                what = f"{tool} cannot run in {cwd}: {error.strerror}."
+                raise PoolError(what, remedy="Run it from another directory.") from None
+            raise self.runtime.cannot_start(tool, error) from None
+        if done.returncode and (short := shortages.reported_in(done.stderr, f"{tool} cannot run")):
+            short.details = tuple(done.stderr.strip().splitlines()[-3:])
+            raise short
+        if done.returncode == -signal.SIGKILL:
+            remedy = "If nobody did that on purpose, the machine is short of memory."
+            raise NoAnswerError(f"{tool} was killed.", remedy=remedy)
         if done.returncode == 127 or "` not found (required by" in done.stderr.replace("'", "`"):
             raise self.runtime.broken(tool, done.stderr)
         return done
@@ -126,15 +144,25 @@ def _can_be_loaded(library: str) -> bool:
 
 
 def _finish(
-    child: subprocess.Popen[str], timeout: float, is_working: Callable[[], bool]
+    child: subprocess.Popen[str],
+    tool: str,
+    timeout: float,
+    is_working: Callable[[], bool],
+    cpu_limit: float | None,
 ) -> subprocess.CompletedProcess[str]:
+    deadline = Deadline(timeout)
     try:
         while True:
             try:
-                stdout, stderr = child.communicate(timeout=timeout)
+                wait = min(deadline.left, _CPU_LOOK_SECONDS) if cpu_limit else deadline.left
+                stdout, stderr = child.communicate(timeout=wait)
                 return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
             except subprocess.TimeoutExpired:
-                if not is_working():
-                    raise
+                if cpu_limit and processes.cpu_seconds(child.pid) >= cpu_limit:
+                    raise CpuLimitError(f"{tool} used {cpu_limit:g} s of CPU time.") from None
+                if deadline.passed:
+                    if not is_working():
+                        raise
+                    deadline = Deadline(timeout)
     finally:
         child.kill()

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.errors import RuntimeUnavailableError
+from personalpool.errors import PoolError, RuntimeUnavailableError
 from personalpool.install.progress import reporter
 from personalpool.install.runtime import MOVE, Runtime, is_noexec
 from personalpool.spec.units import version_tuple
-from personalpool.system import processes, storage
+from personalpool.system import processes, shortages, storage
 from personalpool.system.identity import home
 from personalpool.system.waiting import Deadline
 
@@ -51,7 +51,8 @@ def entries() -> list[Entry]:
     found = []
     for marker in directory().glob(f"*/{_MARKER}"):
         with contextlib.suppress(OSError, ValueError, KeyError, storage.NewerFormatError):
-            data = storage.load(marker, format=MARKER_FORMAT) or {}
+            with shortages.explained("The runtime cache cannot be read"):
+                data = storage.load(marker, format=MARKER_FORMAT) or {}
             fields = (data["version"], data["source"], data["installed_at"])
             found.append(Entry(marker.parent.name, *fields, marker.parent))
     return sorted(found, key=lambda entry: entry.installed_at)
@@ -113,6 +114,10 @@ def locked() -> Iterator[None]:
                 reporter.get().end()
                 _remove_unfinished(cache)
     except OSError as error:
+        if isinstance(error, PoolError):  # such as a time-out
+            raise
+        if shortage := shortages.error_for(error.errno, "The installation failed"):
+            raise shortage from error
         path = Path(str(error.filename2 or error.filename or ""))
         is_the_caches = path.is_relative_to(cache.parent) or path in cache.parents
         if not (is_the_caches or error.errno in storage.DISK_FULL):

@@ -14,6 +14,7 @@ from typing import Any
 from personalpool.errors import RuntimeUnavailableError
 from personalpool.install import host
 from personalpool.install.progress import reporter
+from personalpool.system import shortages
 from personalpool.system.waiting import Deadline
 
 TRIES = 3
@@ -49,6 +50,9 @@ def fetch(url: str, target: Path, *, verified: bool = False) -> None:
             problem, lasting = str(error), error.code < 500 and error.code != 429
         except (OSError, http.client.HTTPException, ValueError) as error:
             reason = getattr(error, "reason", error)
+            number = getattr(reason, "errno", None)
+            if shortage := shortages.error_for(number, f"The download of {shown} failed"):
+                raise shortage from None
             problem = str(reason) or type(reason).__name__
             lasting = isinstance(reason, (ssl.SSLCertVerificationError, ValueError))
         if lasting or deadline.passed or attempt == TRIES - 1:

@@ -7,12 +7,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.errors import RuntimeUnavailableError
+from personalpool.errors import PoolError, PoolTimeoutError, RuntimeUnavailableError
+from personalpool.system import shortages
 from personalpool.system.spawning import subprocess
 
 REINSTALL = "Install it again (`pool runtime remove`, `pool runtime install`), or choose another."
 MOVE = "Keep the runtime on another file system. For the cache, point XDG_CACHE_HOME at one."
 _NEEDED = ("condor_master", "condor_config_val", "condor_status", "condor_q", "condor_submit")
+_VERSION_SECONDS = 60
 
 
 def is_noexec(path: Path) -> bool:
@@ -49,7 +51,14 @@ class Runtime:
             if not os.access(self.program(name), os.X_OK):
                 raise self.broken(name, "It is not executable.")
 
-    def broken(self, program: str, why: str) -> RuntimeUnavailableError:
+    def cannot_start(self, program: str, error: OSError) -> PoolError:
+        shortage = shortages.error_for(error.errno, f"{program} cannot run")
+        return shortage or self.broken(program, str(error))
+
+    def broken(self, program: str, why: str) -> PoolError:
+        """The runtime is blamed only if `why` names no other cause."""
+        if shortage := shortages.reported_in(why, f"{program} cannot run"):
+            return shortage
         if is_noexec(self.root):
             return RuntimeUnavailableError(
                 f"HTCondor cannot run from {self.root}: its file system is mounted noexec.",
@@ -102,10 +111,15 @@ class Runtime:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=20,
+                timeout=_VERSION_SECONDS,
             )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise self.broken("condor_master", str(error)) from None
+        except OSError as error:
+            raise self.cannot_start("condor_master", error) from None
+        except subprocess.TimeoutExpired:
+            raise PoolTimeoutError(
+                f"condor_master in {self.root} did not print its version in {_VERSION_SECONDS} s.",
+                remedy="The machine may be overloaded, or that disk may hang. Try again.",
+            ) from None
         if found := re.search(r"CondorVersion: (\d+\.\d+\.\d+)", done.stdout):
             return found[1]
         why = done.stderr or f"It exited with status {done.returncode} and gave no version."

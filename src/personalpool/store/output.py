@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from personalpool.errors import JobError
+from personalpool.system import shortages
 
 _SMALL = 4096  # kept in memory
 _SPOOL_LIMIT = 2**28  # after which another is begun, so that the room of unused output comes back
@@ -93,7 +94,11 @@ class Output:
     def keep(self) -> None:
         """Outlive the file. If it cannot be read, `open` will say so."""
         if self._kept is None:
-            with contextlib.suppress(JobError, OSError), self.open() as file:
+            with (
+                contextlib.suppress(JobError, OSError),
+                shortages.explained("The job's output cannot be saved"),
+                self.open() as file,
+            ):
                 small = os.fstat(file.fileno()).st_size <= _SMALL
                 self._kept = file.read() if small else _Spool.add(file)
 
@@ -115,7 +120,8 @@ class Output:
                     f"The job's output is gone: {self.path} has been written to since it ended.",
                     remedy="Give each job a file of its own, as with out.$(ClusterId).$(ProcId).",
                 )
-            return open(self.path, "rb")
+            with shortages.explained("The job's output cannot be read"):
+                return open(self.path, "rb")
         except OSError as error:
             raise JobError(
                 f"The job's output cannot be read from {self.path}: {error.strerror}.",

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from personalpool.system import environ
+from personalpool.system import environ, shortages
 
 _MIB = 2**20
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -64,7 +64,7 @@ def _own_cgroups(controller: str) -> Iterator[Path]:
 
 
 def _read(path: Path) -> str:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError), shortages.explained(f"{path} cannot be read"):
         return path.read_text(errors="replace").strip()
     return ""
 

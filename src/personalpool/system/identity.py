@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from personalpool.errors import PoolFailedError
+from personalpool.system import shortages
 from personalpool.system.spawning import subprocess
 
 # Root appears as uid 1, and keeps its files. Never map it to 65534: that is how every unmapped
@@ -36,6 +37,8 @@ def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
+        with shortages.explained("The user's name cannot be looked up"):
+            os.close(os.open(os.devnull, os.O_RDONLY))  # without a descriptor, no user is found
         raise PoolFailedError(
             f"HTCondor needs a user name, and uid {uid} has none on this machine.",
             remedy="Add the user to /etc/passwd. With Docker: `-v /etc/passwd:/etc/passwd:ro`.",
@@ -65,7 +68,8 @@ def detect() -> Identity:
         (_SETPRIV, "setpriv", _NOBODY, _NOBODY),
     ):
         try:
-            done = subprocess.run([*wrapper, "/bin/true"], capture_output=True, text=True)
+            with shortages.explained(f"{wrapper[0]} cannot run"):
+                done = subprocess.run([*wrapper, "/bin/true"], capture_output=True, text=True)
         except OSError as error:
             refusals.append(f"{wrapper[0]}: {error.strerror}")
             continue

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from personalpool.system import realtime
+from personalpool.system import realtime, shortages
 
 T = TypeVar("T")
 
@@ -82,7 +83,11 @@ async def offload(work: Callable[[], T], undo: Callable[[], object] | None = Non
             undo()
 
     thread = ThreadPoolExecutor(1, "personalpool")
-    outcome = asyncio.wrap_future(thread.submit(run))
+    try:
+        submitted = thread.submit(run)
+    except RuntimeError as error:  # threads count as processes
+        raise shortages.error_for(errno.EAGAIN, "No thread can be started") or error from None
+    outcome = asyncio.wrap_future(submitted)
     try:
         return await asyncio.shield(outcome)
     except asyncio.CancelledError:
