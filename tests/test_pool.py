@@ -154,3 +154,17 @@ def test_wait_for_slots_counts_them(new_pool):
     assert len(pool.wait_for_slots(3, timeout=0)) == 3  # ready means every slot
     with pytest.raises(TimeoutError, match="3 of 4 slots"):
         pool.wait_for_slots(4, timeout=0.2)
+
+
+def test_a_program_neither_gets_nor_erases_the_config_that_a_pool_was_given(new_pool):
+    def remembered():
+        pool = PersonalPool.open("pool").initialize()
+        return [pool.get_config_val(key, "") for key in ("COLOUR", "SHAPE")]
+
+    new_pool(config={"SHAPE": "square"}).start().stop()
+    new_pool(config={"SHAPE": "round"}).start().stop()
+    assert remembered() == ["", "round"]
+    PersonalPool.open("pool", raw_config="COLOUR = red").start().stop()
+    with new_pool(raw_config="SHAPE = oval") as pool:
+        assert pool.get_config_val("COLOUR", "") == ""
+    assert remembered() == ["red", "round"]

@@ -14,7 +14,7 @@ from personalpool import PersonalPoolState as State
 from support import PATIENCE, eventually, lines, shell_job, write
 from support.mirror import pack_like_the_official_one
 
-RELEASES = {"0.1.0": "16ffc56", "0.2.0": "87e1118"}
+RELEASES = {"0.1.0": "16ffc56", "0.2.0": "87e1118", "0.3.0": "e7d8d94"}
 HELD = "executable = /bin/echo\narguments = old\noutput = old.out\nhold = true\nqueue\n"
 
 
@@ -43,6 +43,15 @@ def test_a_stopped_pool_opens_with_its_options_and_queue(old, cli):
     assert cli("config", "COLOUR").stdout.startswith("COLOUR = red")
     cli("exec", "condor_release", "-all")
     eventually(lambda: lines("old.out") == ["old"])
+
+
+def test_a_stopped_pool_is_deleted_but_for_the_users_files(old, new_pool):
+    old("up", "-d", "pool")
+    old("submit", "-d", "pool", write("held.sub", HELD))
+    old("down", "-d", "pool")
+    notes = write("pool/notes.txt", "mine")
+    assert new_pool().delete(force=True) == [notes]
+    assert os.listdir("pool") == ["notes.txt"]
 
 
 def test_a_running_pool_is_used_restarted_and_deleted(old, new_pool, left):

@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -42,8 +40,8 @@ from personalpool.spec.pool_spec import (
 )
 from personalpool.spec.units import Duration, Size
 from personalpool.state import PersonalPoolState
-from personalpool.store import issuer, logs
-from personalpool.store.layout import TEMPORARY_PREFIX, Layout
+from personalpool.store import directory, issuer, logs
+from personalpool.store.layout import Layout
 from personalpool.store.logs import LogRecord
 from personalpool.store.ticket import Ticket
 from personalpool.system import identity
@@ -146,7 +144,7 @@ class PersonalPool:
         if given.get("local_dir") or given.get("name"):
             what = "A temporary pool has no name or directory of your choosing."
             raise OptionError(what, remedy="Use PersonalPool(...) for that.")
-        root = Path(tempfile.gettempdir(), TEMPORARY_PREFIX + os.urandom(6).hex())
+        root = Layout.new_temporary().root
         pool = cls(root, **{"profile": "test", **given, "use_config": False})
         pool._control.make_temporary()
         pool._active_while_running = given.get("use_config", True)
@@ -319,13 +317,16 @@ class PersonalPool:
         self._control.kill()
         return self
 
-    def delete(self, force: bool = False) -> None:
+    def delete(self, force: bool = False) -> list[Path]:
         """Delete the pool with its queue and logs. One that runs or has jobs needs `force`.
 
-        Raises `PoolInUseError` without it, and `DirectoryError` for a directory that is no pool.
+        Files that the pool did not make stay in its directory. Returns their paths.
+
+        Raises `PoolInUseError` without `force`, and `DirectoryError` if the directory is no pool.
         """
         self._control.delete(force)
         self._activations.deactivate()
+        return directory.left_over(self._control.layout)
 
     def __enter__(self) -> Self:
         with self._control.lock:

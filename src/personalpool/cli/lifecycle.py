@@ -12,6 +12,7 @@ from personalpool import PersonalPool, PersonalPoolState, PoolError, PoolFailedE
 from personalpool.cli import console, flags, pool_flags
 from personalpool.spec import units
 from personalpool.state import RUNNING
+from personalpool.store.directory import describe_left
 from personalpool.store.layout import Layout, known_pools
 
 
@@ -174,6 +175,8 @@ def rm(
 ) -> None:
     """Delete a pool, with its queue, history and logs.
 
+    Files of yours in its directory stay, and are named.
+
     \b
       pool rm -n ci
     """
@@ -182,10 +185,12 @@ def rm(
         console.say(f"{choice.layout.subject} does not exist.")
         return
     try:
-        pool.delete(force)
+        left = pool.delete(force)
     except PoolInUseError as objection:
         if force or not sys.stdin.isatty():
             raise
         typer.confirm(f"{console.plain(objection.what)} Delete it?", abort=True, err=True)
-        pool.delete(force=True)
+        left = pool.delete(force=True)
     console.say(f"{choice.layout.subject} is deleted.")
+    if left:
+        console.say(describe_left(pool.local_dir, left))

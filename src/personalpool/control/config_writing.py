@@ -8,7 +8,7 @@ import shlex
 import shutil
 import socket
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,18 +18,20 @@ from personalpool.htcondor import config_reading, path_shims
 from personalpool.htcondor.tools import Tools
 from personalpool.install import faketime
 from personalpool.install.runtime import Runtime, is_noexec
-from personalpool.keeper import clock
+from personalpool.keeper import clock, contents
 from personalpool.keeper.record import RunRecord
 from personalpool.keeper.settings import Settings
 from personalpool.spec import layers, part_configs
 from personalpool.spec.part_configs import PartConfigs
 from personalpool.spec.pool_spec import PoolSpec
-from personalpool.store import fragments, invites, issuer, tokens
+from personalpool.store import directory, fragments, invites, issuer, tokens
 from personalpool.store.directory import Manifest
 from personalpool.store.layout import Layout
 from personalpool.system import allowance, environ, identity, storage
 
 NO_CLOCK_FOR_WORKERS = "Workers cannot share a fast clock, and their leases would lapse at once."
+# The settings that name a directory which a daemon empties as it starts.
+_EMPTIED = re.compile(r"(\w+\.)?(SLOT\d+_|LOCAL_UNIV_)?EXECUTE")
 
 
 class Plan(NamedTuple):
@@ -44,6 +46,7 @@ class Plan(NamedTuple):
     parts: PartConfigs
     clock_library: str
     apptainer: str
+    values: list[str]  # of all its settings, unless it is the pool's config already
 
 
 def plan(
@@ -96,23 +99,43 @@ def plan(
     )
     text = layers.render(spec, facts)
     is_the_same = checked and layout.config_file.read_bytes() == os.fsencode(text)
+    every: dict[str, str] = {}
     if checked and is_the_same and not fragments.exists(layout, layers.PARTS):
         settings = checked.settings
     else:
         try:
             storage.replace(draft.config_file, layers.without_parts(text))
-            settings = config_reading.needed(draft)
+            every = config_reading.expanded(draft)
         finally:
             draft.config_file.unlink(missing_ok=True)
+        settings = Settings.chosen_from(every)
     parts = part_configs.render(spec, settings, layout.root)
     settings = Settings(settings.to_json() | parts.settings)
     queues.require_all_kept(layout, settings)
-    return Plan(spec, runtime, who, port, text, settings, parts, clock_library, apptainer)
+    _refuse_to_delete(layout.root, contents.left_over(layout.root, layout.tools_dir.name))
+    _require_only_sandboxes(path for key, path in every.items() if path and _EMPTIED.fullmatch(key))
+    values = list(every.values())
+    return Plan(spec, runtime, who, port, text, settings, parts, clock_library, apptainer, values)
+
+
+def _require_only_sandboxes(execute_dirs: Iterable[str]) -> None:
+    for folder in execute_dirs:
+        _refuse_to_delete(Path(folder), contents.not_sandboxes(folder))
+
+
+def _refuse_to_delete(folder: Path, names: list[str]) -> None:
+    if names:
+        raise DirectoryError(
+            f"A start would delete files in {folder} that the pool did not make.",
+            directory.first_few(names),
+            "Move them away, or delete them. EXECUTE needs a directory of its own.",
+        )
 
 
 def check(layout: Layout, spec: PoolSpec, settings: Settings) -> None:
     """Refuse settings that HTCondor reads, but on which no pool can start."""
     config_reading.check_paths(settings, layout, is_worker=bool(spec.head))
+    _require_only_sandboxes([settings.execute_dir])
     if is_noexec(Path(settings.execute_dir)):
         raise DirectoryError(
             f"No job could run in {settings.execute_dir}: its file system is mounted noexec.",
@@ -130,6 +153,7 @@ def write(
     layout: Layout, plan: Plan, author: str, record: RunRecord, *, keep_config: bool
 ) -> RunRecord:
     """Make `plan` the pool's config. Returns the record of a new run, following `record`."""
+    contents.expect(layout.root, plan.values)
     if not keep_config:
         storage.replace(layout.config_file, plan.text)
     if not keep_config or record.runtime != str(plan.runtime.root):
@@ -175,8 +199,8 @@ def write(
 
 def _write_parts(layout: Layout, plan: Plan) -> None:
     storage.remove(layout.run_dir / "parts")
-    for directory in (*plan.parts.directories, *(file.parent for file in plan.parts.files)):
-        directory.mkdir(0o700, parents=True, exist_ok=True)
+    for folder in (*plan.parts.directories, *(file.parent for file in plan.parts.files)):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
     for file, text in plan.parts.files.items():
         storage.replace(file, text)
     if plan.parts.settings:

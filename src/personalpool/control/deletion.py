@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+from pathlib import Path
 
 from personalpool.control.snapshot import observe
 from personalpool.errors import DirectoryError, PoolInUseError
+from personalpool.keeper import contents
 from personalpool.spec import units
 from personalpool.store import directory
 from personalpool.store.layout import Layout
-from personalpool.system import processes, storage
+from personalpool.system import processes
 
 
 def check(layout: Layout, *, force: bool) -> None:
@@ -29,6 +31,8 @@ def check(layout: Layout, *, force: bool) -> None:
 
 def delete(layout: Layout) -> None:
     """Delete what personalpool made of a pool that is at rest."""
+    if not layout.manifest_file.exists():
+        return  # its stop has done so, as it does for a temporary pool
     with directory.editing(layout):
         # Besides the pool itself, another may be running on a runtime in its directory.
         if observe(layout).running or processes.masters_from(str(layout.root)):
@@ -37,10 +41,14 @@ def delete(layout: Layout) -> None:
         directory.delete(layout)
 
 
-def delete_scratch(layout: Layout) -> None:
+def delete_scratch(layout: Layout) -> list[Path]:
+    """Returns the user's files, for whose sake the directory stays."""
     if layout.manifest_file.exists():
-        with contextlib.suppress(PoolInUseError):
+        try:
             delete(layout)
+        except PoolInUseError:
+            return []
     else:  # an interrupt came as the directory was being made or deleted
         with contextlib.suppress(DirectoryError), directory.explaining_errors(layout):
-            storage.remove(layout.root)
+            contents.delete(layout.root, temporary=True)
+    return directory.left_over(layout)

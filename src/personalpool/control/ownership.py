@@ -6,7 +6,9 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from personalpool.control import scratch
 from personalpool.keeper import supervisor
+from personalpool.store.layout import Layout
 from personalpool.system.spawning import subprocess
 
 # Keepers of detached pools stay this process's children, and are reaped once they have ended.
@@ -19,6 +21,7 @@ class Ownership:
     def __init__(self) -> None:
         self.run_id = 0  # 0 before the first start and after a stop
         self.keeper: subprocess.Popen[bytes] | None = None
+        self._layout: Layout | None = None
         self._pipe: int | None = None
         self._pid = os.getpid()
 
@@ -32,11 +35,11 @@ class Ownership:
         return self._pipe is not None and not self.inherited
 
     @contextlib.contextmanager
-    def begin(self, run_id: int) -> Iterator[int]:
+    def begin(self, layout: Layout, run_id: int) -> Iterator[int]:
         """Yields the keeper's end of the pipe."""
         self.end()
         theirs, self._pipe = os.pipe()
-        self.run_id, self._pid = run_id, os.getpid()
+        self._layout, self.run_id, self._pid = layout, run_id, os.getpid()
         try:
             yield theirs
         finally:
@@ -53,7 +56,8 @@ class Ownership:
             self.tell(supervisor.KEEP)
 
     def detach(self) -> None:
-        if self.held:
+        if self.held and self._layout:
+            scratch.spare(self._layout)
             self.tell(supervisor.DETACH)
             self.hang_up()
 

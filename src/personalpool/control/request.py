@@ -14,6 +14,7 @@ from personalpool.spec import toml_profile
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.state import PersonalPoolState
 from personalpool.store import directory, issuer
+from personalpool.store.directory import Manifest
 from personalpool.store.layout import Layout
 from personalpool.system.identity import user_name
 
@@ -47,9 +48,21 @@ class StartRequest:
         return initialized and snapshot.record.author == self.author
 
     def options(self) -> PoolSpec:
-        """The given options and the remembered ones, which is what a pool remembers next."""
+        """The given options and the remembered ones that apply."""
         manifest = directory.read_manifest(self.layout)
         return self.spec.over(manifest.spec.without(self.forget) if manifest else PoolSpec())
+
+    def remembered_in(self, stored: Manifest) -> Manifest:
+        """What the pool remembers once this start has succeeded."""
+        if self.forget == EVERY_OPTION:  # a failed restart is going back to the last run's options
+            return stored
+        spec = self.options().without(["runtime"])
+        config_is_programs = self.forget == CONFIG_OPTIONS
+        told = {name: getattr(stored.spec, name) for name in CONFIG_OPTIONS}
+        if config_is_programs and any(told.values()) and not stored.config_is_programs:
+            # The program runs without what `pool up` was told, and must not erase that.
+            spec, config_is_programs = dataclasses.replace(spec, **told), False
+        return dataclasses.replace(stored, spec=spec, config_is_programs=config_is_programs)
 
     def resolve(self) -> tuple[PoolSpec, Runtime]:
         """With those of its profile too."""

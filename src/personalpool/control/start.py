@@ -8,7 +8,7 @@ import logging
 import os
 from collections.abc import Iterator
 
-from personalpool.control import config_writing, readiness, stop, unmet
+from personalpool.control import config_writing, readiness, scratch, stop, unmet
 from personalpool.control.config_writing import Plan
 from personalpool.control.ownership import Ownership
 from personalpool.control.request import STOP_TIMEOUT, StartRequest
@@ -97,6 +97,7 @@ def start(request: StartRequest, ownership: Ownership, on_ready: readiness.OnRea
         plan, last_run = None, ownership.run_id
         try:
             plan = _launch(request, spec, runtime, lost, ownership)
+            scratch.delete_abandoned()  # now, while there is nothing to do but wait
             readiness.wait(observe(request.layout), deadline, on_ready)
             _remember(request, plan)
             ownership.tell(supervisor.READY)
@@ -138,6 +139,8 @@ def _launch(
         record.run_id = processes.new_run_id()
         record.stop_timeout = request.stop_timeout or STOP_TIMEOUT
         record.temporary = request.temporary
+        if not request.temporary:
+            scratch.spare(layout)  # someone has taken up a temporary pool's directory
         _start_keeper(snapshot, ownership)
     return plan
 
@@ -155,7 +158,7 @@ def _start_keeper(snapshot: Snapshot, ownership: Ownership) -> None:
     with keeper_log.open("ab") as output, open(lock_file(root), "r+b") as lock:
         if not processes.try_lock(lock.fileno(), RUNNING_LOCK):
             raise AssertionError("the running lock is only taken under the editing lock")
-        with ownership.begin(record.run_id) as pipe:
+        with ownership.begin(snapshot.layout, record.run_id) as pipe:
             record.advance(Event.START)
             record.save(root)
             ownership.keeper = subprocess.Popen(
@@ -188,9 +191,8 @@ def _remember(request: StartRequest, plan: Plan) -> None:
     with directory.editing(layout):
         if stored := directory.read_manifest(layout):
             manifest = dataclasses.replace(
-                stored,
+                request.remembered_in(stored),
                 runtime=plan.spec.runtime,
-                spec=request.options().without(["runtime"]),
                 head_port=plan.port if plan.spec.listen else stored.head_port,
             )
             if manifest != stored:

@@ -5,23 +5,26 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from personalpool.errors import DirectoryError, PoolError
+from personalpool.keeper import contents
 from personalpool.keeper.record import EDITING_LOCK, invites_file, lock_file
 from personalpool.spec.pool_spec import PoolSpec
-from personalpool.store.layout import SUBDIRECTORIES, Layout
-from personalpool.system import processes, storage
+from personalpool.store.layout import COMMON_SUBDIRECTORIES, SUBDIRECTORIES, Layout
+from personalpool.system import processes, shortages, storage
 from personalpool.system.waiting import Deadline
 
 MANIFEST_FORMAT = 1
 _DOMAIN = "personalpool"  # not the host's name, which a laptop changes
+_MOST_NAMED = 10  # files in one message
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Manifest:
     spec: PoolSpec = field(default_factory=PoolSpec)  # of the last start that succeeded
     runtime: str | None = None
     head_port: int | None = None
+    # Whether the config in `spec` is one program's own, which the next such program replaces.
+    config_is_programs: bool = False
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Manifest:
@@ -46,6 +51,7 @@ class Manifest:
             spec=PoolSpec.from_json(data.get("options", {})),
             runtime=data.get("runtime"),
             head_port=data.get("head_port"),
+            config_is_programs=data.get("config_is_programs", False),
         )
 
     def save(self, layout: Layout) -> None:
@@ -57,6 +63,7 @@ class Manifest:
             "options": self.spec.to_json(),
             "runtime": self.runtime,
             "head_port": self.head_port,
+            "config_is_programs": self.config_is_programs,
         }
         storage.save(layout.manifest_file, data, format=MANIFEST_FORMAT, sync=True)
 
@@ -75,6 +82,8 @@ def explaining_errors(layout: Layout) -> Iterator[None]:
     except OSError as error:
         if isinstance(error, (PoolError, BrokenPipeError)):  # the latter is the caller's own
             raise
+        if shortage := shortages.error_for(error.errno, f"{layout.subject} cannot be used"):
+            raise shortage from error
         if not _concerns(layout, error):
             what = f"{error.filename or 'A file'} cannot be used: {error.strerror or error}."
             raise PoolError(what, remedy="Correct that, then try again.") from error
@@ -182,27 +191,38 @@ def _check_owner(layout: Layout) -> None:
 
 
 def _check_nothing_in_the_way(layout: Layout) -> None:
-    """The startd empties execute/, so a person's own folder must never be taken for it."""
-    if layout.config_file.exists() or os.path.exists(lock_file(layout.root)):
-        return
-    if taken := [name for name in SUBDIRECTORIES if any((layout.root / name).glob("*"))]:
-        if layout.manifest_file.exists():
-            return  # another process made the pool meanwhile
+    """A start replaces the config and empties execute/, so neither may be the user's own."""
+    root = layout.root
+    has_folders = all((root / name).is_dir() for name in COMMON_SUBDIRECTORIES)
+    if has_folders and (layout.config_file.exists() or os.path.exists(lock_file(root))):
+        return  # a pool of htcondor2.personal, or one that has lost its manifest
+    taken = [name for name in SUBDIRECTORIES if _holds_anything(root / name)]
+    files = (layout.config_file, Path(invites_file(root)))
+    taken += [file.name for file in files if os.path.lexists(file)]
+    if storage.tail(lock_file(root), 1):  # ours is empty
+        taken.append(os.path.basename(lock_file(root)))
+    # With a manifest by now, another process has just made the pool.
+    if taken and not layout.manifest_file.exists():
         raise DirectoryError(
-            f"{layout.root} is not a pool, but already has {', '.join(taken)}.",
-            remedy="Choose an empty or new directory.",
+            f"{root} is not a pool, but already has {', '.join(taken)}.",
+            remedy="Move that away, or choose an empty or new directory.",
         )
+
+
+def _holds_anything(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
 
 
 def _adopt(layout: Layout) -> Manifest:
     """A manifest for a directory that was there before: empty, a person's, or another pool's."""
     root = layout.root
-    present = {path.name for path in root.iterdir()} - {"pool.lock"}
+    present = {path.name for path in root.iterdir()} - {"pool.lock", layout.owner_file.name}
     if not present or layout.queue_file.exists():
         root.chmod(0o700)
     made = [name for name in (*SUBDIRECTORIES, "condor_config") if name not in present]
     if "condor_config" in present:
-        shutil.copy(layout.config_file, root / "condor_config.orig")
+        names = (f"condor_config.orig{number or ''}" for number in itertools.count())
+        shutil.copy(layout.config_file, root / next(name for name in names if name not in present))
         made = []  # another program's pool, which is not ours to delete
     # Queued jobs belong to user@domain and ask for a file system by name: keep both.
     queue = layout.queue_file.read_bytes() if layout.queue_file.exists() else b""
@@ -225,11 +245,21 @@ def deletable(layout: Layout) -> Manifest:
 def delete(layout: Layout) -> None:
     """Delete what personalpool made, and nothing else. The caller holds `editing`."""
     made = deletable(layout).made
-    root = layout.root.resolve()
-    own = [Path(invites_file(root)).name, layout.manifest_file.name, "pool.lock"]
-    names = [p.name for p in root.iterdir() if p.name not in own] if made == ["."] else made
-    for name in (*names, *own):  # the manifest goes late, so that a second try is possible
-        if Path(name).name == name != "..":
-            storage.remove(root / name)
-    if made == ["."]:
-        root.rmdir()
+    contents.delete(layout.root.resolve(), made, temporary=layout.is_temporary)
+
+
+def left_over(layout: Layout) -> list[Path]:
+    """What `delete` has left."""
+    with explaining_errors(layout):
+        return [layout.root / path for path in contents.left_over(layout.root)]
+
+
+def first_few(names: Sequence[str]) -> list[str]:
+    """For a message."""
+    more = len(names) - _MOST_NAMED
+    return [*names[:_MOST_NAMED], f"and {more} more"] if more > 0 else list(names)
+
+
+def describe_left(root: Path, left: Sequence[Path]) -> str:
+    names = ", ".join(first_few([str(path.relative_to(root)) for path in left]))
+    return f"{root} stays, with what the pool did not make: {names}"

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from personalpool.errors import OptionError
+from personalpool.keeper.contents import OWNER_FILE
 from personalpool.spec.names import check_name
 from personalpool.system.identity import home
 
@@ -26,8 +28,8 @@ DAEMON_NAMES = (
     "keeper",
 )
 
-# The first eight are those of htcondor2.personal.
-SUBDIRECTORIES = (
+# Every pool has these, also one of htcondor2.personal.
+COMMON_SUBDIRECTORIES = (
     "execute",
     "lock",
     "log",
@@ -36,9 +38,8 @@ SUBDIRECTORIES = (
     "passwords.d",
     "tokens.d",
     "system_tokens.d",
-    "jobs.d",
-    "tools.d",
 )
+SUBDIRECTORIES = (*COMMON_SUBDIRECTORIES, "jobs.d", "tools.d")
 
 
 def default_dir() -> Path:
@@ -70,6 +71,15 @@ class Layout:
                 "Choose another directory.",
             )
         return cls(root)
+
+    @classmethod
+    def new_temporary(cls) -> Layout:
+        return cls(Path(tempfile.gettempdir(), TEMPORARY_PREFIX + os.urandom(6).hex()))
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it has a name such as `new_temporary` gives."""
+        return bool(re.fullmatch(rf"{TEMPORARY_PREFIX}[0-9a-f]{{12}}", self.root.name))
 
     @property
     def name(self) -> str | None:
@@ -112,6 +122,10 @@ class Layout:
     @property
     def manifest_file(self) -> Path:
         return self.root / "pool.json"
+
+    @property
+    def owner_file(self) -> Path:
+        return self.root / OWNER_FILE
 
     @property
     def log_dir(self) -> Path:

@@ -82,7 +82,10 @@ def is_full(directory: StrPath) -> bool:
 
 
 def remove(path: StrPath) -> None:
-    """Delete a file or a tree, also one in which a job has left read-only directories."""
+    """Delete a file or a tree, also one in which a job has left read-only directories.
+
+    A link is deleted, and never followed.
+    """
     import shutil  # here, because it would add a third to the keeper's start
 
     if not os.path.lexists(path):
@@ -93,6 +96,7 @@ def remove(path: StrPath) -> None:
     try:
         shutil.rmtree(path)
     except PermissionError:
+        os.chmod(path, 0o700)
         for parent, names, _ in os.walk(path):
             for name in names:
                 folder = os.path.join(parent, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from personalpool.errors import JobError, OptionError
 from personalpool.jobs.run import relay
-from personalpool.system import checksums
+from personalpool.system import checksums, shortages
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +60,9 @@ def link_inputs(inputs: Iterable[str | os.PathLike[str]], cwd: Path, target: Pat
         source = Path(os.path.normpath(cwd / given))
         try:
             source.stat()
-            add(
-                source,
-                source.relative_to(cwd) if source.is_relative_to(cwd) else Path(source.name),
-                (),
-            )
+            name = source.relative_to(cwd) if source.is_relative_to(cwd) else Path(source.name)
+            with shortages.explained(f"The input {source} cannot be read"):
+                add(source, name, ())
         except OSError as error:
             if str(error.filename2 or error.filename).startswith(str(target)):
                 raise  # the pool's own directory is at fault
@@ -86,6 +85,8 @@ def collect(folder: Path, cwd: Path, sent: Inputs) -> None:
                     shutil.move(returned / name, cwd / name)
         _make_specials(folder / relay.SPECIALS, cwd, sent)
     except OSError as error:
+        with contextlib.suppress(OSError):  # under this name, they outlive a temporary pool
+            returned = returned.rename(folder / "results")
         raise JobError(
             f"The job ended, but {error.filename2 or error.filename} cannot be written:"
             f" {error.strerror}.",

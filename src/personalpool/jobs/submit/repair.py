@@ -12,9 +12,12 @@ import os
 import re
 from pathlib import Path
 
+from personalpool.errors import SubmitError
 from personalpool.spec import textfile, units
 
 FILE_LIMIT_MB = 100
+# The last line of a DAG's copy, where it shifts no line number.
+_COPY_MARK = "# personalpool made this copy, and replaces it at each submission.\n"
 
 _ITEM_FILE = re.compile(
     r"^([ \t]*queue\b[^=\n]*\bfrom[ \t]+(?:\[[^]\n]*\][ \t]*)?)(.*\S)", re.I | re.M
@@ -105,7 +108,27 @@ class Repairs:
             return node[0] if copy == source else f"{node[1]}{copy}{node[3]}"
 
         repaired = _NODE_FILE.sub(readable, text)
-        return path if is_readable and repaired == text else save(copy_of_dag(path), repaired)
+        return path if is_readable and repaired == text else _save_copy_of_dag(path, repaired)
+
+
+def _save_copy_of_dag(dag: Path, text: str) -> Path:
+    copy = copy_of_dag(dag)
+    if os.path.lexists(copy) and not _is_replaceable(copy, text):
+        raise SubmitError(
+            f"HTCondor needs a copy of {dag.name}, and a file of yours has its name, {copy.name}.",
+            remedy="Rename that file, or submit it in place of this one.",
+        )
+    return save(copy, text.removesuffix("\n") + "\n" + _COPY_MARK)
+
+
+def _is_replaceable(copy: Path, text: str) -> bool:
+    if copy.is_symlink() or not copy.is_file():
+        return False
+    present = copy.read_bytes()
+    # A copy from before 0.4.0 has no mark. It has the same text, or names copies in a pool.
+    return (
+        present.endswith(_encode(_COPY_MARK)) or present == _encode(text) or b"/jobs.d/" in present
+    )
 
 
 def sub_dags(dag: str) -> list[tuple[str, Path]]:
