@@ -166,7 +166,7 @@ def _head_problems(snapshot: Snapshot) -> list[str]:
         accepted = readiness.head_accepts(snapshot, _ANSWER_SECONDS)
     except PoolError:
         accepted = False
-    return [] if accepted else ["Its head is unreachable, or refuses its ticket."]
+    return [] if accepted else [readiness.NO_HEAD]
 
 
 def _jobs(daemons: Daemons, schedd: Schedd) -> tuple[Counter[str], list[Stuck]]:

@@ -2,10 +2,8 @@
 
 import json
 import os
-import signal
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +11,7 @@ import pytest
 
 from personalpool import AlreadyRunningError, DirectoryError, PersonalPool
 
-from support import PATIENCE, eventually, gated_job, leaks, lines, shell_job, write
+from support import PATIENCE, eventually, gated_job, lines, shell_job, write
 
 
 @pytest.mark.parametrize("interruption", ["stop", "restart", "kill"])
@@ -29,18 +27,6 @@ def test_queue_history_and_output_survive(interruption, new_pool):
     assert [ad["ClusterId"] for ad in pool.schedd.query()] == [2]
     assert {ad["ClusterId"] for ad in pool.schedd.history("true", ["ClusterId"])} == {1, 3}
     assert lines("early.out") == ["early"]
-
-
-@pytest.mark.slow
-def test_a_running_job_survives_a_closed_laptop(new_pool, left):
-    pool = new_pool().start()
-    jobs = gated_job(pool)
-    leaks.signal_all(left(), signal.SIGSTOP)
-    time.sleep(60)
-    leaks.signal_all(left(), signal.SIGCONT)
-    assert pool.run_job(["true"], timeout=PATIENCE).returncode == 0
-    Path("gate").touch()
-    assert (jobs.wait(PATIENCE)[0].stdout, lines("runs")) == ("done\n", ["run"])
 
 
 def test_drain_lets_running_jobs_finish_and_starts_no_more(new_pool, cli):

@@ -38,10 +38,10 @@ def test_the_desktop_profile_leaves_room_and_runs_jobs_nicely(new_pool):
 
 
 def test_a_lasting_pool_syncs_its_queue_and_a_temporary_one_does_not(new_pool):
-    assert new_pool().get_config_val("CONDOR_FSYNC", "true").lower() == "true"
-    temporary = PersonalPool.temporary()
-    assert temporary.get_config_val("CONDOR_FSYNC") == "false"
-    temporary.stop()
+    query = ["condor_config_val", "-schedd", "CONDOR_FSYNC"]
+    assert new_pool(profile="test").start().run_command(query).stdout.lower() == "true"
+    with PersonalPool.temporary() as temporary:
+        assert temporary.run_command(query).stdout.lower() == "false"
 
 
 @pytest.mark.parametrize(

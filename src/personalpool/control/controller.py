@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Collection, Iterator
 
-from personalpool.control import deletion, handles, join, start, stop
+from personalpool.control import deletion, handles, join, repair, start, stop
 from personalpool.control.config_writing import NO_CLOCK_FOR_WORKERS
 from personalpool.control.master import MasterHandle
 from personalpool.control.ownership import Ownership
@@ -19,8 +19,15 @@ from personalpool.control.relation import RULES, Covers, Relation, Rules
 from personalpool.control.request import CHOSEN_OPTIONS, EVERY_OPTION, StartRequest, new_author
 from personalpool.control.scratch import Disposal, ScratchDirectory
 from personalpool.control.snapshot import Snapshot, observe
-from personalpool.errors import AlreadyRunningError, DirectoryError, OptionError, PoolError
+from personalpool.errors import (
+    AlreadyRunningError,
+    DirectoryError,
+    NotRunningError,
+    OptionError,
+    PoolError,
+)
 from personalpool.htcondor import activation
+from personalpool.keeper import shutdown
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.state import PersonalPoolState
 from personalpool.store.ticket import Ticket
@@ -28,7 +35,6 @@ from personalpool.system.waiting import Deadline
 
 log = logging.getLogger(__name__)
 
-_MOVING = (PersonalPoolState.STARTING, PersonalPoolState.STOPPING)
 _DELETE_STOP_SECONDS = 2  # its jobs are about to go anyway
 
 # The keeper would stop these anyway. Doing it at exit means that they are gone when Python is.
@@ -115,13 +121,21 @@ class PoolController:
                     start.start(self.request, self._ownership, on_ready)
 
     def ensure_running(self, launch: Callable[[], None]) -> None:
-        """Accept a pool with the requested options, whoever started it. Otherwise `launch` one."""
-        for _ in Deadline(self.request.start_timeout).ticks():
+        """Accept a pool with the requested options, whoever started it. Otherwise `launch` one.
+
+        One that is degraded is repaired first.
+        """
+        deadline = Deadline(self.request.start_timeout)
+        for _ in deadline.ticks():
             snapshot = self.observe()
             if snapshot.state is PersonalPoolState.READY:
                 snapshot.require_options(self.request.spec)
-                return
-            if snapshot.state not in _MOVING:
+                with contextlib.suppress(NotRunningError):  # it has been stopped since
+                    repair.repair(snapshot, deadline)
+                    return
+            elif snapshot.state is PersonalPoolState.STARTING:
+                repair.require_room(self.layout)  # its keeper may be waiting for some
+            elif snapshot.state is not PersonalPoolState.STOPPING:
                 with contextlib.suppress(AlreadyRunningError):  # someone else was quicker
                     launch()
                     return
@@ -208,10 +222,15 @@ class PoolController:
         finally:
             self.stop_workers()
             seconds = self._stop_timeout(before) if drain or timeout is None else timeout
-            if covers is Covers.ANY_RUN:
-                stop.stop(self.layout, seconds)
-            elif run_id := self._ownership.run_id:
-                stop.stop(self.layout, seconds, run_id=run_id, keep_failure=keep_failure)
+            deadline = Deadline(seconds)
+            try:
+                if self._applies(covers, before):
+                    stop.collect_checkpoints(before, Deadline(seconds * shutdown.GRACEFUL_SHARE))
+            finally:
+                if covers is Covers.ANY_RUN:
+                    stop.stop(self.layout, deadline.left)
+                elif run_id := self._ownership.run_id:
+                    stop.stop(self.layout, deadline.left, run_id=run_id, keep_failure=keep_failure)
         with self.lock:
             self._ownership.end()
             self._become(self._rules.after_stop)

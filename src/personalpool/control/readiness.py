@@ -17,6 +17,8 @@ from personalpool.system.waiting import Deadline
 # Told the name of each daemon as it comes up, and last "slots".
 OnReady = Callable[[str], object]
 
+NO_HEAD = "Its head is unreachable, or refuses its ticket."
+
 _QUERY_SECONDS = 5
 _REST = 3  # times the CPU time of a look
 
@@ -68,6 +70,13 @@ def _timed_out(snapshot: Snapshot, deadline: Deadline, awaited: list[str]) -> Po
         diagnosis.recent_problems(snapshot),
         f"Allow more time (--timeout, start_timeout=), or see `{snapshot.layout.command('logs')}`.",
     )
+
+
+def has_its_head(snapshot: Snapshot) -> bool:
+    """False for a worker whose head is away, or refuses it."""
+    with contextlib.suppress(NoAnswerError):
+        return not snapshot.spec.head or head_accepts(snapshot, _QUERY_SECONDS)
+    return False
 
 
 def head_accepts(snapshot: Snapshot, timeout: float) -> bool:

@@ -7,20 +7,26 @@ import logging
 import signal
 
 from personalpool.control.snapshot import Snapshot, observe
-from personalpool.errors import PoolFailedError
+from personalpool.errors import PoolError, PoolFailedError
 from personalpool.htcondor.daemon import PoolDaemon
 from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.tools import NoAnswerError
 from personalpool.keeper import clock, shutdown, supervisor
 from personalpool.keeper.record import request_stop
+from personalpool.spec import layers
 from personalpool.state import RUNNING, Event, PersonalPoolState
-from personalpool.store import directory
+from personalpool.store import directory, fragments
 from personalpool.store.layout import Layout
 from personalpool.system import processes
 from personalpool.system.processes import Process
 from personalpool.system.waiting import Deadline
 
 log = logging.getLogger(__name__)
+
+# Only a worker is reached through the connection broker.
+_CHECKPOINTS_ON_A_WORKER = (
+    'JobStatus == 2 && WhenToTransferOutput == "ON_EXIT_OR_EVICT" && regexp("CCBID", StartdIpAddr)'
+)
 
 
 def stop(
@@ -125,6 +131,28 @@ def _stop_foreign(snapshot: Snapshot, timeout: float) -> None:
 
     everyone()
     shutdown.escalate(master, everyone, timeout)
+
+
+def collect_checkpoints(snapshot: Snapshot, deadline: Deadline) -> None:
+    """Vacate the checkpointing jobs on workers, whose startds no stop of the head reaches."""
+    has_workers = fragments.exists(snapshot.layout, layers.WORKERS)
+    if snapshot.state is not PersonalPoolState.READY or not has_workers:
+        return
+
+    def runs_of(schedd: Schedd) -> set[tuple[str, int]]:
+        attributes = ["GlobalJobId", "NumShadowStarts"]
+        ads = schedd.query(_CHECKPOINTS_ON_A_WORKER, attributes, timeout=deadline.left)
+        return {(ad.text("GlobalJobId"), ad.integer("NumShadowStarts")) for ad in ads}
+
+    vacated: dict[Schedd, set[tuple[str, int]]] = {}
+    for schedd in snapshot.daemons.schedds:
+        with contextlib.suppress(PoolError):  # a silent schedd must not prevent the stop
+            if schedd.is_working and (runs := runs_of(schedd)):
+                vacate = ("condor_vacate_job", "-constraint", _CHECKPOINTS_ON_A_WORKER)
+                schedd.tools.run(*vacate, timeout=deadline.left)
+                vacated[schedd] = runs
+    with contextlib.suppress(PoolError):
+        deadline.until(lambda: not any(runs & runs_of(s) for s, runs in vacated.items()), 0.05)
 
 
 def drain(layout: Layout, deadline: Deadline) -> None:

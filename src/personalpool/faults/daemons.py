@@ -11,14 +11,14 @@ import signal
 import socket
 from collections.abc import Collection, Iterator
 
-from personalpool.control import readiness
+from personalpool.control import readiness, repair
 from personalpool.control.snapshot import Snapshot, observe
-from personalpool.errors import OptionError, PoolFailedError, PoolTimeoutError
+from personalpool.errors import OptionError, PoolError, PoolFailedError, PoolTimeoutError
 from personalpool.htcondor.daemon import FROZEN_PROCD, PoolDaemon
-from personalpool.htcondor.tools import NoAnswerError
 from personalpool.keeper import clock, measurements
 from personalpool.keeper.settings import role
 from personalpool.spec import layers
+from personalpool.state import PersonalPoolState
 from personalpool.store import directory, fragments, logs
 from personalpool.system import processes
 from personalpool.system.processes import Process
@@ -28,7 +28,6 @@ from personalpool.system.waiting import Deadline
 _DAEMONS = ("schedd", "collector", "negotiator", "startd")
 _SECONDS = 30  # for the master to act on a daemon
 _READY_SECONDS = 60
-_QUERY_SECONDS = 5
 _THAW_SECONDS = 3
 _SESSION_SECONDS = 1.01  # until clients have let the old daemon's sessions go: see security.conf
 
@@ -88,12 +87,13 @@ def frozen(snapshot: Snapshot, part: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _recorded(snapshot: Snapshot, fault: str, part: str) -> Iterator[None]:
-    """For the timeline of a report."""
+    """For the timeline of a report, and so that no repair ends the fault."""
     record = snapshot.record
     values = {"fault": fault, "part": _word(part), "began": clock.daemons_time(record)}
     measurements.add(record.settings.log_dir, **values)
     try:
-        yield
+        with repair.postponed(snapshot.layout):
+            yield
     finally:
         measurements.add(record.settings.log_dir, **values, ended=clock.daemons_time(record))
 
@@ -170,12 +170,22 @@ def _undone_by(
             finally:
                 offsets = logs.offsets(snapshot.daemons.log_dir)
     finally:
-        now = observe(snapshot.layout)
-        if now.running and now.record.master == snapshot.record.master:
+        if now := _same_run(snapshot):
             if not restarted:  # a worker's probe looks for its startd's first update
                 offsets["StartLog"] = now.record.log_offsets.get("StartLog", [0, 0])
             now.record.log_offsets = offsets
-            _wait_until_back(now, daemons)
+            try:
+                _wait_until_back(now, daemons)
+            except PoolError:
+                if _same_run(snapshot):
+                    raise
+
+
+def _same_run(snapshot: Snapshot) -> Snapshot | None:
+    """The pool now, or None if the master that `snapshot` saw is gone or is being stopped."""
+    now = observe(snapshot.layout)
+    goes_on = now.running and now.state is not PersonalPoolState.STOPPING
+    return now if goes_on and now.record.master == snapshot.record.master else None
 
 
 @contextlib.contextmanager
@@ -192,38 +202,40 @@ def _guarded(snapshot: Snapshot, commands: list[list[str]]) -> Iterator[None]:
     try:
         yield
     finally:
-        now = observe(snapshot.layout)
         try:
-            if now.running and now.record.master == snapshot.record.master:
-                guard.communicate(b"\n", _SECONDS)
-        except subprocess.TimeoutExpired:
-            what = "A daemon could not be brought back: the master does not answer."
-            raise PoolTimeoutError(what, remedy="Restart the pool.") from None
+            # A stop thaws what is frozen by itself, and no daemon may be started during one.
+            if _same_run(snapshot):
+                _release(guard, snapshot)
         finally:
             if guard.poll() is None:
                 os.killpg(guard.pid, signal.SIGKILL)
-                guard.communicate()
+            guard.communicate()
+
+
+def _release(guard: subprocess.Popen[bytes], snapshot: Snapshot) -> None:
+    assert guard.stdin
+    with contextlib.suppress(BrokenPipeError):
+        os.write(guard.stdin.fileno(), b"\n")
+    if not Deadline(_SECONDS).until(lambda: guard.poll() is not None or not _same_run(snapshot)):
+        what = "A daemon could not be brought back: the master does not answer."
+        raise PoolTimeoutError(what, remedy="Restart the pool.")
 
 
 def _wait_until_back(snapshot: Snapshot, daemons: Collection[PoolDaemon]) -> None:
     _require_procd(snapshot)
     deadline, keys = Deadline(_READY_SECONDS), {daemon.key for daemon in daemons}
     others = (it for key, it in snapshot.daemons.processes().items() if key not in keys)
-    if all(it and it.working for it in others) and _has_its_head(snapshot):
+    if all(it and it.working for it in others) and readiness.has_its_head(snapshot):
         readiness.wait(snapshot, deadline, None)
         return
 
     # The pool cannot be ready while another block has a daemon away, so only these are asked.
+    def is_over(daemon: PoolDaemon) -> bool:
+        return not _same_run(snapshot) or bool(daemon.value_in_force("LOG"))
+
     for daemon in daemons:
-        if not deadline.until(functools.partial(daemon.value_in_force, "LOG")):
+        if not deadline.until(functools.partial(is_over, daemon)):
             raise PoolTimeoutError(f"The {daemon.label} was not back after {_READY_SECONDS} s.")
-
-
-def _has_its_head(snapshot: Snapshot) -> bool:
-    """False for a worker whose head's collector is away."""
-    with contextlib.suppress(NoAnswerError):
-        return not snapshot.spec.head or readiness.head_accepts(snapshot, _QUERY_SECONDS)
-    return False
 
 
 def _port(address: str) -> tuple[str, int] | None:

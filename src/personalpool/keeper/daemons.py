@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import signal
@@ -83,6 +84,17 @@ def local_address(record: RunRecord, daemon: str) -> str:
     """For a direct connection: a worker's published address leads through its head."""
     published, _ = address(record, daemon) or ("", "")
     return re.sub(r"(CCBID|PrivNet|PrivAddr)=[^&>]*&?", "", published).replace("&>", ">")
+
+
+def job_attribute(starter: int, name: str) -> str:
+    """As the job's ad spells it. A starter keeps that ad in the directory where it works."""
+    prefix = f"{name} = ".encode()
+    for file in (".job.ad", "../htcondor/.job.ad"):
+        with contextlib.suppress(OSError), open(f"/proc/{starter}/cwd/{file}", "rb") as ad:
+            for line in ad:
+                if line.startswith(prefix):
+                    return os.fsdecode(line.removeprefix(prefix).strip())
+    return ""
 
 
 def wrapper(record: RunRecord) -> list[str]:

@@ -5,9 +5,6 @@ HTCondor samples a job's memory every few seconds, and so misses that of most sh
 
 from __future__ import annotations
 
-import contextlib
-import os
-
 from personalpool.keeper import daemons, measurements
 from personalpool.system import processes, realtime
 from personalpool.system.memory import MemoryMeter
@@ -88,10 +85,4 @@ def _is_htcondors(pid: int) -> bool:
 
 
 def _job_id(starter: int) -> str:
-    """A starter works in its job's scratch directory, where it keeps the job's ad."""
-    for name in (".job.ad", "../htcondor/.job.ad"):
-        with contextlib.suppress(OSError), open(f"/proc/{starter}/cwd/{name}", "rb") as ad:
-            for line in ad:
-                if line.startswith(b"GlobalJobId = "):
-                    return os.fsdecode(line.split(b'"')[1])
-    return ""
+    return daemons.job_attribute(starter, "GlobalJobId").strip('"')

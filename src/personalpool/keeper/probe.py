@@ -8,9 +8,11 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import signal
 
 from personalpool.keeper import daemons
 from personalpool.keeper.settings import role
+from personalpool.state import PersonalPoolState
 from personalpool.system import realtime
 
 TYPE_CHECKING = False
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
 
 SLOTS = "slots"
 
-_ASKED = ("COLLECTOR", "SCHEDD", "NEGOTIATOR", "STARTD")  # the others only have to be running
+# The others only have to be running.
+_ASKED = ("MASTER", "COLLECTOR", "SCHEDD", "NEGOTIATOR", "STARTD")
 _EAGER = 0.25  # slots arrive in this first part of a second, so the rest of it is slept through
 
 
@@ -37,6 +40,7 @@ class Probe:
         self._startd_log_start = startd_log_start
         self._daemons = record.settings.daemons
         self._head = record.options.get("head")
+        self._has_a_collector = "COLLECTOR" in self._daemons and not self._head
         has_slots = "STARTD" in self._daemons and ("COLLECTOR" in self._daemons or self._head)
         self.awaited = self._daemons + ([SLOTS] if has_slots else [])
         self.pending = list(self.awaited)
@@ -44,6 +48,10 @@ class Probe:
         self._slots: set[str] = set()
         self._silent_schedds = list(record.settings.schedds)
         self._asked_in_second = 0.0
+        # The master passes SIGHUP on, and that could kill a program that is not HTCondor's.
+        all_are_htcondors = all(daemons.publishes(record.settings, it) for it in self._daemons)
+        is_starting = record.state is PersonalPoolState.STARTING
+        self._may_hurry_master = is_starting and self._has_a_collector and all_are_htcondors
 
     @property
     def _awaits_a_new_second(self) -> bool:
@@ -57,7 +65,7 @@ class Probe:
         return 0.002 if fraction < _EAGER else min(0.05, 1.002 - fraction)
 
     def passes(self) -> bool:
-        """Look once. True if each configured daemon answers and the collector has every slot."""
+        """Look once. True if each configured daemon answers and the collector has every ad."""
         if self._all_have_started() and self._schedds_answer():
             self._look_for_ads()
         return not self.pending
@@ -73,10 +81,18 @@ class Probe:
                 self.missing.append(name)
             elif role(name) not in _ASKED:
                 self._seen(name)
+        if self._may_hurry_master and not self.missing:
+            self._hurry_master()
         for startd in settings.startds:
             if startd in self.pending and startd not in self.missing:
                 self._ask_startd(startd)
         return not self.missing and not set(settings.startds) & set(self.pending)
+
+    def _hurry_master(self) -> None:
+        """It sends its first ad 5 s after its start, or when it has read its config again."""
+        self._may_hurry_master = False
+        if self.record.master:
+            self.record.master.signal(signal.SIGHUP)
 
     def _ask_startd(self, startd: str) -> None:
         names = self._ask(["condor_status", "-direct", self._address(startd), "-af", "Name"], {})
@@ -99,9 +115,10 @@ class Probe:
         self._asked_in_second = second
         if SLOTS in self.pending:
             daemons.wake(self.record, *self.record.settings.startds)
-        if "COLLECTOR" in self._daemons and not self._head:
+        if self._has_a_collector:
             self._look_at_collector()
             return
+        self._seen("MASTER")
         self._seen("SCHEDD")
         self._seen("NEGOTIATOR")
         # A worker may not query its head. It sees its ads go out, and then has a round trip.
@@ -114,6 +131,8 @@ class Probe:
             return
         self._seen("COLLECTOR")
         ads = [line.partition(" ") for line in answer.splitlines()]
+        if any(kind == "DaemonMaster" for kind, _, _ in ads):
+            self._seen("MASTER")
         if any(kind == "Negotiator" for kind, _, _ in ads):
             self._seen("NEGOTIATOR")
         schedds = [name for kind, _, name in ads if kind == "Scheduler"]

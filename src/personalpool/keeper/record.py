@@ -26,6 +26,7 @@ _SPARE_BYTES = 1024
 # The bytes of the lock file.
 RUNNING_LOCK = 0  # held by the keeper for as long as it lives
 EDITING_LOCK = 1  # held briefly by whoever changes a pool that is at rest
+FAULT_LOCKS = range(2, 130)  # one is held for each outage or freeze that is staged
 
 
 def lock_file(root: StrPath) -> str:

@@ -8,13 +8,14 @@ from personalpool.system import processes, realtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Collection
 
     from personalpool.system.processes import Process
 
 # What is left for the last two steps once someone is in a hurry. It keeps the promise that a
 # pool is gone 3 s after its owner.
 HURRIED_SECONDS = 0.7
+GRACEFUL_SHARE = 0.6  # of a stop's time-out, in which jobs may save their state
 
 
 def escalate(
@@ -23,23 +24,33 @@ def escalate(
     timeout: float,
     pause: Callable[[float], object] = realtime.sleep,
     hurried: Callable[[], bool] = lambda: False,
+    startds: Collection[Process] = (),
 ) -> str:
-    """Return, within `timeout`, the signal that ended the master. Nothing is left running."""
+    """Return, within `timeout`, the signal that ended the master. Nothing is left running.
+
+    A job's checkpoint needs its schedd, so `startds` are gone before the master stops any schedd.
+    """
     start = realtime.monotonic()
     step = ""
     if master and master.alive:
         # Jobs are vacated and go back to idle. A frozen master would never get to it.
-        step = "SIGTERM"
+        step, vacated_by = "SIGTERM", start + GRACEFUL_SHARE * timeout
+
+        def wait_while(condition: Callable[[], bool]) -> None:
+            while condition() and realtime.monotonic() < vacated_by and not hurried():
+                pause(0.005)
+
+        if master.working:
+            _thaw(everyone())
+            if startds:
+                _stop_startds(master, startds, wait_while)
         master.signal(signal.SIGTERM)
-        end = start + 0.6 * timeout
-        while master.working and realtime.monotonic() < end and not hurried():
-            pause(0.005)
+        wait_while(lambda: master.working)
     if master and master.alive:
         # Jobs are killed, and the daemons exit at once.
         step = "SIGQUIT"
         master.signal(signal.SIGQUIT, signal.SIGCONT)
-        for process in everyone():
-            process.signal(signal.SIGCONT)
+        _thaw(everyone())
         began, end = realtime.monotonic(), start + 0.85 * timeout
         while master.alive and realtime.monotonic() < end:
             if hurried() and realtime.monotonic() > began + HURRIED_SECONDS:
@@ -50,3 +61,22 @@ def escalate(
         master.signal(signal.SIGKILL)
     processes.sweep(everyone)
     return step
+
+
+def _thaw(everyone: list[Process]) -> None:
+    for process in everyone:
+        if not process.working:
+            process.signal(signal.SIGCONT)
+
+
+def _stop_startds(
+    master: Process,
+    startds: Collection[Process],
+    wait_while: Callable[[Callable[[], bool]], None],
+) -> None:
+    """The master is frozen meanwhile, or it would replace each startd that exits."""
+    master.signal(signal.SIGSTOP)
+    for startd in startds:
+        startd.signal(signal.SIGTERM)
+    wait_while(lambda: any(startd.alive for startd in startds))
+    master.signal(signal.SIGCONT)

@@ -17,7 +17,7 @@ import signal
 import subprocess
 import time
 
-from personalpool.keeper import clock, daemons, environments, shutdown, workarounds
+from personalpool.keeper import clock, daemons, environments, recovery, shutdown, workarounds
 from personalpool.keeper.meter import Meter
 from personalpool.keeper.probe import Probe, startd_log_size
 from personalpool.keeper.record import RUNNING_LOCK, RunRecord, requested_stop
@@ -37,6 +37,7 @@ MAX_RESTARTS = 5
 QUIET_SECONDS = 3600  # without a crash, after which the count starts again
 ORPHANED_STOP_SECONDS = 2
 PROBE_SECONDS = 60
+CLOCK_STEP_SECONDS = 1200  # backwards, for which HTCondor too would restart its daemons
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _CLEAN_EXITS = (0, 99)  # 99 is HTCondor's "do not restart me"
@@ -48,6 +49,11 @@ def command(*args: object) -> list[str]:
 
 def _now() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)  # a ttl runs on while a laptop sleeps
+
+
+def _booted_at() -> float:
+    """By the wall clock. This changes when that clock is set, and not during a sleep."""
+    return time.time() - _now()
 
 
 def _log(message: str) -> None:
@@ -74,6 +80,7 @@ class Keeper:
         self.detached = self.orphaned = self.stop_requested = self.hurried = False
         self.expires = _now() + (self.record.options.get("ttl") or float("inf"))
         self.last_crash = 0.0
+        self.booted_at = _booted_at()
         self.probe_pid = 0
         self.probe_failed = False
         self.wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -122,9 +129,17 @@ class Keeper:
                 crash = describe_exit(record.exit_code)
                 if not self.detached:
                     return f"The master {crash}.", True, 0
+                if storage.is_full(self.root):
+                    self.restart_when_there_is_room(f"The master {crash}.")
+                    continue
                 if record.restarts >= MAX_RESTARTS:
                     return f"The master {crash}, after {MAX_RESTARTS} restarts.", True, 0
-                self.restart(f"The master {crash}.")
+                record.restarts += 1
+                self.last_crash = _now()
+                self.fire(Event.RESTART, f"The master {crash}.")
+                self.end_processes(0)
+                self.relaunch()
+            self.restart_if_the_clock_was_set_back()
             if record.restarts and _now() > self.last_crash + QUIET_SECONDS:
                 record.restarts = 0
                 self.save()
@@ -143,6 +158,8 @@ class Keeper:
         chores: tuple[Callable[[], float], ...] = (
             workarounds.StuckJobs(record, self.root, _log).do,
             workarounds.NextClaim(record).do,
+            recovery.FullDisk(record, self.root, _log).do,
+            recovery.FrozenStarters(record, _log).do,
             Meter(record).do,
             lambda: environments.delete_those_of_ended_jobs(self.root),
         )
@@ -156,8 +173,9 @@ class Keeper:
 
     def spawn(self, argv: list[str]) -> int:
         def execute() -> None:
+            env = {**os.environ, "PERSONALPOOL_STORED": str(not self.record.temporary)}  # test.conf
             try:
-                os.execvp(argv[0], argv)
+                os.execvpe(argv[0], argv, env)
             except OSError as error:
                 _log(f"Cannot execute {argv[0]}: {error.strerror}")
 
@@ -177,11 +195,30 @@ class Keeper:
         finally:
             os._exit(127)
 
-    def restart(self, why: str) -> None:
-        self.record.restarts += 1
-        self.last_crash = _now()
-        self.fire(Event.RESTART, why)
+    def restart_when_there_is_room(self, why: str) -> None:
+        """A master dies when it cannot write its log. That uses up none of its restarts."""
+        self.fire(Event.RESTART, f"{why} The disk is full.")
         self.end_processes(0)
+        while storage.is_full(self.root):
+            if self.stop_requested or _now() >= self.expires:
+                return
+            self.pause(1)
+        self.relaunch()
+
+    def restart_if_the_clock_was_set_back(self) -> None:
+        """The daemons' timers would stand still for as long. See also sleep.conf."""
+        before, self.booted_at = self.booted_at, _booted_at()
+        is_ready = self.record.state is PersonalPoolState.READY
+        if is_ready and before - self.booted_at > CLOCK_STEP_SECONDS:
+            self.fire(Event.RESTART, "The clock was set back.")
+            # A startd would not vacate a job that seems to have begun in the future.
+            for process in processes.descendants(os.getpid()):
+                if process.program == "condor_starter":
+                    process.signal(signal.SIGTERM)
+            self.end_processes(self.record.stop_timeout)
+            self.relaunch()
+
+    def relaunch(self) -> None:
         probe = Probe(self.record, self.ask, startd_log_size(self.record))
         self.launch()
 
@@ -210,8 +247,11 @@ class Keeper:
             return processes.descendants(os.getpid())
 
         self.probe_pid = 0
+        # The master itself waits only for the startd that is called STARTD.
+        keys, running = self.record.settings.startds, daemons.running(self.record)
+        startds = list(filter(None, map(running.get, keys))) if set(keys) - {"STARTD"} else []
         step = shutdown.escalate(
-            self.record.master, everyone, timeout, self.pause, lambda: self.hurried
+            self.record.master, everyone, timeout, self.pause, lambda: self.hurried, startds
         )
         # A listing can miss a process that is moving to a new parent. Having no child is proof.
         end = _now() + 5

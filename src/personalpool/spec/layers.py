@@ -153,6 +153,8 @@ def _defaults(facts: HostFacts) -> str:
         "isolation": True,
         "security": True,
         "speed": True,
+        "no-starvation": True,
+        "sleep": True,
         "events": True,
         "containers": True,
         "root": facts.as_root,
