@@ -1,171 +1,78 @@
-"""Many runs of several pools at once, with kills and freezes at random moments.
+"""Many runs of several pools at once, each with a fault that is chosen at random.
 
-The owners also stage outages and freezes, and submit factories. It fails if a process is leaked, a
-step hangs, a job that was accepted never completes, or a verdict differs from the history.
+Half of the runs kill, freeze or interrupt something, while the owner stages outages and submits
+factories. They fail if a process is leaked, a step hangs, a job that was accepted never completes,
+or a verdict differs from the history. The other half try the promises in soak_promises.py.
 """
 
 import argparse
 import functools
-import json
+import os
 import random
-import signal
-import subprocess
 import sys
 import tempfile
-import time
-import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from personalpool import NoJobsWarning, PersonalPool, PoolError
-
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support import leaks
+import soak_kills
+import soak_promises
 
-HANG_SECONDS = 90
-OWNER = """
-import sys, time
-import contextlib, json, random
-from personalpool import JobError, PersonalPool, PoolError, PoolFailedError
-root, options, seed = sys.argv[1:]
-options = json.loads(options)
-schedds = options.get("schedds", [])
-parts = [*schedds, *options.get("machines", ())]
-rng = random.Random(seed)
-try:
-    with PersonalPool(root, use_config=False, **options) as pool:
-        submitted = []
-        for factory in ({}, {}, {"max_materialize": 1}):
-            job = {"executable": "/bin/sh", "arguments": ["-c", "sleep 0.3; exit $(ProcId)"]}
-            schedd = rng.choice(schedds or [None])
-            submitted.append(pool.submit(job | factory, 2 if factory else 1, schedd=schedd))
-            print(json.dumps(dict.fromkeys(submitted[-1].ids)), flush=True)
-        if fault := rng.choice([None, None, pool.outage, pool.frozen]):
-            with fault(rng.choice(["schedd", "collector", "negotiator", "startd", *parts, *parts])):
-                time.sleep(rng.random())
-        for jobs in submitted:
-            print(json.dumps({r.id: r.returncode for r in jobs.wait(timeout=3)}), flush=True)
-except PoolFailedError:
-    pass
-except JobError as error:
-    print(json.dumps({"verdict": str(error)}), flush=True)
-except PoolError:
-    pass
-"""
+from support import laptop, leaks
+
 PARTS = {
     "schedds": ["ap1", "ap2"],
     "machines": {"cpu": {"count": 2}, "gpu": {"gpus": 1}},
     "tokens": ["scitokens"],
 }
-# A part of the victims' command lines.
-VICTIMS = (
-    *("import sys, time", "keeper.supervisor", "condor_master", "condor_schedd", "condor_startd"),
-    *("condor_collector", "condor_shadow", "condor_starter", "condor_procd", ""),
-)
+KINDS = ("kills", *soak_promises.PROMISES)
 
 
-def choose_victim(rng, label):
-    """One of the kinds of process that run now, with the ids of all or of one of them."""
-    running = leaks.find(label)
-    kinds = [(kind, [pid for pid, line in running.items() if kind in line]) for kind in VICTIMS]
-    kind, pids = rng.choice([(kind, pids) for kind, pids in kinds if pids] or kinds)
-    is_one_part = kind in ("condor_schedd", "condor_startd") and pids and rng.random() < 0.5
-    return kind, [rng.choice(pids)] if is_one_part else pids
-
-
-def live(root, rng, label, tally, options):
-    """One run. Returns the jobs that the pool accepted, with our verdict on each that has one."""
-    with leaks.labelled(label), tempfile.TemporaryFile("w+") as errors:
-        command = [sys.executable, "-c", OWNER, root, json.dumps(options), str(rng.random())]
-        owner = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
-        time.sleep(rng.uniform(0.1, 5))
-        victim, pids = choose_victim(rng, label)
-        number = rng.choice([signal.SIGKILL, signal.SIGSTOP])
-        if victim == VICTIMS[0] and rng.random() < 0.5:
-            number = signal.SIGINT
-        leaks.signal_all(pids, number)
-        tally[number.name] += bool(pids)
-        if number == signal.SIGSTOP:
-            time.sleep(rng.uniform(0, 2))
-            leaks.signal_all(
-                pids if rng.random() < 0.5 else {owner.pid} & set(pids), signal.SIGCONT
-            )
-        try:
-            owner.wait(HANG_SECONDS)
-        except subprocess.TimeoutExpired:
-            lines = [line[:120] for line in leaks.find(label).values()]
-            print(f"Hang after {number.name} to {victim!r}: {lines}")
-            tally["hangs"] += 1
-            owner.kill()
-        errors.seek(0)
-        if (said := errors.read()) and "KeyboardInterrupt" not in said:
-            print(f"Crash after {number.name} to {victim!r}: {said}")
-            tally["crashes"] += 1
-    if victim in ("keeper.supervisor", ""):  # only then does a pool need help to end
-        PersonalPool(root, use_config=False).stop(force=True)
-    deadline = time.monotonic() + 10
-    while (left := leaks.find(label)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    if left:
-        print(f"Leak after {number.name} to {victim!r}: {left}")
-        tally["leaked processes"] += len(left)
-        leaks.signal_all(left, signal.SIGKILL)
-    verdicts = {}
-    for line in owner.communicate()[0].splitlines():
-        verdicts |= json.loads(line)
-    if said := verdicts.pop("verdict", None):  # no job here deserves an error
-        print(f"False verdict after {number.name} to {victim!r}: {said}")
-        tally["false verdicts"] += 1
-    return verdicts
-
-
-def soak_one_pool(seed, runs, options):
+def soak_one_pool(seed, runs, kinds, options):
     rng, tally, accepted = random.Random(seed), Counter(runs=runs), {}
+    weights = [len(soak_promises.PROMISES) if kind == "kills" else 1 for kind in kinds]
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "pool")
-        for number in range(1, runs + 1):
-            accepted |= live(root, rng, leaks.new_label(), tally, options)
+        for number, kind in enumerate(rng.choices(kinds, weights, k=runs), 1):
+            # Its own seed makes a run independent of how those before it went.
+            run_seed = f"{seed}.{number}"
+            tally[kind] += 1
+            if kind == "kills":
+                run_rng = random.Random(run_seed)
+                accepted |= soak_kills.live(root, run_rng, leaks.new_label(), tally, options)
+            else:
+                tally += soak_promises.run(kind, run_seed, options["clock"])
             if number % 25 == 0:
                 print(f"Pool {seed}: {number} of {runs} runs", file=sys.stderr)
-        warnings.simplefilter("ignore", NoJobsWarning)  # all may have ended already
-        with PersonalPool(root, **options) as pool:
-            try:
-                pool.jobs(ended=False).wait(HANG_SECONDS + runs)
-            except PoolError as error:
-                print(error)
-            truth = {}
-            for number, schedd in enumerate(options.get("schedds", [None])):
-                query = ["condor_history", "-af:j", "ExitCode"]
-                history = subprocess.check_output(query, env=pool.env(schedd=schedd), text=True)
-                prefix = f"{schedd}#" if number else ""
-                truth |= dict(f"{prefix}{line}".split() for line in history.splitlines())
-    tally["jobs"] = len(accepted)
-    for job, verdict in accepted.items():
-        lost = truth.get(job) != job.partition(".")[2]
-        if lost or (verdict is not None and str(verdict) != truth[job]):
-            print(f"Job {job}: we said {verdict}, and the history says {truth.get(job)}")
-            tally["lost jobs" if lost else "false verdicts"] += 1
+        if accepted:
+            soak_kills.check_history(root, accepted, tally, options)
     return tally
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=400)
     parser.add_argument("--pools", type=int, default=8)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--clock", type=int, default=1)
-    parser.add_argument("--parts", action="store_true", help="with named schedds and machines")
+    parser.add_argument("--parts", action="store_true", help="kill in pools with named parts")
+    parser.add_argument("--only", choices=KINDS, nargs="+", default=KINDS, help="kinds of run")
+    parser.add_argument("--own-mounts", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if "disks" in args.only and not args.own_mounts:
+        command = [*laptop.WITH_OWN_MOUNTS, sys.executable, *sys.argv, "--own-mounts"]
+        os.execvp(command[0], command)
     options = {"clock": args.clock, **(PARTS if args.parts else {})}
     seeds = [f"{args.seed}.{number}" for number in range(args.pools)]
+    runs = [len(range(number, args.runs, args.pools)) for number in range(args.pools)]
     with ProcessPoolExecutor(args.pools) as workers:
-        soak = functools.partial(soak_one_pool, runs=args.runs // args.pools, options=options)
-        tallies = workers.map(soak, seeds)
-        total = sum(tallies, Counter())
-    faults = ("leaked processes", "hangs", "lost jobs", "false verdicts", "crashes")
-    names = ("runs", "jobs", "SIGKILL", "SIGSTOP", "SIGINT", *faults)
-    print(", ".join(f"{total[name]} {name}" for name in names))
+        soak = functools.partial(soak_one_pool, kinds=args.only, options=options)
+        total = sum(workers.map(soak, seeds, runs), Counter())
+    faults = ["leaked processes", "hangs", "lost jobs", "false verdicts", "crashes"]
+    faults += [fault for _, fault in soak_promises.PROMISES.values()]
+    for names in (("runs", *KINDS), ("jobs", "SIGKILL", "SIGSTOP", "SIGINT"), faults):
+        print(", ".join(f"{total[name]} {name}" for name in names))
     sys.exit(any(total[name] for name in faults))
 
 
