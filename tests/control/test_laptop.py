@@ -52,6 +52,16 @@ def test_a_stop_keeps_the_checkpoints_of_every_machine_and_schedd(new_pool):
     assert [lines(name) for name in places] == [["began", "resumed"]] * 2
 
 
+def test_a_stop_keeps_a_checkpoint_though_the_master_and_the_schedd_are_frozen(new_pool):
+    pool = new_pool().start()
+    pool.submit(laptop.checkpointing_job(".", "job", 0))
+    eventually(lambda: lines("job"))
+    for pid in [daemon_pid(pool, name) for name in ("master", "schedd")]:
+        os.kill(pid, signal.SIGSTOP)
+    pool.stop(timeout=PATIENCE).start().jobs().wait(PATIENCE)
+    assert lines("job") == ["began", "resumed"]
+
+
 def test_a_heads_stop_keeps_the_checkpoints_of_its_workers(new_pool):
     head = new_pool(listen="127.0.0.1", cpus=0).start()
     with PersonalPool.join(head.invite("lab"), "worker", use_config=False):

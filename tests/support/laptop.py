@@ -58,7 +58,7 @@ def frozen(*pools):
     try:
         yield
     finally:
-        for process in everyone:
+        for process in reversed(everyone):  # so that no parent sees a child frozen
             process.signal(signal.SIGCONT)
 
 

@@ -33,17 +33,16 @@ def escalate(
     start = realtime.monotonic()
     step = ""
     if master and master.alive:
-        # Jobs are vacated and go back to idle. A frozen master would never get to it.
+        # Jobs are vacated and go back to idle. A frozen master gets no time to exit.
         step, vacated_by = "SIGTERM", start + GRACEFUL_SHARE * timeout
 
         def wait_while(condition: Callable[[], bool]) -> None:
             while condition() and realtime.monotonic() < vacated_by and not hurried():
                 pause(0.005)
 
-        if master.working:
-            _thaw(everyone())
-            if startds:
-                _stop_startds(master, startds, wait_while)
+        _thaw([process for process in everyone() if process != master])
+        if startds:
+            _stop_startds(master, startds, wait_while)
         master.signal(signal.SIGTERM)
         wait_while(lambda: master.working)
     if master and master.alive:
@@ -75,8 +74,10 @@ def _stop_startds(
     wait_while: Callable[[Callable[[], bool]], None],
 ) -> None:
     """The master is frozen meanwhile, or it would replace each startd that exits."""
+    was_working = master.working
     master.signal(signal.SIGSTOP)
     for startd in startds:
         startd.signal(signal.SIGTERM)
     wait_while(lambda: any(startd.alive for startd in startds))
-    master.signal(signal.SIGCONT)
+    if was_working:
+        master.signal(signal.SIGCONT)

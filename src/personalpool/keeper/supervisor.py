@@ -247,9 +247,10 @@ class Keeper:
             return processes.descendants(os.getpid())
 
         self.probe_pid = 0
-        # The master itself waits only for the startd that is called STARTD.
+        # The master itself waits only for the startd that is called STARTD, if it is not frozen.
         keys, running = self.record.settings.startds, daemons.running(self.record)
-        startds = list(filter(None, map(running.get, keys))) if set(keys) - {"STARTD"} else []
+        needs_help = set(keys) - {"STARTD"} or "MASTER" in daemons.frozen(self.record)
+        startds = list(filter(None, map(running.get, keys))) if needs_help else []
         step = shutdown.escalate(
             self.record.master, everyone, timeout, self.pause, lambda: self.hurried, startds
         )
