@@ -10,14 +10,15 @@ import contextlib
 import functools
 import glob
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from personalpool.errors import ConfigError, SubmitError
-from personalpool.system import environ
+from personalpool.errors import ConfigError, PoolTimeoutError, SubmitError
+from personalpool.system import environ, shortages
 from personalpool.system.spawning import subprocess
 
 NEUTRAL_CONFIG = str(Path(__file__).with_name("neutral.conf"))
@@ -29,6 +30,14 @@ _MACHINE_CONFIGS = (
     "/usr/local/etc/condor_config",
     "~condor/condor_config",
 )
+
+# A config is to blame for a slow load only if that takes CPU time, which ITIMER_PROF counts.
+_TRIAL_CPU_SECONDS = 5
+_TRIAL = (
+    f"import signal; signal.setitimer(signal.ITIMER_PROF, {_TRIAL_CPU_SECONDS}); import htcondor2"
+)
+_TRIAL_SECONDS = 120
+_OPTIONAL_TRIAL_SECONDS = 10  # for a config that a neutral one can stand in for
 
 SavedParams = dict[str, dict[str, str]]  # by module
 
@@ -77,25 +86,36 @@ def htcondor() -> Any:
         return sys.modules["htcondor2"]
 
 
-def trial_load(env: Mapping[str, str]) -> None:
+def trial_load(env: Mapping[str, str], timeout: float = _TRIAL_SECONDS) -> None:
     """Raise if the config that `env` selects would end or stall the interpreter."""
     config = env.get("CONDOR_CONFIG", "the machine's config")
+    subject = f"HTCondor cannot load {config}"
+    command = [sys.executable, "-c", _TRIAL]
     try:
-        command = [sys.executable, "-c", "import htcondor2"]
-        done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=10)
-        problems = done.stderr.strip().splitlines()[:3] or ["?"] if done.returncode else []
+        with shortages.explained(subject):
+            done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=timeout)
     except subprocess.TimeoutExpired:
-        problems = ["Loading it took over 10 s. Does the host name resolve?"]
-    if problems:
-        raise ConfigError(f"HTCondor cannot load {config}.", problems, "Correct the file.")
+        raise PoolTimeoutError(
+            f"HTCondor was kept waiting for {timeout:g} s as it loaded {config}.",
+            ["The machine is overloaded, or a disk, a name server or an included command hangs."],
+            "Check that this machine's name resolves, and try again.",
+        ) from None
+    if done.returncode == -signal.SIGPROF:
+        remedy = "Look for macros that refer to each other."
+        raise ConfigError(f"{subject} in {_TRIAL_CPU_SECONDS} s of CPU time.", remedy=remedy)
+    if done.returncode:
+        problems = done.stderr.strip().splitlines()[:3]
+        raise shortages.reported_in(done.stderr, subject) or ConfigError(
+            f"{subject}.", problems, "Correct the file."
+        )
 
 
 @functools.cache
 def _loads(env: frozenset[tuple[str, str]], modified: tuple[float, ...]) -> bool:
     """Whether the present config loads. The arguments only say when to try it again."""
     try:
-        trial_load(environ.current())
-    except ConfigError:
+        trial_load(environ.current(), _OPTIONAL_TRIAL_SECONDS)
+    except (ConfigError, PoolTimeoutError):
         return False
     return True
 

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import os
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
+
+from personalpool.system import shortages
 
 _CHUNK_BYTES = 2**20
 _CHECKED_BYTES = 64
 
 
 class Cursor:
-    def __init__(self, path: str, record_end: re.Pattern[bytes]) -> None:
+    def __init__(
+        self, path: str, record_end: re.Pattern[bytes], *, with_rotated: bool = True
+    ) -> None:
         """Before the first record of the oldest file. An empty `path` is a file never written."""
         self._path = path
         self._record_end = record_end
+        self._with_rotated = with_rotated
         # By inode: how much has been read, and its last bytes, since a new file may get the inode.
         self._places: dict[int, tuple[int, bytes]] = {}
         self._last_seen: tuple[int, int, int] | None = None
 
     def copy(self) -> Cursor:
-        twin = Cursor(self._path, self._record_end)
+        twin = Cursor(self._path, self._record_end, with_rotated=self._with_rotated)
         twin._places, twin._last_seen = dict(self._places), self._last_seen
         return twin
 
@@ -55,15 +59,23 @@ class Cursor:
             files: list[BinaryIO] = []
 
             def add(name: str) -> None:
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError), shortages.explained(f"{name} cannot be read"):
                     files.append(stack.enter_context(open(name, "rb")))
 
             add(self._path)
-            for name in glob.glob(glob.escape(self._path) + ".*") if self._path else ():
-                if re.fullmatch(r"\.(old|\d[\dT]*)", name.removeprefix(self._path)):
-                    add(name)
+            for name in self._rotated() if self._path and self._with_rotated else ():
+                add(name)
             files.reverse()  # so that the newest is last among equals
             yield sorted(files, key=lambda file: os.fstat(file.fileno()).st_mtime_ns)
+
+    def _rotated(self) -> list[str]:
+        """Not by `glob`, which takes a lack of descriptors for an empty directory."""
+        folder, name = os.path.split(self._path)
+        pattern = re.compile(re.escape(name) + r"\.(old|\d[\dT]*)")
+        with contextlib.suppress(OSError), shortages.explained(f"{folder} cannot be read"):
+            names = os.listdir(folder or ".")
+            return [os.path.join(folder, each) for each in names if pattern.fullmatch(each)]
+        return []
 
     def _read_on(self, file: BinaryIO) -> Iterator[bytes]:
         position, last_bytes = self._places.get(os.fstat(file.fileno()).st_ino, (0, b""))

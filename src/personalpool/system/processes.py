@@ -122,8 +122,8 @@ def _read(path: str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:
             return os.fsdecode(file.read())
-    except OSError:
-        return ""
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return ""  # gone, or another user's. A lack of descriptors says nothing about it.
 
 
 def _stat(pid: int) -> list[str]:
