@@ -142,7 +142,10 @@ def test_a_junit_file_holds_no_secret(run, monkeypatch):
         script = "echo $CI_PASSWORD $API_TOKEN >&2; exit 1"
         job = {"executable": "/bin/sh", "arguments": ["-c", script], "error": "err"}
         personal_pool.submit({**job, "environment": "API_TOKEN=" + "given" * 2}).wait(60)
-        personal_pool.run_job(["sh", "-c", script], check=True)
+        try:
+            personal_pool.run_job(["sh", "-c", script], check=True)
+        except Exception as error:
+            raise RuntimeError("The step failed.") from error
     """
     run(tests, "--junitxml=j.xml", failed=1)
     junit = Path("j.xml").read_text()

@@ -140,10 +140,11 @@ class Pools:
 
     def mask_secrets(self, error: BaseException) -> None:
         """Our errors quote jobs' output, and pytest copies them into a JUnit file."""
-        if isinstance(error, PoolError):
-            for _, scope in self._watched:
-                mask = secrets_in(scope).mask
-                error.what, error.details = mask(error.what), tuple(map(mask, error.details))
+        ours = [each for each in _with_causes(error) if isinstance(each, PoolError)]
+        for _, scope in self._watched if ours else ():
+            mask = secrets_in(scope).mask
+            for each in ours:
+                each.what, each.details = mask(each.what), tuple(map(mask, each.details))
 
     def explain_failure(self) -> list[str]:
         """A report on each pool of the present test, whose directory is then kept."""
@@ -198,3 +199,15 @@ def _ordered(value: Any) -> Any:
     if isinstance(value, dict):
         return sorted((str(key), _ordered(item)) for key, item in value.items())
     return value
+
+
+def _with_causes(error: BaseException) -> list[BaseException]:
+    """All that its traceback shows, with the members of a group."""
+    found = [error]
+    for each in found:
+        members = getattr(each, "exceptions", ())
+        linked = (each.__cause__, each.__context__, *(members if type(members) is tuple else ()))
+        for other in linked:
+            if isinstance(other, BaseException) and not any(other is seen for seen in found):
+                found.append(other)
+    return found
