@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -202,6 +203,26 @@ def test_a_result_never_has_another_jobs_output(personal_pool):
         with pytest.raises(JobError, match="has been written to since"):
             result.open()
     assert second.stdout == "two\n"
+
+
+def test_a_result_never_has_the_output_of_a_job_that_still_runs(personal_pool):
+    first = personal_pool.submit(shell_job("echo one", output="out", error="err"))
+    personal_pool.jobs().wait(PATIENCE)  # `first` itself has not looked yet
+    personal_pool.submit(shell_job("echo two; sleep 600", output="out"))
+    personal_pool.submit(shell_job("echo never", error="err", hold=True))
+    eventually(lambda: Path("out").read_text() == "two\n")
+    os.utime("out", (0, 0))  # so that its time gives nothing away, however slow the machine is
+    [result] = first.wait(PATIENCE)
+    with pytest.raises(JobError, match="has been written to since"):
+        result.open()
+    assert result.stderr == ""
+
+
+def test_jobs_that_wrote_a_file_together_have_no_output(personal_pool):
+    both = "touch up$(Process); until [ -e up0 -a -e up1 ]; do sleep 0.05; done; echo $(Process)"
+    for result in personal_pool.submit(shell_job(both, output="out"), 2).wait(PATIENCE):
+        with pytest.raises(JobError, match="written to since"):
+            result.open()
 
 
 @pytest.mark.parametrize("transfer", ["YES", "NO"])

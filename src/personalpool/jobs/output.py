@@ -40,8 +40,11 @@ def is_written_in_place(ad: Ad, stream: str) -> bool:
     """Whether a job that has not ended writes to its file. If not, that may be an older job's."""
     if ad.text("PersonalPoolRun"):  # in a new directory
         return True
-    if not ad.integer("NumJobStarts"):
-        return False
+    return bool(ad.integer("NumJobStarts")) and will_be_written_in_place(ad, stream)
+
+
+def will_be_written_in_place(ad: Ad, stream: str) -> bool:
+    """Whether a job writes to its file while it runs, as far as its ad tells yet."""
     if ad.integer("JobUniverse") in BESIDE_THE_SCHEDD:
         return True
     # With IF_NEEDED it depends on the slot.

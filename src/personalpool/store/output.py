@@ -117,7 +117,7 @@ class Output:
         try:
             if self._stamp not in (None, _stamp_of(os.stat(self.path))):
                 raise JobError(
-                    f"The job's output is gone: {self.path} has been written to since it ended.",
+                    f"The job's output is gone: {self.path} has been written to since it began.",
                     remedy="Give each job a file of its own, as with out.$(ClusterId).$(ProcId).",
                 )
             with shortages.explained("The job's output cannot be read"):

@@ -43,7 +43,7 @@ class Follower:
         self._origin = origin
         self._place = origin.copy()
         self._handles = handles
-        self._writers = Writers(schedd.layout.jobs_dir)
+        self._writers = Writers(schedd)
         self._sample = b""
         self.follow()
         handles.add(self)
@@ -77,15 +77,24 @@ class Follower:
         """Take in what the event log and the history have gained."""
         with self.lock:
             # The history first: the events of a job that has ended need no room.
-            for job, text in history.read(self._place.history):
-                self.history_length += 1
-                if job in self.selection:
-                    self.ledger.take_final_ad(job, self._final_ad(text))
-                    self._make_results()
-                else:
-                    self._writers.note(Ad.from_lines(text.decode(errors="surrogateescape")))
+            self._read_history()
+            self._check_writers()
             for job, event in events.read(self._place.events):
                 self.ledger.take_event(job, event)
+
+    def _read_history(self) -> None:
+        for job, text in history.read(self._place.history):
+            self.history_length += 1
+            if job in self.selection:
+                self.ledger.take_final_ad(job, self._final_ad(text))
+                self._make_results()
+            else:
+                self._writers.note(Ad.from_lines(text.decode(errors="surrogateescape")))
+
+    def _check_writers(self) -> None:
+        """A job that has written to a new result's file is in the queue, or has just left it."""
+        while self._writers.check_queue(self.results):
+            self._read_history()
 
     def sync(self, schedd: Schedd, timeout: float = 30) -> list[Queued]:
         """Also ask the queue. Returns the jobs there that have not ended, with DAGs' nodes.
@@ -105,6 +114,7 @@ class Follower:
             staying = {JobId.of(Ad.from_lines(it)): self._final_ad(it.encode()) for it in texts}
             self.ledger.take_answer(question, QueueAnswer(factories, queued, staying))
             self._make_results()
+            self._check_writers()
         return [job for job in queued if job.status not in ENDED and job.id not in self.results]
 
     def check_ids(self) -> None:
