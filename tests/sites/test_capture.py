@@ -155,3 +155,15 @@ def test_a_requirement_keeps_what_satisfies_it_or_only_warns():
     config, _ = captured_policy.choose(settings)
     assert config["JOB_TRANSFORM_Site1"] == 'DEFAULT Lane "slow"'
     assert [key for key in config if "WARNING" in key] == ["SUBMIT_REQUIREMENT_Site2_IS_WARNING"]
+
+
+def test_an_attribute_that_has_part_of_a_projects_name_is_left_out():
+    config, _ = captured_policy.choose(
+        {
+            "JOB_TRANSFORM_NAMES": "A B",
+            "JOB_TRANSFORM_A": 'REQUIREMENTS ProjectName == "Garcia_Memory_Lab"\nSET GarciaBoost 1',
+            "JOB_TRANSFORM_B": "DEFAULT RequestMemory 512",
+        }
+    )
+    assert "Garcia" not in str(config)
+    assert config["JOB_TRANSFORM_Site2"] == "DEFAULT RequestMemory 512"

@@ -33,6 +33,8 @@ _MEASURE = re.compile(r"Memory|Disk|Size|Time|Date|Duration|Bytes|Status|Prio|Us
 _PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _FIRST_PERSON_UID, _NOBODY_UID = 1000, 65534
 _SHORTEST_NAME = 3
+_SHORTEST_PART = 4  # which leaves out Lab, Job, Has and the like
+_HTCONDORS_WORD = re.compile(r"request|require|cpus|gpus|jobs|want|target|name|hold|system|site")
 
 
 class Names:
@@ -46,7 +48,9 @@ class Names:
                 for text in STRING.findall(OWN_ATTRIBUTE.sub("", line)):
                     found.update(re.findall(r"[\w-]+", text))
         names = {_letters(name) for name in found if not _COMMON_WORD.fullmatch(name)}
+        parts = {part.lower() for name in found for part in _PART.findall(name)}
         self._names = {name for name in names if len(name) >= _SHORTEST_NAME}
+        self._names.update(filter(_may_be_a_name, parts))  # Smith, of Smith_Lab
         self._replacements: dict[str, str] = {}
 
     def is_part_of(self, identifier: str) -> bool:
@@ -75,6 +79,11 @@ def has_a_secret_number(statement: str) -> bool:
     if _PERSONAL.search(code) and _NUMBER.search(code) and not _MEASURE.search(code):
         return True
     return bool(_LONG_NUMBER.search(code)) and not _MEASURE.search(code)
+
+
+def _may_be_a_name(part: str) -> bool:
+    kinds = (_COMMON_WORD, _PERSONAL, _MEASURE, _HTCONDORS_WORD)
+    return len(part) >= _SHORTEST_PART and not any(kind.fullmatch(part) for kind in kinds)
 
 
 def _letters(name: str) -> str:
