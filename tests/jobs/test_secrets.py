@@ -68,3 +68,11 @@ def test_a_learnt_value_is_masked_in_any_spelling_and_where_a_line_cuts_it():
     assert secrets.mask("1: p@ss word, p%40ss%20word") == "1: <secret>, <secret>"
     assert secrets.mask(f"({LONG[:20]})") == "(<secret>)"
     assert secrets.mask("." * 294 + "p@ss w") == "." * 294 + "<secret>"
+
+
+def test_a_variable_that_was_given_to_a_command_is_masked(personal_pool):
+    scope = personal_pool.scope()
+    personal_pool.run_job(
+        ["/bin/sh", "-c", "echo $A_TOKEN >&2; exit 1"], env={"A_TOKEN": "givenOnce"}
+    )
+    assert "stderr: <secret>" in scope.report()

@@ -26,6 +26,7 @@ from personalpool.htcondor.tools import NoAnswerError
 from personalpool.jobs import removal
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.output import STREAMS, end_of
+from personalpool.jobs.report import job_secrets
 from personalpool.jobs.result import JobResult, with_outputs
 from personalpool.jobs.run import launcher, relay, sandbox
 from personalpool.jobs.submit import description, send
@@ -188,7 +189,8 @@ def _clear(layout: Layout, folder: Path, *, keep_ends: bool) -> None:
     with contextlib.suppress(OSError):
         for path in (folder / name for name in STREAMS if keep_ends):
             if lines := Output(str(path)).last_lines(_KEPT_LINES):
-                storage.replace(end_of(path), "\n".join(lines))
+                # A report in another process could not know this one's secrets.
+                storage.replace(end_of(path), job_secrets.learn([], "").mask("\n".join(lines)))
         storage.remove(folder)
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from shlex import quote
 
 from personalpool.jobs.explain import scripts
+from personalpool.jobs.report import job_secrets
 from personalpool.jobs.run import relay
 from personalpool.jobs.run.relay import SPECIALS, WORK
 from personalpool.jobs.run.sandbox import Inputs
@@ -64,6 +65,7 @@ def write(
         for name, value in environ.current().items()
         if not (_NOT_INHERITED.fullmatch(name) or environ.overrides_config(name))
     }
+    job_secrets.remember(inherited if env is None else env)
     _save(here, _exports(inherited if env is None else {}))
     _save(folder / GIVEN, _exports(env or {}))
     shutil.copy(relay.__file__, folder / RELAY)
