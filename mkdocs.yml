@@ -40,6 +40,7 @@ nav:
       - python.md
       - parts.md
       - rehearse.md
+      - seal.md
       - capture.md
       - report.md
       - more-machines.md

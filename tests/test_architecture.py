@@ -21,6 +21,7 @@ LAYERS = [
     {"errors", "state"},
     {"system"},
     {"keeper", "slot"},
+    {"seal"},
     {"spec"},
     {"store"},
     {"install"},
@@ -104,12 +105,13 @@ def test_the_ledger_does_no_io():
         ({"typer", "rich"}, "cli/"),
         ({"pytest"}, "pytest_plugin/"),
         ({"htcondor2", "classad2"}, "htcondor/bindings.py"),
-        ({"fcntl", "ctypes", "resource"}, "system/processes.py"),
+        ({"fcntl", "ctypes", "resource"}, ("system/processes.py", "seal/")),
     ],
 )
 def test_outside_modules_have_one_home(modules, place):
     users = [file for file, text in SOURCES.items() if modules & {n[0] for n in imports(text)}]
-    assert {file[: len(place)] for file in users} == {place}
+    assert users
+    assert [file for file in users if not file.startswith(place)] == []
 
 
 def test_one_module_writes_the_environment():

@@ -105,7 +105,7 @@ def test_the_readmes_verdict_is_a_real_one(cli):
 
 
 def test_the_profile_of_ones_own_works():
-    [(_, text)] = blocks(ROOT / "docs/rehearse.md", "ini")
+    [(_, text)] = blocks(ROOT / "docs/capture.md", "ini")
     with PersonalPool.temporary(profile=write("mine.conf", text)) as pool:
         job = {"executable": "/bin/true", "request_gpus": 4, "require_gpus": "Capability == 8.6"}
         assert pool.submit(job).wait(PATIENCE)[0].ad["AllowedExecuteDuration"] == 8 * 3600

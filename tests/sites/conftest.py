@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from personalpool.sites import checking, rehearsal
-from personalpool.sites.report import Notes
+from personalpool import rehearse
 
 from support import PATIENCE
 
@@ -36,6 +35,7 @@ def images(apptainer, tmp_path_factory):
             (tree / library).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(f"/{library}", tree / library)
     (tree / "inside").write_text("in the image\n")
+    (folder / "data.csv").write_text("1,2")
     env = {"PATH": f"{apptainer.parent}:{os.defpath}", "APPTAINER_CONFIGDIR": str(folder / "own")}
     subprocess.run([apptainer, "-s", "build", folder / "image.sif", tree], env=env, check=True)
     return folder
@@ -48,38 +48,9 @@ def with_apptainer(apptainer, images, monkeypatch):
     shutil.copytree(images / "tree", "tree")
 
 
-@pytest.fixture(scope="session")
-def site_pools(apptainer, images, personal_pool_factory):
-    """A pool for each site, as a rehearsal starts it. URLs of `me` are served from `images`."""
+@pytest.fixture
+def rehearse_there(profile, images, with_apptainer):
+    """`rehearse` for the test's `profile`. The site serves the files of `me` from `images`."""
     stand_ins = {"osdf:///me": images, "/cvmfs/images": images}
     stand_ins["docker://me/tool:1"] = images / "image.sif"
-    (images / "data.csv").write_text("1,2")
-
-    @functools.cache
-    def of(profile):
-        options = rehearsal.pool_options({"profile": profile, "stand_ins": stand_ins}, None)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PATH", f"{os.environ['PATH']}:{apptainer.parent}")
-            patch.setenv("HOME", str(images.parent))
-            return personal_pool_factory(**options)
-
-    return of
-
-
-@pytest.fixture
-def site_pool(site_pools, profile):
-    with (scope := site_pools(profile).scope()):
-        yield site_pools(profile)
-    assert scope.reset()
-
-
-@pytest.fixture
-def rehearse_there(site_pool, profile, with_apptainer):
-    """As `rehearse`, on the shared pool of the test's `profile`."""
-
-    def rehearse(file, **more):
-        notes = Notes()
-        survey = checking.survey(site_pool, checking.read_work(file, None, None, {}, notes), notes)
-        return rehearsal.on_pool(site_pool, survey, PATIENCE, **more)
-
-    return rehearse
+    return functools.partial(rehearse, profile=profile, stand_ins=stand_ins, timeout=PATIENCE)

@@ -27,8 +27,8 @@ def test_a_dag_in_the_middle_of_its_real_run_is_left_alone(work):
     Path("large").write_bytes(b"x" * 2**21)
     lines = "transfer_input_files = large\nlog = {here}/job.log\noutput = {here}/../beside.out"
     write("echo 1 >>large; echo new >result; echo said", lines, result="old")
-    save("post.sh", "#!/bin/sh\necho post >>result; rm ../data/old linked/old; ! test -e .git\n")
-    for name in ("../data/old", "../scratch/old", ".git/HEAD"):
+    save("post.sh", "#!/bin/sh\necho post >>result; rm ../data/old linked/old\n")
+    for name in ("../data/old", "../scratch/old"):
         save(name, "real")
     os.symlink("../scratch", "linked")
     os.chmod("post.sh", 0o755)
@@ -51,18 +51,20 @@ def test_a_dag_in_the_middle_of_its_real_run_is_left_alone(work):
         *("beside.out", "job.err", "job.log", "large", "result")
     ]
     assert Path("../out/large").stat().st_size == 2**21 + 4
+    deleted = {f"{work.parent}/{name}/old": "deleted" for name in ("data", "scratch")}
+    assert report.would_change == {**deleted, "large": "replaced", "result": "replaced"}
 
 
 def test_a_rehearsal_that_is_killed_has_changed_nothing(work, cli, left, temp_dir):
     write("echo new >result", result="old")
     write("sleep 600", name="long")
-    save("post.sh", f"#!/bin/sh\necho post >>result; touch {work.parent}/begun\n")
+    save("post.sh", "#!/bin/sh\necho post >>result; touch begun\n")
     os.chmod("post.sh", 0o755)
     save("a.dag", "JOB A job.sub\nSCRIPT POST A post.sh\nJOB B long.sub\nPARENT A CHILD B\n")
     save("a.dag.lock", "of the real run")
     before = tree(work)
     rehearsal = cli.start("rehearse", "a.dag")
-    eventually((work.parent / "begun").exists)
+    eventually(lambda: list(temp_dir.rglob("begun")))
     rehearsal.kill()
     rehearsal.wait()
     eventually(lambda: not left())
@@ -76,7 +78,7 @@ def test_outputs_come_back_and_replace_nothing(work, cli):
         "echo new | tee result fresh fresh.lock moved", lines, result="old", job_log="real"
     )
     save("job.log.rehearsal", "mine")
-    said = cli("rehearse", file).stdout
+    said = cli("rehearse", file, "--out", ".").stdout
     texts = [
         Path(it).read_text()
         for it in ("result", "job.log", "result.rehearsal", "fresh", "results/moved")
@@ -96,7 +98,11 @@ def test_a_sample_has_the_numbers_and_items_of_the_real_jobs(rehearse_there):
     report = rehearse_there(write('echo "$@"', lines, "queue 2 a,b from items"), sample=3)
     printed = [it.stdout for it in report.results]
     assert printed == ["0 0 n0 two words\n", "500 0 n250 two words\n", "999 1 n499 two words\n"]
-    assert sorted(it.name for it in Path().glob("*.out")) == ["0000.out", "0500.out", "0999.out"]
+    assert sorted(it.name for it in Path(report.out).glob("*.out")) == [
+        "0000.out",
+        "0500.out",
+        "0999.out",
+    ]
     assert (
         "The 997 jobs of job.sub outside the sample, which has jobs 0, 500, 999."
         in report.unchecked

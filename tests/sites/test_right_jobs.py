@@ -2,6 +2,7 @@
 # ruff: noqa: E501
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -76,16 +77,17 @@ def test_a_dag_passes_twice_and_leaves_only_its_jobs_files():
     for _ in range(2):
         report = rehearse("a.dag", timeout=120)
         assert (report.findings, len(report.results)) == ([], 2)
-    assert Path("b.txt").read_text() == "1\n1\n"
+    assert Path("rehearsals/a-2/b.txt").read_text() == "1\n1\n"
     assert [path.name for path in Path().glob("a.dag*")] == ["a.dag"]
 
 
-def test_output_goes_to_its_stand_in():
+def test_an_output_for_a_stand_in_goes_to_the_output_directory():
     Path("store").mkdir()
     lines = 'transfer_output_files = a\ntransfer_output_remaps = "a = pelican://fed/me/new/é.txt"'
     report = rehearse(write("echo 1 >a", lines), stand_ins={"pelican://fed/me": "store"})
     assert report.findings == []
-    assert Path("store/new/é.txt").read_text() == "1\n"
+    assert Path(report.out, "store/new/é.txt").read_text() == "1\n"
+    assert not os.listdir("store")
 
 
 def test_warnings_leave_the_verdict_alone_and_both_front_ends_agree():

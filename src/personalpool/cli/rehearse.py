@@ -14,6 +14,7 @@ from personalpool import check as run_check
 from personalpool import rehearse as run_rehearsal
 from personalpool.cli import console, flags, pool_flags, progress
 from personalpool.sites.report import first_line
+from personalpool.sites.sources import shown
 from personalpool.spec import textfile, units
 from personalpool.spec.checks import parse_settings
 
@@ -31,6 +32,9 @@ def check(
     as_json: flags.Json = False,
     queue: Queue = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 for a warning too.")] = False,
+    run_commands: Annotated[
+        bool, typer.Option("--run-commands", help="Let `queue from CMD |` and includes run CMD.")
+    ] = False,
 ) -> None:
     """Find what is wrong with submit files and DAGs, without running them.
 
@@ -44,7 +48,10 @@ def check(
     if not (files := [word for word in words if word not in pairs]):
         raise OptionError("There is no file to check.", remedy="Name a submit file or a DAG.")
     macros = parse_settings(pairs)
-    reports = [run_check(file, macros=macros, queue=queue, **options) for file in files]
+    reports = [
+        run_check(file, macros=macros, queue=queue, run_commands=run_commands, **options)
+        for file in files
+    ]
     if as_json:
         data = [
             report.to_json() | {"file": file} for file, report in zip(files, reports, strict=True)
@@ -69,11 +76,19 @@ def rehearse(
     as_json: flags.Json = False,
     queue: Queue = None,
     sample: Annotated[int | None, flags.text("N", "Run only N jobs of each submit file.")] = None,
-    out: Annotated[str | None, flags.text("DIR", "Put the outputs here.")] = None,
+    out: Annotated[
+        str | None, flags.text("DIR", "Put the outputs here, and not in rehearsals/.")
+    ] = None,
     page: Annotated[
         str | None, flags.text("FILE", "Write a page of the jobs and findings.", "--report")
     ] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the pool's directory.")] = False,
+    network: Annotated[
+        bool, typer.Option("--network", help="Let the work's programs use the network.")
+    ] = False,
+    unsealed: Annotated[
+        bool, typer.Option("--unsealed", help="Let the work change real files and use the network.")
+    ] = False,
     timeout: Annotated[str | None, flags.text("DURATION", "Give up after this long.")] = None,
 ) -> None:
     """Learn here what would fail at a site.
@@ -88,7 +103,8 @@ def rehearse(
     with contextlib.closing(progress.JobCounter()) as counter:
         report = run_rehearsal(
             file, timeout=timeout, keep=keep, macros=parse_settings(macros or []), queue=queue,
-            sample=sample, out=out, report=page, on_progress=counter.show, **options,
+            sample=sample, out=out, report=page, network=network, sealed=not unsealed,
+            on_progress=counter.show, **options,
         )  # fmt: skip
     if as_json:
         console.print_json(report.to_json())
@@ -124,7 +140,11 @@ def capture(
         print(text, end="")
         return
     textfile.write(output, text)
-    console.say("\n  ".join([f"Wrote {output}. Read it before you share it. Left out:", *left_out]))
+    console.say(
+        "\n  ".join(
+            [f"Wrote {output}. Read it before you share it. Left out or replaced:", *left_out]
+        )
+    )
 
 
 def _lines(file: str, report: Rehearsal, *, has_run: bool) -> Iterator[str]:
@@ -140,6 +160,7 @@ def _lines(file: str, report: Rehearsal, *, has_run: bool) -> Iterator[str]:
     yield from _listed("Warning", report.warnings)
     if has_run:
         yield from _results(report)
+        yield from _files(report)
     if report.unchecked:
         yield "\nNot checked:"
         yield from (f"  {line}" for line in report.unchecked)
@@ -165,11 +186,21 @@ def _results(report: Rehearsal) -> Iterator[str]:
             # A job that failed has not shown all that it needs.
             suggestion = f" Suggested: request_{what} = {enough}MB" if report.passed else ""
             yield f"  {what}: used {size(used)}, requested {size(requested)}.{suggestion}"
-    if report.kept:
-        yield "\nThese files were kept, and the rehearsal's own are beside them:"
-        yield from (f"  {old}: {new}" for old, new in list(report.kept.items())[:_MOST_FINDINGS])
-        if len(report.kept) > _MOST_FINDINGS:
-            yield f"  and {len(report.kept) - _MOST_FINDINGS} more, which --json lists"
+
+
+def _files(report: Rehearsal) -> Iterator[str]:
+    if report.out:
+        yield f"\nThe outputs are in {shown(report.out)}."
+    yield from _pairs("These files were kept, and the rehearsal's own are beside them", report.kept)
+    yield from _pairs("A real run would change these files of yours", report.would_change)
+
+
+def _pairs(heading: str, pairs: dict[str, str]) -> Iterator[str]:
+    if pairs:
+        yield f"\n{heading}:"
+    yield from (f"  {left}: {right}" for left, right in list(pairs.items())[:_MOST_FINDINGS])
+    if len(pairs) > _MOST_FINDINGS:
+        yield f"  and {len(pairs) - _MOST_FINDINGS} more, which --json lists"
 
 
 def _listed(label: str, findings: list[Finding]) -> Iterator[str]:

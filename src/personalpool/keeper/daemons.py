@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from personalpool.keeper.record import RunRecord
     from personalpool.system.processes import Process
 
+_MASTER = "condor_master"
+_SEALED_MASTER = "/run/seal/master"  # a rehearsal's watcher, which stays the real master's parent
 _PUBLISHING = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
 
 
@@ -27,6 +29,8 @@ def publishes(settings: Settings, daemon: str) -> bool:
 def running(record: RunRecord) -> dict[str, Process | None]:
     """The process of each configured daemon."""
     master = record.master if record.master and record.master.alive else None
+    if master and record.settings.program("MASTER").endswith(_SEALED_MASTER):
+        master = next((it for it in processes.children(master.pid) if it.program == _MASTER), None)
     children = {it: it.argv for it in processes.children(master.pid)} if master else {}
     found = {"MASTER": master}
     for name in record.settings.daemons[1:]:

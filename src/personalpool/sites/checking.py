@@ -37,12 +37,14 @@ def check(
     *,
     macros: Mapping[str, Any] | None = None,
     queue: str | None = None,
+    run_commands: bool = False,
     **options: Unpack[PoolOptions],
 ) -> Rehearsal:
     """Find what is wrong with a submit file or a DAG at a site. No job and no daemon is started.
 
     `macros` and `queue` are as KEY=VALUE and -queue for condor_submit. The profile is `site` unless
-    another is given.
+    another is given. A file that takes its items or an include from a command cannot be checked
+    unless `run_commands` lets that command run.
 
     Raises `OptionError` for a file that cannot be read, and as `PersonalPool.initialize` does.
     Whatever is wrong with the work is a finding.
@@ -51,7 +53,8 @@ def check(
     read = read_work(file, macros, queue, options, notes)
     pool = PersonalPool.temporary(**site_options(options), use_config=False)
     try:
-        found = survey(pool.initialize(), read, notes)
+        site = site_of(pool.initialize())
+        found = survey(pool, site, read, notes, command_wrapper=() if run_commands else None)
     finally:
         pool.stop()
     lacks = [f"{it.file}:{it.line}: {it.cause}" for it in notes.obstacles.merged()]
@@ -116,12 +119,22 @@ def read_work(
     return found
 
 
-def survey(pool: PersonalPool, work: Work, notes: Notes) -> Survey:
-    """`pool` needs only its config."""
-    snapshot = observe(Layout(pool.local_dir))
-    site, tools = Site(pool.settings(), snapshot.spec), snapshot.tools
+def site_of(pool: PersonalPool) -> Site:
+    return Site(pool.settings(), observe(Layout(pool.local_dir)).spec)
+
+
+def survey(
+    pool: PersonalPool,
+    site: Site,
+    work: Work,
+    notes: Notes,
+    *,
+    command_wrapper: tuple[str, ...] | None,
+) -> Survey:
+    """`pool` needs only its config. Submit files' commands run behind `command_wrapper`, if any."""
+    tools = observe(Layout(pool.local_dir)).tools
     with tempfile.TemporaryDirectory(dir=pool.run_dir) as scratch:
-        batches = dry_run.batches(work, tools, site.spec, Path(scratch))
+        batches = dry_run.batches(work, tools, site.spec, Path(scratch), command_wrapper)
         policy.look_at(batches, site, tools, Path(scratch), notes)
     for batch in batches:
         _note_errors(batch, site, notes)

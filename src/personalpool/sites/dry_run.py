@@ -19,6 +19,7 @@ from personalpool.sites.sources import Statement, WorkFile
 from personalpool.sites.work import Node, Work
 from personalpool.spec.names import did_you_mean
 from personalpool.spec.pool_spec import PoolSpec
+from personalpool.system import processes
 
 MOST_JOBS = 100_000
 UNKNOWN_ITEM = "PersonalPoolUnknown"  # where the list of items cannot be had
@@ -29,6 +30,7 @@ _ANY_QUEUES = {"_CONDOR_SUBMIT_PREVENT_MULTI_QUEUE": "false"}  # each release ha
 _NUMBERS = ("Process", "Step", "Row")
 _OF_DAGMAN = {"RETRY": "0", "MAX_RETRIES": "0", "DAG_STATUS": "0", "FAILED_COUNT": "0"}
 _NOISE = re.compile(r"Dry-Run job\(s\)\.*|ERROR:?\s*|on Line \d+ of [^:]*:|Submit:-?\d+:")
+_COMMAND_NOT_STARTED = "not a valid command"  # condor_submit's words
 _UNIVERSES = ("vanilla", "container", "docker", "local", "scheduler", "parallel", "java", "grid")
 
 
@@ -73,7 +75,12 @@ class Batch:
     is_cut_short: bool = False
 
 
-def batches(work: Work, tools: Tools, spec: PoolSpec, scratch: Path) -> list[Batch]:
+def batches(
+    work: Work, tools: Tools, spec: PoolSpec, scratch: Path, command_wrapper: tuple[str, ...] | None
+) -> list[Batch]:
+    """With no `command_wrapper`, not even an empty one, no command of a submit file's can run."""
+    no_commands = tuple(processes.python_command("personalpool.seal.no_commands"))
+    wrapper = no_commands if command_wrapper is None else command_wrapper
     groups: dict[object, Batch] = {}
     for node in work.nodes:
         assert node.source
@@ -84,7 +91,11 @@ def batches(work: Work, tools: Tools, spec: PoolSpec, scratch: Path) -> list[Bat
         groups.setdefault(key, Batch(node.source, [])).nodes.append(node)
 
     def run(batch: Batch) -> Batch:
-        return _DryRun(batch, work, tools, spec, Path(tempfile.mkdtemp(dir=scratch))).run()
+        own = (
+            dataclasses.replace(tools, wrapper=wrapper) if batch.source.may_run_commands else tools
+        )
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        return _DryRun(batch, work, own, spec, folder, command_wrapper is not None).run()
 
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         return list(threads.map(run, groups.values()))
@@ -99,6 +110,7 @@ class _DryRun:
     tools: Tools
     spec: PoolSpec
     scratch: Path
+    runs_commands: bool
     _count: int = 0  # of the last try's jobs
 
     def run(self) -> Batch:
@@ -119,6 +131,8 @@ class _DryRun:
                     batch.jobs = list(self._jobs())
                     break
                 finding, culprit = self._no_job(), batch.source.queues[-1]
+            elif _COMMAND_NOT_STARTED in error and not self.runs_commands:
+                finding, culprit = self._command_not_run(error, changes)
             elif re.search("no 'executable'", error, re.IGNORECASE):
                 batch.errors.append(self._no_executable())
                 batch.left_out.add("executable")
@@ -224,6 +238,16 @@ class _DryRun:
             if gist(self._try(changes | {each: _instead_of(each)}, most)[0]) != gist(error):
                 return each
         return None
+
+    def _command_not_run(
+        self, error: str, changes: dict[Statement, str]
+    ) -> tuple[Finding, Statement | None]:
+        """With the queue statement that can be left out. Nothing is known without an include."""
+        culprit = self._culprit(error, changes)
+        cause = "The file runs a command, and a check runs none unless it is asked to."
+        remedy = "If you trust the file, check it with --run-commands."
+        finding = self.batch.source.at(culprit.first if culprit else None, "command", cause, remedy)
+        return as_a_lack(finding), culprit if culprit and culprit.name == "queue" else None
 
     def _no_job(self) -> Finding:
         source = self.batch.source

@@ -62,17 +62,6 @@ def behind(run: Run) -> Finding | None:
             return as_a_lack(
                 run.source.finding("site-file", cause, remedy, path, "executable", details=details)
             )
-    for word in (word for line in complaints for word in causes.words_of(line)):
-        if (
-            not run.seen.get("hidden")
-            and not os.path.isabs(word)
-            and (run.folder / word).exists()
-            and not os.path.exists(os.path.join(run.text("Iwd"), word))
-        ):
-            cause = f"The job uses {word}, which is not in the rehearsal's copy of its files."
-            return as_a_lack(
-                run.source.finding("site-file", cause, "Name it in transfer_input_files.")
-            )
     asked = [name for name in run.ad if run.text(name) or run.number(name)]
     errors = [line for line in run.stderr if line == run.stderr[-1] or _ERROR.search(line)]
     for attribute, words, lack, remedy in _COMPLAINTS:

@@ -31,6 +31,7 @@ class FileLint:
         self._made: dict[str, DryJob] = {}
         self._reported = Counter[object]()
         self._seen: set[object] = set()
+        self._uploaded: set[str] = set()  # URLs, which in a rehearsal a later node can read
         lost = (batch for batch in batches if batch.left_out & {"initialdir", "iwd"})
         self._without_their_directory = {node for batch in lost for node in batch.nodes}
 
@@ -167,7 +168,8 @@ class FileLint:
             self._fault(source.finding("input", cause, remedy, command), job)
 
     def _url(self, source: WorkFile, job: DryJob, command: str, url: str) -> None:
-        if not url.startswith(_FETCHED) and not self._site.serves(url):
+        is_made = job.node.comes_later and url.startswith(tuple(self._uploaded))
+        if not url.startswith(_FETCHED) and not is_made and not self._site.serves(url):
             finding = source.finding("url", setup.no_stand_in(url), "", command)
             self._fault(as_a_lack(finding), job)
 
@@ -185,7 +187,7 @@ class FileLint:
                 self._notes.warnings.add(finding)
         for command, path in job_files.outputs(job):
             if job_files.is_url(path):
-                self._url(source, job, command, path)
+                self._uploaded.add(path)
                 continue
             folder = os.path.dirname(path)
             # The shadow makes the directories of what it brings back.

@@ -12,21 +12,23 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from personalpool.control.snapshot import observe
 from personalpool.control.unmet import CannotHideWarning
 from personalpool.errors import OptionError
 from personalpool.htcondor import queue as htcondor_queue
 from personalpool.jobs.report.report import write_page
 from personalpool.pool import PersonalPool
-from personalpool.sites import checking, judging, lint_files, view
+from personalpool.sites import checking, judging, lint_files, outputs, refusals, sealing, view
 from personalpool.sites.checking import Survey
+from personalpool.sites.dry_run import DryJob
 from personalpool.sites.report import Notes, Rehearsal, as_a_lack, first_line, labelled
 from personalpool.sites.runs import Run
-from personalpool.sites.sources import shown
 from personalpool.sites.staging import Staging
 from personalpool.sites.trial import OnProgress, Trial
 from personalpool.sites.work import Work
 from personalpool.spec import layers, units
 from personalpool.spec.pool_spec import PoolOptions, StrPath
+from personalpool.store.layout import Layout
 from personalpool.system.hints import Unpack
 
 _SETTINGS = {
@@ -47,31 +49,40 @@ def rehearse(
     sample: int | None = None,
     out: StrPath | None = None,
     report: StrPath | None = None,
+    network: bool = False,
+    sealed: bool = True,
     on_progress: OnProgress | None = None,
     **options: Unpack[PoolOptions],
 ) -> Rehearsal:
     """Check a submit file or a DAG, run it on a throw-away pool that is like a site, and judge it.
 
-    It runs on a copy of its files. What it makes comes back, or goes to the directory `out`, and
-    replaces no file. `sample` runs only that many jobs of each submit file. `keep` keeps the pool's
-    directory, and `report` is a file for a page of the jobs and findings. The other arguments are
-    as for `check` and `Jobs.wait`.
+    The work can change only a private copy of its files, and reaches no network unless `network`
+    is true. `sealed=False` lifts both limits. Its outputs go to a new directory in `rehearsals`, or
+    to `out`, and replace no file. `sample` runs only that many jobs of each submit file. `keep`
+    keeps the pool's directory, and `report` is a file for a page of the jobs and findings. The
+    other arguments are as for `check` and `Jobs.wait`.
 
     Raises `OptionError` for a file that cannot be read, and as `PersonalPool.start` does. Whatever
     is wrong with the work is a finding.
     """
-    limit, notes = units.time_limit(timeout), Notes()
-    count = None if sample is None else units.count(sample, "sample", 1)
-    if out is not None and Path(out).exists() and not Path(out).is_dir():
+    request = _Request(
+        limit=units.time_limit(timeout),
+        sample=None if sample is None else units.count(sample, "sample", 1),
+        out=None if out is None else Path(out).absolute(),
+        network=network,
+        sealed=sealed,
+        on_progress=on_progress,
+    )
+    if request.out and request.out.exists() and not request.out.is_dir():
         raise OptionError(f"out: {out} is not a directory.", remedy="Name another.")
+    notes = Notes()
     work = checking.read_work(file, macros, queue, options, notes)
-    pool = PersonalPool.temporary(**pool_options(options, work), use_config=False)
+    pool = PersonalPool.temporary(**_pool_options(options, work, sealed), use_config=False)
     try:
         if keep:
             pool.keep()
-        survey = checking.survey(pool.initialize(), work, notes)
         found = dataclasses.replace(
-            on_pool(pool, survey, limit, count, out, on_progress),
+            _check_and_run(pool.initialize(), work, notes, request),
             profile=checking.profile_of(options),
             directory=str(pool.local_dir) if keep else None,
         )
@@ -83,41 +94,74 @@ def rehearse(
         pool.stop()
 
 
-def pool_options(options: PoolOptions, work: Work | None) -> dict[str, Any]:
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    limit: float | None
+    sample: int | None
+    out: Path | None
+    network: bool
+    sealed: bool
+    on_progress: OnProgress | None
+
+
+def _pool_options(options: PoolOptions, work: Work, sealed: bool) -> dict[str, Any]:
     chosen, settings = checking.site_options(options), dict[str, object](_SETTINGS)
-    sources = {node.source for node in work.nodes if node.source} if work else ()
+    sources = {node.source for node in work.nodes if node.source}
     if any(source.value("universe").lower() == "java" for source in sources):
         settings["JAVA"] = shutil.which("java")
     chosen["config"] = {**settings, **(chosen.get("config") or {})}
-    # Last, so that no setting of the user's takes the transforms away.
-    chosen["raw_config"] = f"{checking.raw_config_text(chosen)}\n\n{layers.settings(view.SETTINGS)}"
+    # Last, so that no setting of the user's takes these away.
+    ours = [view.SETTINGS, sealing.NO_UPLOADS, sealing.SETTINGS if sealed else {}]
+    texts = [checking.raw_config_text(chosen), *map(layers.settings, ours)]
+    chosen["raw_config"] = "\n\n".join(texts)
     return chosen
 
 
-def on_pool(
-    pool: PersonalPool,
-    survey: Survey,
-    limit: float | None,
-    sample: int | None = None,
-    out: StrPath | None = None,
-    on_progress: OnProgress | None = None,
-) -> Rehearsal:
-    """`pool` has the `pool_options`. It is started only if the check has found nothing."""
-    notes, runs, kept = survey.notes, list[Run](), dict[str, str]()
+def _check_and_run(pool: PersonalPool, work: Work, notes: Notes, request: _Request) -> Rehearsal:
+    """The pool is started only if the check has found nothing."""
+    site, runtime = checking.site_of(pool), observe(Layout(pool.local_dir)).tools.runtime
+
+    def new_view(jobs: list[DryJob]) -> view.View:
+        return view.View(
+            sealing.plan(pool.local_dir, runtime, site, work, jobs, network=request.network)
+        )
+
+    seal: tuple[str, ...] | None = ()
+    if request.sealed:
+        plan = new_view([]).plan  # for the commands of its submit files
+        why = sealing.why_impossible(plan)
+        seal = None if why else sealing.command(plan)
+        if why:
+            notes.obstacles.add(refusals.cannot_seal(work.source, why))
+    survey = checking.survey(pool, site, work, notes, command_wrapper=seal)
     _note_missing_java(survey)
-    if not (notes.findings or notes.obstacles):
-        notes.unchecked[:] = [it for it in notes.unchecked if it != lint_files.LATER_FILES]
-        copy = view.View(pool.local_dir, survey.work)
-        staging = Staging(survey, copy, sample, Path(tempfile.mkdtemp(dir=pool.run_dir)))
-        staging.fill_view()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", CannotHideWarning)
-            pool.start()
-        trial = Trial(pool, survey, copy, staging)
-        trial.run(limit, on_progress)
-        kept, refused = copy.deliver(None if out is None else Path(out).absolute())
-        runs = trial.runs
-        notes.unchecked += _unchecked(runs, survey, copy, refused)
+    if seal is None or notes.findings or notes.obstacles:
+        return _rehearsal(survey, [], outputs.Changes(), outputs.Delivery())
+
+    notes.unchecked[:] = [line for line in notes.unchecked if line != lint_files.LATER_FILES]
+    staging = Staging(survey, request.sample, Path(tempfile.mkdtemp(dir=pool.run_dir)))
+    copy = new_view(staging.jobs)
+    sealing.write_programs(copy.plan, runtime, site, staging.jobs)
+    staging.prepare(copy)
+    if not request.sealed:
+        staging.take_everything(copy)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CannotHideWarning)
+        pool.start()
+    trial = Trial(pool, survey, copy, staging, seal)
+    trial.run(request.limit, request.on_progress)
+    changes = outputs.find_changes(copy)
+    delivery = outputs.deliver(copy, changes.made, work.folder, request.out, work.source.path.stem)
+    notes.unchecked += _unchecked(trial.runs, survey, delivery.refused)
+    if not request.sealed:
+        notes.unchecked.append("Which real files the work changed. It ran without the seal.")
+    return _rehearsal(survey, trial.runs, changes, delivery)
+
+
+def _rehearsal(
+    survey: Survey, runs: list[Run], changes: outputs.Changes, delivery: outputs.Delivery
+) -> Rehearsal:
+    notes = survey.notes
     ended = [run for run in runs if run.result or run.is_held]
     jobs = max(len(runs), sum(len(batch.jobs) for batch in survey.batches))
     succeeded = sum(run.succeeded for run in ended)
@@ -135,7 +179,9 @@ def on_pool(
             "failed": len(ended) - succeeded,
             "not_run": jobs - len(ended),
         },
-        kept=kept,
+        kept=delivery.kept,
+        out=str(delivery.directory) if delivery.directory else None,
+        would_change=changes.real_files,
     )
 
 
@@ -146,9 +192,7 @@ def _note_missing_java(survey: Survey) -> None:
             survey.notes.obstacles.add(as_a_lack(source.finding("path", cause, remedy, "universe")))
 
 
-def _unchecked(
-    ran: list[Run], survey: Survey, copy: view.View, refused: list[str]
-) -> Iterator[str]:
+def _unchecked(ran: list[Run], survey: Survey, refused: list[str]) -> Iterator[str]:
     spec = survey.site.spec
     if not ran or not all(run.seen.get("in_container") for run in ran):
         yield (
@@ -175,9 +219,6 @@ def _unchecked(
             yield "The jobs that had not ended when the rehearsal did."
     if spec.stand_ins:
         yield "Whether the site has what the stand-ins serve, and that you may use it."
-    if copy.left_out:
-        names = ", ".join(map(shown, copy.left_out[:3]))
-        yield f"Scripts' use of what there was no room to copy, like {names}."
     if refused:
         yield (
             f"The outputs that could not come back, like {refused[0]}. Give them a place with"

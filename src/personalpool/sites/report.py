@@ -68,9 +68,10 @@ class Rehearsal:
     results: list[JobResult]  # of the jobs that ended
     directory: str | None  # the pool's, if it was kept
     counts: dict[str, int] = field(default_factory=dict)  # jobs, succeeded, failed and not_run
-    kept: dict[str, str] = field(
-        default_factory=dict
-    )  # each spared file, and the new one beside it
+    kept: dict[str, str] = field(default_factory=dict)  # each spared file, and the new one
+    out: str | None = None  # the directory of the outputs, if there were any
+    # The real files that a real run would change, each with how.
+    would_change: dict[str, str] = field(default_factory=dict)
 
     @property
     def verdict(self) -> Literal["pass", "fail", "unknown"]:
@@ -99,6 +100,8 @@ class Rehearsal:
             "directory": self.directory,
             "counts": self.counts,
             "kept": self.kept,
+            "out": self.out,
+            "would_change": self.would_change,
         }
 
 
@@ -115,6 +118,9 @@ def labelled(report: Rehearsal) -> Iterator[tuple[str, str]]:
     """All that it says, under headings."""
     yield from (("Lacking here" if it.lack else "Findings", str(it)) for it in report.findings)
     yield from (("Warnings", str(it)) for it in report.warnings)
+    if report.would_change:
+        lines = (f"{path} would be {how}." for path, how in report.would_change.items())
+        yield "What a real run would change", "\n".join(lines)
     yield from [("Not checked", "\n".join(report.unchecked))] if report.unchecked else ()
 
 

@@ -95,6 +95,14 @@ class WorkFile:
         return any(re.match(r"(include|use)\b", text, re.IGNORECASE) for text in others)
 
     @functools.cached_property
+    def may_run_commands(self) -> bool:
+        """It cannot if all its statements are assignments, or queue statements with no macro."""
+        return any(
+            not each.name or (each.name == "queue" and re.search(r"[|$]", each.value))
+            for each in self.statements
+        )
+
+    @functools.cached_property
     def _by_key(self) -> dict[str, Statement]:
         end = self.queues[-1].first if self.queues else len(self.lines)
         return {each.key: each for each in self.statements if each.first <= end}

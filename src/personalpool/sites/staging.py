@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
 import re
 import tempfile
@@ -17,7 +17,6 @@ from personalpool.sites.view import View
 from personalpool.sites.work import Node
 from personalpool.slot.setup import is_within
 
-_ABOVE = re.compile(r"(?:\.\./)+\w[\w.+-]*")  # what a script may use outside its directory
 _NAMES_FILES = re.compile(
     r"\s*(JOB|NODE|FINAL|SERVICE|PROVISIONER|SUBDAG|SPLICE|INCLUDE|CONFIG|DOT|SCRIPT"
     r"|NODE.STATUS.FILE|JOBSTATE.LOG|SAVE.POINT.FILE)\s+[^=\s]",
@@ -28,8 +27,8 @@ _NAMES_FILES = re.compile(
 class Staging:
     """Of each submit file it takes `sample` jobs, or all."""
 
-    def __init__(self, survey: Survey, view: View, sample: int | None, scratch: Path) -> None:
-        self._survey, self._view, self._scratch = survey, view, scratch
+    def __init__(self, survey: Survey, sample: int | None, scratch: Path) -> None:
+        self._survey, self._scratch = survey, scratch
         self._chosen: dict[WorkFile, list[DryJob]] = {}
         self.left_out: set[Node] = set()
         every: dict[WorkFile, list[DryJob]] = defaultdict(list)
@@ -56,45 +55,47 @@ class Staging:
             )
         return chosen
 
-    def fill_view(self) -> None:
-        work, view, spec = self._survey.work, self._view, self._survey.site.spec
-        jobs = [job for chosen in self._chosen.values() for job in chosen]
-        for prefix, local in (spec.stand_ins or {}).items():
-            holds_the_work = any(
-                is_within(str(it.path), local) for it in (*work.dags, *self._chosen)
-            )
-            if prefix.startswith("/") and not holds_the_work:
-                view.pass_through(local)
-        for job in jobs:
+    @property
+    def jobs(self) -> list[DryJob]:
+        return [job for chosen in self._chosen.values() for job in chosen]
+
+    def prepare(self, view: View) -> None:
+        work = self._survey.work
+        for job in self.jobs:
             view.open(os.path.normpath(job.text("iwd")))
             for _, path in job_files.outputs(job):
                 if not job_files.is_url(path):
                     view.will_write(path)
+        if work.is_dag:
+            view.open(str(work.folder))
+            self._put_dags(view)
+            # The submission reads the lists of items, to see whether they need a copy.
+            lists = {
+                node.folder / queue.value.split()[-1]
+                for node in work.nodes
+                for queue in (node.source.queues if node.source else ())
+                if queue.value
+            }
+            for items in filter(os.path.isfile, lists):
+                view.take(str(items))
+
+    def take_everything(self, view: View) -> None:
+        """Without the seal, no file is brought in later."""
+        work, jobs = self._survey.work, self.jobs
         read = {job_files.place(job, name) for job in jobs for _, name in job_files.inputs(job)}
         if work.is_dag:
             read |= {*map(job_files.executable, jobs), *map(str, work.named_files)}
         for path in read:
             if not job_files.is_url(path):
                 view.take(path)
-        if work.is_dag:
-            self._put_dags()
-        if work.is_dag or spec.shared or any(map(job_files.runs_in_place, jobs)):
-            folders = {
-                work.folder,
-                *(it.path.parent for it in work.dags),
-                *(it.folder for it in work.nodes),
-            }
-            scripts = {*map(job_files.executable, jobs), *map(str, work.named_files)}
-            texts = [*(it.text for it in (*work.dags, *self._chosen)), *map(_start_of, scripts)]
-            above = {name for text in texts for name in _ABOVE.findall(text)}
-            places = {os.path.join(it, name) for it in folders for name in ("", *above)}
-            view.take_surroundings(set(map(os.path.normpath, places)))
+        if work.is_dag or self._survey.site.spec.shared or any(map(job_files.runs_in_place, jobs)):
+            view.link_surroundings({str(work.folder), *(str(node.folder) for node in work.nodes)})
 
-    def _put_dags(self) -> None:
+    def _put_dags(self, view: View) -> None:
         work, spec = self._survey.work, self._survey.site.spec
         for source in self._chosen:
             if not source.is_inline:
-                self._view.put(source.path, os.fsencode(self.description(source)))
+                view.put(source.path, os.fsencode(self.description(source)))
         for dag in work.dags:
             lines = list(dag.lines)
             for inline in (it for it in self._chosen if it.is_inline and it.path == dag.path):
@@ -103,9 +104,10 @@ class Staging:
             for node in (it for it in self.left_out if it.dag is dag):
                 lines[node.line - 1] += " NOOP"
             text = adapting.with_stand_ins("\n".join(lines), spec)
-            self._view.put(dag.path, os.fsencode(re.sub(".+", self._in_the_view, text)))
+            text = re.sub(".+", functools.partial(self._in_the_view, view), text)
+            view.put(dag.path, os.fsencode(text))
 
-    def _in_the_view(self, line: re.Match[str]) -> str:
+    def _in_the_view(self, view: View, line: re.Match[str]) -> str:
         """A DAG's line, with the view before its absolute paths. The system's programs stay."""
 
         def moved(path: re.Match[str]) -> str:
@@ -113,8 +115,8 @@ class Staging:
             is_a_script = line[0].split()[0].upper() == "SCRIPT"
             if is_a_script and not is_the_works:
                 return path[0]
-            self._view.open(os.path.dirname(os.path.normpath(path[0])))
-            return self._view.root + path[0]
+            view.open(os.path.dirname(os.path.normpath(path[0])))
+            return view.root + path[0]
 
         return re.sub(r"(?<=\s)/\S+", moved, line[0]) if _NAMES_FILES.match(line[0]) else line[0]
 
@@ -143,9 +145,3 @@ class Staging:
 
     def _others(self, source: WorkFile) -> set[Node]:
         return {node for node in self.left_out if node.source is source}
-
-
-def _start_of(script: str) -> str:
-    with contextlib.suppress(OSError), open(script, errors="replace") as file:
-        return file.read(2**16)
-    return ""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from personalpool.control.handles import of_pool as handles_of_pool
 from personalpool.control.snapshot import observe
 from personalpool.errors import (
     JobError,
@@ -22,10 +24,12 @@ from personalpool.htcondor.ids import JobId, Selection
 from personalpool.jobs.explain import matching, reasons
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.handle import Jobs, Progress, reasons_of
-from personalpool.jobs.result import JobResult
-from personalpool.jobs.submit import repair
-from personalpool.pool import PersonalPool, submit_dag_from
-from personalpool.sites import causes, judging, lacks, policy, runs
+from personalpool.jobs.result import JobResult, failures
+from personalpool.jobs.submit import dag, repair, send
+from personalpool.pool import PersonalPool
+from personalpool.seal import plan as plans
+from personalpool.seal.plan import Attempt
+from personalpool.sites import causes, judging, lacks, policy, refusals, runs
 from personalpool.sites.checking import Survey
 from personalpool.sites.report import Finding, Findings, as_a_lack
 from personalpool.sites.runs import Run
@@ -39,7 +43,16 @@ _ANSWER_SECONDS = 30
 
 
 class Trial:
-    def __init__(self, pool: PersonalPool, survey: Survey, view: View, staging: Staging) -> None:
+    def __init__(
+        self,
+        pool: PersonalPool,
+        survey: Survey,
+        view: View,
+        staging: Staging,
+        seal: tuple[str, ...],
+    ) -> None:
+        """`seal` goes in front of the tools that read the work, which may run its commands."""
+        self._seal, self._was_refused = seal, False
         self._pool, self._survey, self._view, self._staging = pool, survey, view, staging
         self._layout, self._notes, self._work = Layout(pool.local_dir), survey.notes, survey.work
         self.runs: list[Run] = []
@@ -50,6 +63,7 @@ class Trial:
         except PoolFailedError:  # no verdict on the work
             raise
         except SubmitError as error:
+            self._note_refusals(has_failed=True)
             self._note(self._notes.findings, judging.refusal(error, self._work.source))
             return None
         deadline = Deadline(limit)
@@ -62,16 +76,19 @@ class Trial:
                     return self._judge(error)
 
     def _submit(self) -> Jobs:
-        source = self._work.source
+        source, schedd = self._work.source, observe(self._layout).daemons.schedds[0]
+        schedd.tools = dataclasses.replace(schedd.tools, wrapper=self._seal)
+        handles = handles_of_pool(self._layout.root)
         if self._work.is_dag:
-            return submit_dag_from(
-                self._pool, *map(self._view.of, (source.path, self._work.folder))
-            )
+            path, folder = map(self._view.of, (source.path, self._work.folder))
+            return dag.start(schedd, handles, path, False, folder)
         file = Path(tempfile.mkdtemp(dir=self._layout.run_dir), source.path.name)
         repair.save(file, self._staging.description(source))
         # What was captured would be sent to the destination too.
         capture = not source.get("output_destination")
-        return self._pool.submit(file, macros=self._work.nodes[0].variables, capture=capture)
+        return send.submit(
+            schedd, handles, file, None, None, self._work.nodes[0].variables, capture
+        )
 
     def _set_requirements_aside(self) -> bool:
         """Drop the clauses that no slot here meets and the site may. Returns whether there was
@@ -98,7 +115,9 @@ class Trial:
         return has_changed
 
     def _note(self, into: Findings, finding: Finding, run: Run | None = None) -> None:
-        plain = self._view.without_root
+        if self._was_refused and not finding.lack and finding.kind not in refusals.CERTAIN_KINDS:
+            finding = dataclasses.replace(finding, remedy="", lack=into is self._notes.findings)
+        plain = functools.partial(self._view.without_root, pool_dir=self._layout.root)
         finding = dataclasses.replace(
             finding,
             cause=plain(finding.cause),
@@ -116,6 +135,7 @@ class Trial:
             results += everything.as_completed(0) if ads else ()
         found = runs.collect(self._layout.root, self._survey, ads, results, everything.events())
         self.runs = [run for run in found if not run.text("Cmd").endswith("/condor_dagman")]
+        self._note_refusals(has_failed=bool(error or failures(results)))
         for run in self.runs:
             # A DAG may succeed although a node failed, by a retry or a POST script.
             is_forgiven = self._work.is_dag and not error and not run.succeeded
@@ -140,6 +160,22 @@ class Trial:
             not (notes.findings or notes.obstacles) or isinstance(error, PoolTimeoutError)
         ):
             self._note(notes.findings, self._unexplained(error, groups))
+
+    def _note_refusals(self, *, has_failed: bool) -> None:
+        by_job = {run.text("GlobalJobId"): run for run in self.runs}
+        attempts: dict[str, list[Attempt]] = {}
+        for attempt in plans.read_attempts(self._view.plan.root):
+            attempts.setdefault(attempt.job if attempt.job in by_job else "", []).append(attempt)
+        for job, own in attempts.items():
+            run = by_job.get(job)
+            refused = refusals.Refusals(own, run, has_failed=has_failed)
+            self._notes.unchecked += refused.unchecked()
+            if run and not any(each.kind == "host-file" for each in judging.of_job(run)):
+                for finding in refused.host_files():
+                    self._note(self._notes.findings, finding, run)
+            for finding in refused.lacks(run.source if run else self._work.source):
+                self._note(self._notes.findings, finding, run)
+                self._was_refused = True
 
     def _as_far_as_known(self, finding: Finding, name: str) -> Finding:
         """A node may fail for want of what a node outside the sample would have made."""

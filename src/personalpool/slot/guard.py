@@ -78,7 +78,6 @@ class Guard:
             for name, stamp in self.files()
             if before.get(name) != stamp or name in earlier.get("made", ())
         ]
-        self.spare_linked_inputs(made)
         self.report |= {
             "seconds": realtime.monotonic() - began,
             "cpu_seconds": self.cpu_seconds,
@@ -144,7 +143,8 @@ class Guard:
         for name in ("TransferInput", "TransferOutputRemaps", "OutputDestination"):
             for path in map(str.strip, re.findall(r"\bfile://(/[^,;]*)", self.job.text(name))):
                 is_hidden = any(setup.is_within(path, it) for it in self.hidden)
-                if is_hidden and not self.pool.stand_in_for(f"file://{path}"):
+                is_shared = any(setup.is_within(path, it) for it in self.pool.kept)
+                if is_hidden and not is_shared and not self.pool.stand_in_for(f"file://{path}"):
                     self.report["url"] = f"file://{path}"
                     raise CannotStartError(f"file://{path} is on this machine, not on the site's.")
 
@@ -167,6 +167,7 @@ class Guard:
                 if hide:
                     slot = self.job.scratch.removesuffix("/scratch")  # 25 keeps more beside it
                     kept = [*self.pool.kept, slot, "/etc/resolv.conf"]  # WSL links it into /mnt
+                    kept.append(setup.view(self.pool.root))
                     kept += [*self.pool.mounts.values(), *map(os.path.realpath, kept)]
                     hiding.hide(self.hidden, kept, self.own, self.pool.mounts)
                 step = "execute"
@@ -243,13 +244,6 @@ class Guard:
         else:
             holding.by_policy(self.job, self.pool, reason)
 
-    def spare_linked_inputs(self, made: list[str]) -> None:
-        """In a rehearsal a large input is a link, through which the shadow would write."""
-        folder = self.job.text("OrigIwd") or self.job.text("Iwd")
-        for name in made if setup.is_within(folder, setup.view(self.pool.root)) else ():
-            if os.path.islink(path := os.path.join(folder, name)):
-                os.unlink(path)
-
 
 def _most(job: StartingJob, resource: str, first: int) -> int:
     """With retry_request_memory or _disk, the site would run the job again in larger slots."""
@@ -299,10 +293,4 @@ def main(root: str, *argv: str) -> None:
     guard = Guard(Setup.load(root), job)
     if os.path.samestat(os.fstat(2), os.stat(os.devnull)):  # it may hold the cause of a failure
         os.dup2(os.open(guard.job.scratch, os.O_TMPFILE | os.O_WRONLY, 0o600), 2)
-    code = os.waitstatus_to_exitcode(guard.run())
-    if code < 0:
-        with contextlib.suppress(OSError):  # SIGKILL has no handler
-            signal.signal(-code, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-code})
-        os.kill(os.getpid(), -code)
-    os._exit(code % 256)
+    processes.exit_as(guard.run())

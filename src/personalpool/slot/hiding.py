@@ -6,7 +6,7 @@ import os
 import sys
 
 from personalpool.slot.setup import is_within
-from personalpool.system.processes import mount, unshare_mounts
+from personalpool.system.processes import enter_mount_namespace, mount
 
 PRIVATE = ("/tmp", "/var/tmp")  # the job gets empty ones, as with MOUNT_UNDER_SCRATCH
 
@@ -39,13 +39,8 @@ def hide(hidden: list[str], kept: list[str], private: str, mounts: dict[str, str
 
     `mounts` are paths of the site's, each with the local one that is to appear there.
     """
-    uid, gid, cwd = os.geteuid(), os.getegid(), os.getcwd()
-    unshare_mounts()
-    maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
-    for name, text in maps.items():
-        with open(f"/proc/self/{name}", "w") as file:
-            file.write(text)
-
+    cwd = os.getcwd()
+    enter_mount_namespace()
     sources = {
         it: os.path.join(private, it[1:].replace("/", "_")) for it in PRIVATE if it in hidden
     }

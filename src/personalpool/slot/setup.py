@@ -41,8 +41,13 @@ class Setup(namedtuple("Setup", "root libexec tools apptainer hidden kept stand_
 
     @property
     def mounts(self) -> dict[str, str]:
-        """The site's absolute paths that have a stand-in, each with its local one."""
-        return {it.rstrip("/"): local for it, local in self.stand_ins.items() if it[0] == "/"}
+        """The site's absolute paths that have a stand-in, each with the path to show there."""
+        mounts = {}
+        for prefix, local in self.stand_ins.items():
+            copy = view(self.root) + os.path.realpath(local)  # which only a rehearsal has
+            if prefix.startswith("/"):
+                mounts[prefix.rstrip("/")] = copy if os.path.isdir(copy) else local
+        return mounts
 
 
 def stand_in_for(url: str, stand_ins: dict[str, str]) -> str | None:

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Iterable, Sequence
 
 from personalpool.slot.setup import Setup, no_stand_in
 
@@ -14,9 +15,9 @@ _STRING = r'\b{}\s*=\s*"((?:\\.|[^"\\])*)"'
 _ESCAPE = re.compile(rb"\\([0-7]{3}|.)")
 
 
-def description(stand_ins: dict[str, str]) -> str:
-    """The plugin's answer to `-classad`."""
-    schemes = {prefix.partition(":")[0] for prefix in stand_ins if not prefix.startswith("/")}
+def description(urls: Iterable[str]) -> str:
+    """The answer to `-classad` of a plugin for the schemes of these URLs."""
+    schemes = {url.partition(":")[0] for url in urls if not url.startswith("/")}
     methods = ",".join(sorted({*_ALWAYS, *schemes}))
     return (
         'MultipleFileSupport = true\nPluginVersion = "1"\nPluginType = "FileTransfer"\n'
@@ -24,9 +25,9 @@ def description(stand_ins: dict[str, str]) -> str:
     )
 
 
-def _copy(setup: Setup, url: str, sandboxed: str, *, upload: bool) -> str:
+def _copy(url: str, sandboxed: str, local: str | None, *, upload: bool) -> str:
     """Returns what went wrong, if anything did."""
-    if not (local := setup.stand_in_for(url)):
+    if not local:
         return no_stand_in(url)
     source, target = (sandboxed, local) if upload else (local, sandboxed)
     try:
@@ -54,23 +55,37 @@ def _strings(name: str, ads: bytes) -> list[str]:
     return [os.fsdecode(_ESCAPE.sub(unescape, text)) for text in found]
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
 
 
-def main(root: str, *argv: str) -> None:
-    setup, upload, failed = Setup.load(root), "-upload" in argv, False
+def requested(argv: Sequence[str]) -> list[tuple[str, str]]:
+    """Each URL that HTCondor asks for, with its file in the sandbox."""
     with open(argv[argv.index("-infile") + 1], "rb") as file:
         ads = file.read()
-    with open(argv[argv.index("-outfile") + 1], "w", errors="surrogateescape") as results:
-        for url, name in zip(_strings("Url", ads), _strings("LocalFileName", ads), strict=True):
-            error = _copy(setup, url, name, upload=upload)
-            failed |= bool(error)
-            results.write(
-                f"[ TransferSuccess = {not error}; TransferUrl = {_quoted(url)};"
-                f" TransferFileName = {_quoted(name)}; TransferTotalBytes = 0;"
-                f" TransferProtocol = {_quoted(url.partition(':')[0])};"
-                + (f" TransferError = {_quoted(error)};" if error else "")
+    return list(zip(_strings("Url", ads), _strings("LocalFileName", ads), strict=True))
+
+
+def results_file(argv: Sequence[str]) -> str:
+    return argv[argv.index("-outfile") + 1]
+
+
+def serve(transfers: list[tuple[str, str, str | None]], results: str, *, upload: bool) -> bool:
+    """Each has a URL, a file in the sandbox and a local one. Returns whether all succeeded."""
+    errors = [_copy(url, name, local, upload=upload) for url, name, local in transfers]
+    with open(results, "w", errors="surrogateescape") as file:
+        for (url, name, _), error in zip(transfers, errors, strict=True):
+            file.write(
+                f"[ TransferSuccess = {not error}; TransferUrl = {quoted(url)};"
+                f" TransferFileName = {quoted(name)}; TransferTotalBytes = 0;"
+                f" TransferProtocol = {quoted(url.partition(':')[0])};"
+                + (f" TransferError = {quoted(error)};" if error else "")
                 + " ]\n"
             )
-    sys.exit(failed)
+    return not any(errors)
+
+
+def main(root: str, *argv: str) -> None:
+    setup = Setup.load(root)
+    transfers = [(url, name, setup.stand_in_for(url)) for url, name in requested(argv)]
+    sys.exit(not serve(transfers, results_file(argv), upload="-upload" in argv))

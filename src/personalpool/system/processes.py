@@ -276,9 +276,25 @@ def _call(function: str, subject: str, *arguments: object) -> None:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), subject)
 
 
-def unshare_mounts() -> None:
-    """Move to new user and mount namespaces, in which this process may mount."""
+def enter_mount_namespace() -> None:
+    """Move to new user and mount namespaces, in which this process may mount as the same user."""
+    uid, gid = os.geteuid(), os.getegid()
     _call("unshare", "a user namespace", 0x10000000 | 0x20000)
+    maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
+    for name, text in maps.items():
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text)
+
+
+def exit_as(wait_status: int) -> None:
+    """End this process as a child has ended: with its exit status, or by its signal."""
+    code = os.waitstatus_to_exitcode(wait_status)
+    if code < 0:
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-code})
+        os.kill(os.getpid(), -code)
+    os._exit(code % 256)
 
 
 def mount(source: str, target: str, flags: int, kind: bytes | None = None) -> None:

@@ -1,0 +1,128 @@
+"""Setting up the seal for one rehearsal."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from personalpool.htcondor import path_shims
+from personalpool.install.runtime import Runtime
+from personalpool.seal import plan as plans
+from personalpool.seal import transfers
+from personalpool.seal.plan import SealPlan
+from personalpool.sites import job_files, outputs
+from personalpool.sites.dry_run import DryJob
+from personalpool.sites.site import Site
+from personalpool.sites.work import Work
+from personalpool.slot import stand_in
+from personalpool.slot.setup import is_within
+from personalpool.system import identity, processes
+
+SYSTEM_DIRECTORIES = (
+    "/usr",
+    "/etc",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/proc",
+    "/sys",
+    "/nix",
+)
+_PROGRAMS = "$(PERSONALPOOL_ROOT)/run/seal"
+
+# Of two plugins for one kind of URL, the later is used.
+NO_UPLOADS = {"FILETRANSFER_PLUGINS": f"$(FILETRANSFER_PLUGINS), {_PROGRAMS}/transfers"}
+SETTINGS = {
+    "MASTER": f"{_PROGRAMS}/master",
+    # A socket cannot be made in the seal's copy of /tmp.
+    "JOB_TRANSFORM_NAMES": "$(JOB_TRANSFORM_NAMES) PersonalPoolTemp",
+    "JOB_TRANSFORM_PersonalPoolTemp": "REQUIREMENTS JobUniverse == 7 || JobUniverse == 12\n"
+    'EVALSET Environment mergeEnvironment(strcat("TMPDIR=\'",'
+    ' replaceall("\'", $(PERSONALPOOL_ROOT_TEXT), "\'\'"), "/run/seal/tmp\'"), Environment)',
+}
+
+
+def plan(
+    pool_dir: Path, runtime: Runtime, site: Site, work: Work, jobs: list[DryJob], *, network: bool
+) -> SealPlan:
+    root, stand_ins = os.path.realpath(pool_dir), site.spec.stand_ins or {}
+    shared = [path for path in site.shared if os.path.isabs(path) and _is_writable_mount(path)]
+    wanted = map(os.path.realpath, {*_own_directories(work, jobs), *stand_ins.values(), *shared})
+    private = {path for path in wanted if os.path.exists(path) and _may_be_copied(path, root)}
+    ours = (str(runtime.root), sys.base_prefix, os.path.join(processes.PACKAGES, "personalpool"))
+    direct = [
+        folder
+        for folder in (*SYSTEM_DIRECTORIES, *map(os.path.realpath, ours))
+        if not any(is_within(path, folder) for path in private)
+    ]
+    return SealPlan(
+        root=root,
+        private=sorted(private),
+        direct=[root, *direct],
+        stand_ins={
+            os.path.normpath(prefix): os.path.realpath(local)
+            for prefix, local in stand_ins.items()
+            if prefix.startswith("/") and os.path.realpath(prefix) != os.path.realpath(local)
+        },
+        dags=[os.path.realpath(dag.path) for dag in work.dags],
+        left_out=list(map(os.path.realpath, [*work.dagmans_files, outputs.DEFAULT_PARENT])),
+        network=network,
+        curl_plugin=os.path.realpath(runtime.libexec / "curl_plugin"),
+    )
+
+
+def _own_directories(work: Work, jobs: list[DryJob]) -> set[str]:
+    folders = {str(work.folder), *(str(node.folder) for node in work.nodes)}
+    folders |= {str(file.path.parent) for file in (work.source, *work.dags)}
+    folders |= {str(node.source.path.parent) for node in work.nodes if node.source}
+    folders |= {job.text("iwd") for job in jobs}
+    return folders | {os.path.dirname(path) for path in _outputs(jobs) if os.path.isabs(path)}
+
+
+def _outputs(jobs: list[DryJob]) -> Iterable[str]:
+    return (path for job in jobs for _, path in job_files.outputs(job))
+
+
+def _is_writable_mount(path: str) -> bool:
+    """No job can change /cvmfs, so it needs no copy."""
+    return os.path.exists(path) and not os.statvfs(path).f_flag & os.ST_RDONLY
+
+
+def _may_be_copied(path: str, root: str) -> bool:
+    return path not in ("/", "/dev") and not any(is_within(path, top) for top in ("/proc", root))
+
+
+def command(plan: SealPlan) -> tuple[str, ...]:
+    """What goes in front of a command that is to run under the seal, as the daemons' user."""
+    return (*identity.detect().wrapper, *_watcher(plan))
+
+
+def _watcher(plan: SealPlan) -> list[str]:
+    return processes.python_command("personalpool.seal.watcher", plan.root)
+
+
+def why_impossible(plan: SealPlan) -> str:
+    """Empty if this machine can seal a rehearsal."""
+    done = subprocess.run([*command(plan), "/bin/true"], capture_output=True, cwd="/")
+    return os.fsdecode(done.stderr).strip() or "no reason was given" if done.returncode else ""
+
+
+def write_programs(plan: SealPlan, runtime: Runtime, site: Site, jobs: list[DryJob]) -> None:
+    """Those that the settings above name."""
+    folder = Path(plans.directory(plan.root))
+    master = shlex.join([*_watcher(plan), str(runtime.program("condor_master"))])
+    path_shims.write_script(folder / "master", f'exec {master} "$@"\n')
+    urls = filter(job_files.is_url, _outputs(jobs))
+    description = stand_in.description([*transfers.DOWNLOADED, *(site.spec.stand_ins or {}), *urls])
+    plugin = shlex.join(processes.python_command(transfers.__name__, plan.root))
+    path_shims.write_script(
+        folder / "transfers",
+        f'[ "$1" != -classad ] || {{ printf %s {shlex.quote(description)}; exit; }}\n'
+        f'exec {plugin} "$@"\n',
+    )
