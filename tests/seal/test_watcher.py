@@ -20,6 +20,8 @@ from support.kernels import as_in_docker, without_landlock
 from support.work import PERL
 
 LARGE = 3 * 2**20
+# Root would pass the modes of files.
+AS_A_USER = ["unshare", "--map-user=1", "--map-group=1"] if os.geteuid() == 0 else []
 KERNELS = {"namespaces": without_landlock, "landlock": as_in_docker}
 # $W is the work's directory. Each script runs with it as "." and as its absolute path.
 SCRIPTS = {
@@ -31,6 +33,10 @@ SCRIPTS = {
     "copies": "cp -a $W/results $W/again; cp $W/large $W/second; tar -C $W -cf $W/all.tar results a.txt; mkdir $W/x; tar -C $W/x -xf $W/all.tar; rm $W/all.tar; gzip -n $W/a.txt; sed -i s/o/0/ $W/results/old",
     "modes": "umask 027; mkdir $W/new; echo >$W/new/f; chmod 600 $W/a.txt; chmod -R go-r $W/results; touch -d 2001-01-01 $W/large; stat -c %Y $W/large; set -C; (echo >$W/run.sh) || echo kept",
     "enters what it made": "mkdir -p $W/new/deeper && cd $W/new/deeper && cp ../../run.sh mine.sh && ./mine.sh && cat ../../a.txt >here && cd .. && mkdir b && cd b && touch c",
+    "enters it again and again": "mkdir $W/new; for n in $(seq 300); do cd $W/new; cd $START; done",
+    "moves out of the copy": "mv $W/large $W/results $TMPDIR; ln $W/a.txt $TMPDIR; cd $TMPDIR; cksum large a.txt results/d/*",
+    "archives": "find $W/results -type d -mtime +30 | wc -l; tar -C $W -cf - results | tar -tf - | sort",
+    "read-only directory": "cat $W/closed/in; touch $W/closed/new; rm -f $W/closed/in; chmod u+w $W/closed; touch $W/closed/later",
     "pipes": "mkfifo $W/pipe; cat $W/a.txt >$W/pipe & cat $W/pipe; wait; rm $W/pipe",
     "temporary files": 'd=$(mktemp -d -p /tmp); cd $d; echo 1 >f; cat $d/f; cd /; rm -r $d; echo 2 >/dev/shm/$$.sealed; cat /dev/shm/$$.sealed >/dev/stdout; rm /dev/shm/$$.sealed',
     "children that end meanwhile": "for n in $(seq 150); do true & test -e $W/a.txt || echo lost; done; wait",
@@ -41,13 +47,14 @@ LISTING = "cd $START; find . -printf '%p %y %m\\n' | sort; find . -type f | sort
 
 
 def make_work(folder):
-    for name in ("a.txt", "results/old", "results/d/deep.txt"):
+    for name in ("a.txt", "results/old", "results/d/deep.txt", "closed/in"):
         write(folder / name, f"the old {name}\n")
     write(folder / "run.sh", "#!/bin/sh\necho ran\n").chmod(0o755)
     (folder / "large").write_bytes(bytes(range(256)) * (LARGE // 256))
     (folder / "link").symlink_to("results/old")
     (folder / "whole").symlink_to(folder / "results")
-    for name in ("a.txt", "large", "link"):
+    (folder / "closed").chmod(0o555)
+    for name in ("a.txt", "large", "link", "results/d"):
         os.utime(folder / name, (1e9, 1e9), follow_symlinks=False)
     return folder
 
@@ -75,7 +82,9 @@ def sealed(request, view, work):
     def run(script, **variables):
         watcher = processes.python_command("personalpool.seal.watcher", view.plan.root)
         before = fingerprint(work.parent)
-        done = shell(KERNELS[request.param](watcher), script, view.of(work), variables)
+        done = shell(
+            [*AS_A_USER, *KERNELS[request.param](watcher)], script, view.of(work), variables
+        )
         assert fingerprint(work.parent) == before
         return done
 
@@ -98,11 +107,14 @@ def attempts(view):
 @pytest.mark.parametrize("is_absolute", [False, True])
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_script_does_in_the_copy_what_it_would_do_to_real_files(
-    name, is_absolute, sealed, work, tmp_path
+    name, is_absolute, sealed, view, work, tmp_path
 ):
     script, twin = f"({SCRIPTS[name]}); {LISTING}", make_work(tmp_path / "twin")
-    expected = shell([], script, twin, {"W": str(twin) if is_absolute else "."})
-    found = sealed(script, W=str(work) if is_absolute else ".")
+    (tmp_path / "tmp").mkdir()
+    variables = {"W": str(twin) if is_absolute else ".", "TMPDIR": str(tmp_path / "tmp")}
+    expected = shell(AS_A_USER, script, twin, variables)
+    temp = plans.temp_dir(view.plan.root)
+    found = sealed(script, W=str(work) if is_absolute else ".", TMPDIR=temp)
     assert found.stdout == expected.stdout, found.stderr
     assert len(found.stderr.splitlines()) == len(expected.stderr.splitlines()), found.stderr
 
@@ -114,12 +126,15 @@ def test_only_what_is_written_is_copied(sealed, view, work):
 
 
 def test_the_changes_are_those_of_a_real_run(sealed, view, work, monkeypatch):
-    sealed("./run.sh; cksum large; ls -R; echo >a.txt; echo >new; rm -r results/d; chmod 0 link")
+    sealed(
+        "./run.sh; cksum large; ls -R; mv large big; echo >a.txt; echo >new; rm -r results/d; chmod 0 link"
+    )
     monkeypatch.chdir(work)
     changes = outputs.find_changes(view)
     assert changes.made == [f"{work}/a.txt", f"{work}/new"]
     assert changes.real_files == {
         "a.txt": "replaced",
+        "large": "moved to big",
         "results/d/": "deleted",
         "results/old": "given another mode",
     }
@@ -143,11 +158,22 @@ def test_the_kernel_refuses_a_write_that_the_watcher_cannot_follow(sealed, work)
     assert sealed(f"exec 3<{other}; echo lost >/proc/$$/fd/3").returncode != 0
 
 
+def test_what_the_watcher_cannot_do_for_a_program_is_named(sealed, view, work):
+    bind = "import socket, sys; socket.socket(socket.AF_UNIX).bind(sys.argv[1])"
+    script = f"cp /bin/sh mine; echo '#!{work}/mine' >script; chmod +x script; ./script"
+    sealed(f"{script}; cd {work}; {sys.executable} -c '{bind}' socket")
+    assert {target for kind, target in attempts(view) if kind == plans.UNSUPPORTED} == {
+        f"the interpreter {work}/mine, which it made",
+        "a socket at socket",
+    }
+
+
 def test_a_stand_in_is_at_the_sites_path(sealed):
     script = (
         "cd /no-such-site/me; cat old; mkdir -p /no-such-site/me/a/b; rm old; ls $START/results"
     )
-    assert sealed(script).stdout == "the old results/old\na\nd\n"
+    done = sealed(script)
+    assert (done.stdout, done.stderr) == ("the old results/old\na\nd\n", "")
 
 
 def test_programs_reach_each_other_and_no_other_server(sealed, view, work):

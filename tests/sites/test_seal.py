@@ -75,6 +75,21 @@ def test_a_job_reaches_a_server_only_with_network(server):
     assert rehearse(file, network=True, timeout=PATIENCE).passed
 
 
+def test_a_refusal_that_one_job_ignores_does_not_hide_anothers_mistake(server):
+    connect = f"{PERL} -MIO::Socket::INET -e 'IO::Socket::INET->new(shift)' {server.place}"
+    script = f'if [ "$1" = 0 ]; then {connect}; else cat data.csv; fi'
+    report = rehearse(write(script, "arguments = $(Process)", "queue 2", data_csv="1"))
+    assert (report.verdict, [it.kind for it in report.findings]) == ("fail", ["input"])
+
+
+def test_the_command_of_a_queue_statement_may_make_the_inputs():
+    save("split.sh", "#!/bin/sh\nfor n in 1 2 3; do echo $n >part$n; echo part$n; done\n")
+    lines = "arguments = $(f)\ntransfer_input_files = $(f)"
+    report = rehearse(write('cat "$1"', lines, "queue f from ./split.sh |"), sample=1)
+    assert (report.findings, report.results[0].stdout) == ([], "1\n")
+    assert not Path("part1").exists()
+
+
 def test_an_input_is_fetched_and_an_upload_stays_here_for_the_next_node(server):
     remap = f'transfer_output_remaps = "made = http://{server.place}/up/made"'
     write("cat in in >made", f"transfer_input_files = http://{server.place}/in\n{remap}", name="a")

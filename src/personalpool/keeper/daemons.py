@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from personalpool.system.processes import Process
 
 _MASTER = "condor_master"
-_SEALED_MASTER = "/run/seal/master"  # a rehearsal's watcher, which stays the real master's parent
+_SEALED_MASTER = "/run/seal/master"
 _PUBLISHING = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
 
 
@@ -26,11 +26,17 @@ def publishes(settings: Settings, daemon: str) -> bool:
     return has_a_file or role(daemon) in _PUBLISHING
 
 
+def master_process(record: RunRecord) -> Process | None:
+    """None unless it runs. In a sealed rehearsal, the keeper's child is the master's watcher."""
+    child = record.master if record.master and record.master.alive else None
+    if child and record.settings.program("MASTER").endswith(_SEALED_MASTER):
+        return next((it for it in processes.children(child.pid) if it.program == _MASTER), None)
+    return child
+
+
 def running(record: RunRecord) -> dict[str, Process | None]:
     """The process of each configured daemon."""
-    master = record.master if record.master and record.master.alive else None
-    if master and record.settings.program("MASTER").endswith(_SEALED_MASTER):
-        master = next((it for it in processes.children(master.pid) if it.program == _MASTER), None)
+    master = master_process(record)
     children = {it: it.argv for it in processes.children(master.pid)} if master else {}
     found = {"MASTER": master}
     for name in record.settings.daemons[1:]:

@@ -93,7 +93,7 @@ class FrozenStarters:
         return _LOOK_EVERY
 
     def _frozen(self) -> list[Process]:
-        master = self._record.master
+        master = daemons.master_process(self._record)
         if not (master and master.working):
             return []
         startds = [it for it in processes.children(master.pid) if it.program == "condor_startd"]

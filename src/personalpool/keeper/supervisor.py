@@ -251,8 +251,9 @@ class Keeper:
         keys, running = self.record.settings.startds, daemons.running(self.record)
         needs_help = set(keys) - {"STARTD"} or "MASTER" in daemons.frozen(self.record)
         startds = list(filter(None, map(running.get, keys))) if needs_help else []
+        master = running["MASTER"] or self.record.master
         step = shutdown.escalate(
-            self.record.master, everyone, timeout, self.pause, lambda: self.hurried, startds
+            master, everyone, timeout, self.pause, lambda: self.hurried, startds
         )
         # A listing can miss a process that is moving to a new parent. Having no child is proof.
         end = _now() + 5

@@ -21,6 +21,8 @@ _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 4096, 16384, 2**18
 # A user namespace may not clear these, which have the same bits in statvfs and in mount.
 _LOCKED_FLAGS = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 
+_CAPABILITIES_VERSION, _CAP_SYS_PTRACE = 0x20080522, 1 << 19
+
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
 _ASK_FOR_VERSION, _PATH_BENEATH = 1, 1
 _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
@@ -76,6 +78,9 @@ def _mount_read_only(writable: list[str]) -> None:
             if error.errno != errno.EINVAL:  # another mount covers it
                 raise
     os.chdir(cwd)  # which may be on one of the new mounts
+    # The namespace has given it all powers, and it must not pass files' modes for the work.
+    powers = struct.pack("6I", _CAP_SYS_PTRACE, _CAP_SYS_PTRACE, 0, 0, 0, 0)
+    libc.call("capset", libc.buffer(struct.pack("Ii", _CAPABILITIES_VERSION, 0)), powers)
 
 
 def _mount_points() -> list[str]:

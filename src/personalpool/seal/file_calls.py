@@ -11,7 +11,9 @@ import contextlib
 import errno
 import os
 import re
+import socket
 import stat
+import struct
 import threading
 from collections.abc import Callable
 
@@ -26,6 +28,8 @@ from personalpool.seal.working_copy import WorkingCopy, is_placeholder, look_at
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _AS_CREAT = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+_INTERPRETER, _LONGEST_FIRST_LINE = re.compile(rb"#![ \t]*(/\S+)"), 256
+_UNIX_FAMILY = struct.pack("H", socket.AF_UNIX)
 _LARGEST_BUFFER = 2**16  # for a link's text or an extended attribute
 
 
@@ -42,7 +46,6 @@ class FileCalls:
         self._answers: dict[str, Callable[..., None]] = {
             syscalls.LOOK: self._look,
             syscalls.OPEN: self._open,
-            syscalls.LIST: self._list,
             syscalls.ENTER: self._enter,
             syscalls.CREATE: self._create,
             syscalls.REMOVE: self._remove,
@@ -91,11 +94,6 @@ class FileCalls:
         else:
             self._carry_out(call, kind, place)
 
-    def _list(self, call: Call, kind: FileCall, place: Place) -> None:
-        if place.in_copy:
-            self._copy.bring_children(place.path)
-        call.proceed()
-
     def _open(self, call: Call, kind: FileCall, place: Place) -> None:
         flags, path = _open_flags(call, kind), self._resolver.on_disk(call.pid, place)
         if place.status and flags & os.O_CREAT and flags & os.O_EXCL:
@@ -108,6 +106,8 @@ class FileCalls:
         elif _is_placeholder(place):
             _open_for(call, kind, self._copy.origin(place.path))
             return
+        elif place.in_copy and not flags & os.O_PATH:  # a directory, before it is listed
+            self._copy.bring_children(place.path)
         # A directory that is opened only to be mounted must be one of the caller's own mounts.
         is_for_a_mount = flags & os.O_PATH and place.in_copy and os.path.isdir(place.path)
         if not place.redirected or is_for_a_mount:
@@ -125,6 +125,8 @@ class FileCalls:
             return
         if _is_placeholder(place):  # the kernel reads a program without asking
             self._copy.fill(place.path)
+        if kind.name != "chdir":
+            self._note_unreachable_interpreter(call, place)
         if not place.redirected:
             call.proceed()
             return
@@ -135,6 +137,29 @@ class FileCalls:
         except OSError:
             self._report(call.pid, plans.UNSUPPORTED, f"{kind.name} of {place.path}")
             raise
+
+    def _note_unreachable_interpreter(self, call: Call, script: Place) -> None:
+        """The kernel looks for it by itself, and so among the real files."""
+        with contextlib.suppress(OSError, OutOfSightError):
+            with open(self._resolver.on_disk(call.pid, script), "rb") as file:
+                first_line = _INTERPRETER.match(file.read(_LONGEST_FIRST_LINE))
+            path = os.fsdecode(first_line[1]) if first_line else "/"
+            is_there = os.path.exists(f"/proc/{call.pid}/root{path}")
+            if (
+                not is_there
+                and self._resolver.resolve(call.pid, AT_FDCWD, path, follow=True).status
+            ):
+                self._report(call.pid, plans.UNSUPPORTED, f"the interpreter {path}, which it made")
+
+    def check_socket(self, call: Call) -> None:
+        """For `bind`, which the watcher cannot make in the caller's stead."""
+        address = call.read(call.arguments[1], min(call.integer(2), _LARGEST_BUFFER))
+        path = os.fsdecode(address[2:].partition(b"\0")[0])
+        if address.startswith(_UNIX_FAMILY) and path:
+            with contextlib.suppress(OSError, OutOfSightError):
+                if self._resolver.resolve(call.pid, AT_FDCWD, path, follow=False).redirected:
+                    self._report(call.pid, plans.UNSUPPORTED, f"a socket at {path}")
+        call.proceed()
 
     def _kernel_finds(self, call: Call, kind: FileCall, place: Place) -> bool:
         """Whether the path, as it was given, leads to the same program or the real directory."""
@@ -166,9 +191,9 @@ class FileCalls:
     def _rename(self, call: Call, kind: FileCall, old: Place, new: Place) -> None:
         self._allow_changing(call, old)
         self._allow_writing(call, new)
-        for place in (old, new):
+        for place, other in ((old, new), (new, old)):  # which may be exchanged
             if place.in_copy:
-                self._copy.untie(place.path)
+                self._copy.untie(place.path, leaves_the_copy=not other.in_copy)
         self._carry_out(call, kind, old, new)
 
     def _link(self, call: Call, kind: FileCall, old: Place, new: Place) -> None:
@@ -176,7 +201,7 @@ class FileCalls:
             raise FileExistsError(errno.EEXIST, new.path)
         self._allow_writing(call, new)
         if _is_placeholder(old):
-            self._copy.untie(old.path)
+            self._copy.untie(old.path, leaves_the_copy=not new.in_copy)
         self._carry_out(call, kind, old, new)
 
     def _change(self, call: Call, kind: FileCall, place: Place) -> None:
@@ -216,7 +241,7 @@ class FileCalls:
 def _only_reads(call: Call, kind: FileCall) -> bool:
     if kind.effect == syscalls.OPEN:
         return not _open_flags(call, kind) & (_WRITING | os.O_CREAT)
-    return kind.effect in (syscalls.LOOK, syscalls.LIST, syscalls.ENTER)
+    return kind.effect in (syscalls.LOOK, syscalls.ENTER)
 
 
 def _is_placeholder(place: Place) -> bool:

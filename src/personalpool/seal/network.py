@@ -48,6 +48,8 @@ class Network:
             inode = os.stat(f"/proc/{call.pid}/fd/{call.integer(0)}").st_ino
             with contextlib.suppress(FileExistsError):
                 os.mknod(os.path.join(self._listeners, str(inode)))
+        elif self._plan.network and not self._uploads_an_output(call.pid):
+            pass
         elif address := _address(call):
             [family] = struct.unpack_from("H", address)
             if family == socket.AF_UNIX:
@@ -93,11 +95,16 @@ class Network:
     def _is_own(self, inode: str) -> bool:
         return os.path.exists(os.path.join(self._listeners, inode))
 
+    def _uploads_an_output(self, pid: int) -> bool:
+        """Our own plugin takes that work from HTCondor's, unless it could not be registered."""
+        process = Process.of(pid)
+        return bool(process and process.program == "curl_plugin" and "-upload" in process.argv)
+
     def _fetches_an_input(self, pid: int) -> bool:
         """HTCondor's plugin downloads URLs, and Apptainer pulls the image that it is to run."""
-        program, process = os.readlink(f"/proc/{pid}/exe"), Process.of(pid)
+        program = os.readlink(f"/proc/{pid}/exe")
         if program == self._plan.curl_plugin:
-            return process is not None and "-upload" not in process.argv
+            return not self._uploads_an_output(pid)
         if os.path.basename(program) not in ("apptainer", "singularity"):
             return False
         parent = Process.of(processes.parent(pid))

@@ -118,11 +118,16 @@ class Resolver:
         status = look_at(f"/proc/{pid}/root{path}")
         if not status and parent.status and (scratch := self._scratch.get(_inode(parent.status))):
             return self._enter(f"{scratch}/{name}")
-        if status and stat.S_ISDIR(status.st_mode) and _inode(status) in self._copied:
+        if status and _inode(status) in self._copied and self._is_still_there(status):
             return Place(self._copied[_inode(status)], True, parent.redirected, status)
         if status and _inode(status) in self._private and not _is_apptainer(pid):
             return self._enter(self._private[_inode(status)])
         return Place(path, False, parent.redirected and not parent.in_copy, status)
+
+    def _is_still_there(self, status: os.stat_result) -> bool:
+        """The work may have moved the copy of a stand-in, or deleted it and reused its inode."""
+        now = look_at(self._copy.root + self._copied[_inode(status)])
+        return now is not None and _inode(now) == _inode(status)
 
     def _enter(self, path: str) -> Place:
         if (directory := os.path.dirname(path)) not in self._opened:

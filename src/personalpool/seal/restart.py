@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import os
 import struct
+import threading
 
 from personalpool.seal import libc
 from personalpool.seal.seccomp import Call
 from personalpool.seal.syscalls import ARCHITECTURE
+
+# Held to wait for any process, or the thread that collects children would see the stop instead.
+WAITING = threading.Lock()
 
 _DETACH, _GET_REGISTERS, _SET_REGISTERS, _SEIZE, _INTERRUPT = 17, 0x4204, 0x4205, 0x4206, 0x4207
 _GENERAL_REGISTERS, _MOST_REGISTER_BYTES = 1, 512
@@ -22,6 +26,11 @@ _RED_ZONE = 256  # bytes below the stack pointer that the caller may still be us
 
 def with_path(call: Call, path: str) -> None:
     """Raises OSError, with the call unanswered, if the thread cannot be attached to."""
+    with WAITING:
+        _restart(call, path)
+
+
+def _restart(call: Call, path: str) -> None:
     libc.call("ptrace", _SEIZE, call.pid, 0, 0)
     libc.call("ptrace", _INTERRUPT, call.pid, 0, 0)
     call.fail(_RESTART)

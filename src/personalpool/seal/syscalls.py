@@ -23,7 +23,7 @@ IS_SUPPORTED = MACHINE in _ARCHITECTURES
 ARCHITECTURE = _ARCHITECTURES.get(MACHINE, _ARCHITECTURES["x86_64"])
 
 # What a call does with its path.
-LOOK, OPEN, LIST, ENTER = "look", "open", "list", "enter"  # enter: to change into it, or run it
+LOOK, OPEN, ENTER = "look", "open", "enter"  # enter: to change into it, or run it
 CREATE, REMOVE, RENAME, LINK, CHANGE = "create", "remove", "rename", "link", "change"
 
 
@@ -66,8 +66,6 @@ _FILE_CALLS = (
     ("lgetxattr", 192, 9, LOOK, "link text out:next -"),
     ("listxattr", 194, 11, LOOK, "path out:next -"),
     ("llistxattr", 195, 12, LOOK, "link out:next -"),
-    ("getdents", 78, None, LIST, "fd"),
-    ("getdents64", 217, 61, LIST, "fd"),
     ("chdir", 80, 49, ENTER, "path"),
     ("execve", 59, 221, ENTER, "path"),
     ("execveat", 322, 281, ENTER, "dir path"),
@@ -105,6 +103,7 @@ _FILE_CALLS = (
     ("fremovexattr", 199, 16, CHANGE, "fd text"),
 )
 _OTHER_CALLS = (
+    ("bind", 49, 200),
     ("connect", 42, 203),
     ("listen", 50, 201),
     ("sendto", 44, 206),

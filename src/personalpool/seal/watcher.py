@@ -16,7 +16,7 @@ import struct
 import sys
 import threading
 
-from personalpool.seal import network, seccomp, syscalls
+from personalpool.seal import network, restart, seccomp, syscalls
 from personalpool.seal import plan as plans
 from personalpool.seal.confinement import Confinement
 from personalpool.seal.file_calls import FileCalls
@@ -27,28 +27,26 @@ from personalpool.system import processes
 
 CANNOT_SEAL = 125  # the exit status, after the reason on stderr
 # All but the first are passed on.
-_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGQUIT, signal.SIGINT, signal.SIGCONT)
+_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGQUIT, signal.SIGINT, signal.SIGHUP)
 _STUCK_SECONDS = 0.05
-_NOT_OF_OTHER_THREADS = 0x20000000  # which wait for the threads that they are attached to
 # Each would get past the watcher, and programs do without them on an older kernel.
 _ABSENT = ("io_uring_setup", "openat2", "fchmodat2", "setxattrat", "removexattrat", "file_setattr")
 _SA_RESTART, _SA_FLAGS_OFFSET = 0x10000000, 8
 _MOST_ATTEMPTS = 20  # of one kind that are reported for one job
 
 
-def _rules(plan: SealPlan) -> list[Rule]:
-    rules = [
+def _rules() -> list[Rule]:
+    return [
         # These are how the C library asks about a descriptor.
         Rule("newfstatat", ALLOW, 3, HAS_BITS, syscalls.AT_EMPTY_PATH, NOTIFY),
         Rule("statx", ALLOW, 2, HAS_BITS, syscalls.AT_EMPTY_PATH, NOTIFY),
         *(Rule(kind.name, NOTIFY) for kind in syscalls.FILE_CALLS.values()),
         *(Rule(name, FAIL | errno.ENOSYS) for name in _ABSENT),
         Rule("rt_sigaction", NOTIFY, 0, EQUALS, signal.SIGCHLD),
+        Rule("bind", NOTIFY),
+        Rule("sendto", ALLOW, 5, EQUALS, 0, NOTIFY),  # it names no address
+        *(Rule(name, NOTIFY) for name in network.CALLS),
     ]
-    if not plan.network:
-        rules.append(Rule("sendto", ALLOW, 5, EQUALS, 0, NOTIFY))  # it names no address
-        rules += [Rule(name, NOTIFY) for name in network.CALLS]
-    return rules
 
 
 class Watcher:
@@ -70,6 +68,8 @@ class Watcher:
                 if kind.name == "execve" and self._starts_the_procd(call):
                     self._procd = call.pid
                 self._files.answer(call, kind)
+            elif call.number == syscalls.NUMBERS["bind"]:
+                self._files.check_socket(call)
             elif call.number == syscalls.NUMBERS["rt_sigaction"]:
                 _restart_calls_after_handler(call)
             else:
@@ -114,11 +114,11 @@ def _job_of(pid: int) -> str:
     return ""
 
 
-def _start(plan: SealPlan, argv: tuple[str, ...]) -> tuple[int, seccomp.Listener]:
+def _start(argv: tuple[str, ...]) -> tuple[int, seccomp.Listener]:
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
         try:
-            _become(argv, _rules(plan), theirs)
+            _become(argv, _rules(), theirs)
         except OSError as error:
             print(error.strerror, file=sys.stderr, flush=True)
         finally:
@@ -189,9 +189,10 @@ def _watch(child: int, answerer: _Answerer) -> int:
         arrived = signal.sigtimedwait(_SIGNALS, _STUCK_SECONDS)
         if arrived and arrived.si_signo != signal.SIGCHLD:
             os.kill(child, arrived.si_signo)
-        while (ended := os.waitpid(-1, os.WNOHANG | _NOT_OF_OTHER_THREADS))[0]:
-            if ended[0] == child:
-                return ended[1]
+        with restart.WAITING:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == child:
+                    return ended[1]
         answerer.look_after()
 
 
@@ -203,7 +204,7 @@ def main(root: str, *argv: str) -> None:
         watcher = Watcher(plan, Confinement([plan.root, *clock]))
         processes.adopt_orphans()
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-        child, listener = _start(plan, argv)
+        child, listener = _start(argv)
     except OSError as error:
         print(error.strerror, file=sys.stderr)
         sys.exit(CANNOT_SEAL)

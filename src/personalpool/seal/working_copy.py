@@ -14,6 +14,7 @@ import contextlib
 import os
 import re
 import stat
+from collections.abc import Iterator
 
 from personalpool.seal import plan as plans
 from personalpool.seal.plan import SealPlan
@@ -60,29 +61,46 @@ class WorkingCopy:
         real = look_at(path) if is_in_a_real_directory and not look_at(mark) else None
         if not real or self.is_left_out(path):
             return None
-        with contextlib.suppress(FileExistsError):  # another process was quicker
-            self._imitate(path, real)
+        with self._undisturbed(os.path.dirname(path)), contextlib.suppress(FileExistsError):
+            self._imitate(path, real)  # unless another process was quicker
         return look_at(copy)
+
+    @contextlib.contextmanager
+    def _undisturbed(self, directory: str) -> Iterator[None]:
+        """Let entries be brought into a directory, and keep its mode and its time."""
+        copy = self.root + directory
+        before = os.stat(copy)
+        is_closed = before.st_mode & stat.S_IRWXU != stat.S_IRWXU
+        if is_closed:
+            os.chmod(copy, before.st_mode | stat.S_IRWXU)
+        try:
+            yield
+        finally:
+            if is_closed:
+                os.chmod(copy, before.st_mode)
+            _take_times(copy, before)
 
     def _imitate(self, path: str, real: os.stat_result) -> None:
         copy, mark = self.root + path, self.brought + path
         if path in self._direct:
             os.symlink(path, copy)
-        elif stat.S_ISDIR(real.st_mode):
-            os.makedirs(mark, exist_ok=True)
-            os.mkdir(copy)
-            os.chmod(copy, stat.S_IMODE(real.st_mode) | stat.S_IRWXU)
-            return
         elif stat.S_ISLNK(real.st_mode):
             os.symlink(self.link_text(os.readlink(path)), copy)
-            os.utime(copy, ns=(real.st_atime_ns, real.st_mtime_ns), follow_symlinks=False)
-        elif stat.S_ISREG(real.st_mode):
+            _take_times(copy, real)
+        elif stat.S_ISREG(real.st_mode) and real.st_size:
             os.mknod(copy, stat.S_IFREG | _PLACEHOLDER)
-        elif stat.S_ISFIFO(real.st_mode):
-            os.mkfifo(copy)
+        elif stat.S_IFMT(real.st_mode) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFIFO):
+            # An empty file is often a lock, which the work must not share with its real run.
+            if stat.S_ISDIR(real.st_mode):
+                os.makedirs(mark, exist_ok=True)
+                os.mkdir(copy)
+            else:
+                os.mknod(copy, stat.S_IFMT(real.st_mode))
+            _take_mode_and_times(copy, real)
         else:  # a socket or a device, which would lead out of the rehearsal
             return
-        os.mknod(mark)
+        if not os.path.isdir(mark):
+            os.mknod(mark)
 
     def link_text(self, real_text: str) -> str:
         """What a link says in the copy. It leads into the copy too."""
@@ -109,23 +127,30 @@ class WorkingCopy:
         self._listed.add(directory)
 
     def bring_directory(self, directory: str) -> str:
-        """Bring a directory with all that leads to it, links too. Returns its real path."""
+        """Bring a directory with all that leads to it, links too. Returns its real path.
+
+        The rehearsal may write in these, even if they are read-only here.
+        """
         real = "/"
         for name in filter(None, directory.split("/")):
             entry = os.path.normpath(os.path.join(real, name))
-            self.bring(entry)
+            status = self.bring(entry)
+            if status and stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IWUSR:
+                os.chmod(self.root + entry, status.st_mode | stat.S_IWUSR)
             real = os.path.realpath(entry)
             if real != entry and not os.path.islink(real):  # which would be a loop of links
                 self.bring_directory(real)
         return real
 
-    def untie(self, path: str) -> None:
+    def untie(self, path: str, *, leaves_the_copy: bool) -> None:
         """Make an entry, with all that is in it, independent of its name."""
         status = self.bring(path)
         if status and stat.S_ISDIR(status.st_mode):
             self.bring_children(path)
             for name in os.listdir(self.root + path):
-                self.untie(f"{path}/{name}")
+                self.untie(f"{path}/{name}", leaves_the_copy=leaves_the_copy)
+        elif status and is_placeholder(status) and leaves_the_copy:
+            self.fill(path)
         elif status and is_placeholder(status) and not status.st_size:
             with open(self.root + path, "wb") as placeholder:
                 placeholder.write(os.fsencode(path))
@@ -150,5 +175,13 @@ class WorkingCopy:
                 raise
         else:
             os.truncate(copy, 0)
-        os.chmod(copy, stat.S_IMODE(real.st_mode) & ~stat.S_ISVTX)
-        os.utime(copy, ns=(real.st_atime_ns, real.st_mtime_ns))
+        _take_mode_and_times(copy, real)
+
+
+def _take_mode_and_times(copy: str, real: os.stat_result) -> None:
+    os.chmod(copy, stat.S_IMODE(real.st_mode) & ~stat.S_ISVTX)
+    _take_times(copy, real)
+
+
+def _take_times(copy: str, status: os.stat_result) -> None:
+    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)

@@ -19,6 +19,7 @@ from personalpool.sites.report import Notes, Rehearsal
 from personalpool.sites.site import Site
 from personalpool.sites.sources import WorkFile
 from personalpool.sites.work import Work
+from personalpool.slot import setup
 from personalpool.spec import language, profiles, toml_profile
 from personalpool.spec.pool_spec import PoolOptions, PoolSpec, StrPath
 from personalpool.store.layout import Layout
@@ -139,7 +140,7 @@ def survey(
     for batch in batches:
         _note_errors(batch, site, notes)
         lint_text.look_at(batch, work, site, notes)
-    FileLint(batches, work, site, notes).run()
+    FileLint(batches, work, site, notes, setup.view(str(pool.local_dir))).run()
     return Survey(work, batches, site, notes)
 
 

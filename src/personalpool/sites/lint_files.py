@@ -25,7 +25,11 @@ _NO_WILDCARDS = "HTCondor expands no wildcard in {}. It takes {} for a file's na
 
 
 class FileLint:
-    def __init__(self, batches: list[Batch], work: Work, site: Site, notes: Notes) -> None:
+    def __init__(
+        self, batches: list[Batch], work: Work, site: Site, notes: Notes, view: str
+    ) -> None:
+        """`view` has what the commands of a rehearsed submit file have made."""
+        self._view = view
         self._batches, self._work, self._site, self._notes = batches, work, site, notes
         self._exists = functools.cache(os.path.exists)
         self._made: dict[str, DryJob] = {}
@@ -56,6 +60,8 @@ class FileLint:
 
     def _missing(self, place: Finding, noun: str, path: str, job: DryJob) -> None:
         is_misplaced = job.node in self._without_their_directory and noun != "executable"
+        if os.path.exists(self._view + path):
+            return
         if is_misplaced or UNKNOWN_ITEM in path or (job.node.comes_later and self._is_made(path)):
             return
         self._reported[place] += 1

@@ -23,7 +23,7 @@ _BESIDE_ITS_OWN = ".rehearsal"
 @dataclass
 class Changes:
     made: list[str] = field(default_factory=list)  # the real paths of new and rewritten files
-    # Each real file, with "replaced", "deleted" or "given another mode".
+    # Each real file, with "replaced", "deleted", "moved to PATH" or "given another mode".
     real_files: dict[str, str] = field(default_factory=dict)
 
 
@@ -52,6 +52,8 @@ def _compare(view: View, directory: str, changes: Changes) -> None:
             _compare(view, path, changes)
         if now and (view.is_as_put(path, now) or (real and _is_unchanged(view, path, now, real))):
             continue
+        if now and is_placeholder(now):
+            changes.real_files[shown(view.copy.origin(path))] = f"moved to {shown(path)}"
         is_a_new_file = now and stat.S_ISREG(now.st_mode) and not is_placeholder(now)
         if now and real and is_a_new_file and _has_same_content(now, real):
             changes.real_files[shown(path)] = "given another mode"
@@ -60,7 +62,7 @@ def _compare(view: View, directory: str, changes: Changes) -> None:
             changes.made.append(path)
         if real:
             name = shown(path) + ("/" if stat.S_ISDIR(real.st_mode) else "")
-            changes.real_files[name] = "replaced" if now else "deleted"
+            changes.real_files.setdefault(name, "replaced" if now else "deleted")
 
 
 def _names(directory: str) -> set[str]:
@@ -74,7 +76,8 @@ def _is_unchanged(view: View, path: str, now: os.stat_result, real: os.stat_resu
     if is_placeholder(now):
         return view.copy.origin(path) == path
     if stat.S_ISLNK(now.st_mode):
-        real_text = os.readlink(path) if stat.S_ISLNK(real.st_mode) else path
+        is_a_real_link = stat.S_ISLNK(real.st_mode) and path not in view.plan.direct
+        real_text = os.readlink(path) if is_a_real_link else path
         return os.readlink(view.root + path) in (real_text, view.copy.link_text(real_text))
     if stat.S_ISREG(now.st_mode):
         return _has_same_content(now, real) and now.st_mode == real.st_mode

@@ -87,6 +87,12 @@ def cannot_seal(source: WorkFile, why: str) -> Finding:
     return as_a_lack(source.finding("seal", cause, _UNSEALED_REMEDY))
 
 
+def cannot_keep_uploads(source: WorkFile) -> Finding:
+    cause = "An output goes to a URL, and HTCondor cannot run the plugin that would keep it here."
+    remedy = "Set TMPDIR to a directory whose path has no space and no comma."
+    return as_a_lack(source.finding("url", cause, remedy, "://"))
+
+
 def _of_kind(attempts: list[Attempt], kind: str) -> list[Attempt]:
     return [attempt for attempt in attempts if attempt.kind == kind]
 

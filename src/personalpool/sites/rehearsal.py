@@ -121,9 +121,10 @@ def _check_and_run(pool: PersonalPool, work: Work, notes: Notes, request: _Reque
     """The pool is started only if the check has found nothing."""
     site, runtime = checking.site_of(pool), observe(Layout(pool.local_dir)).tools.runtime
 
-    def new_view(jobs: list[DryJob]) -> view.View:
+    def new_view(jobs: list[DryJob], *, afresh: bool = True) -> view.View:
         return view.View(
-            sealing.plan(pool.local_dir, runtime, site, work, jobs, network=request.network)
+            sealing.plan(pool.local_dir, runtime, site, work, jobs, network=request.network),
+            afresh=afresh,
         )
 
     seal: tuple[str, ...] | None = ()
@@ -135,12 +136,17 @@ def _check_and_run(pool: PersonalPool, work: Work, notes: Notes, request: _Reque
             notes.obstacles.add(refusals.cannot_seal(work.source, why))
     survey = checking.survey(pool, site, work, notes, command_wrapper=seal)
     _note_missing_java(survey)
+    if sealing.cannot_keep_uploads(
+        pool.local_dir, [job for it in survey.batches for job in it.jobs]
+    ):
+        notes.obstacles.add(refusals.cannot_keep_uploads(work.source))
     if seal is None or notes.findings or notes.obstacles:
         return _rehearsal(survey, [], outputs.Changes(), outputs.Delivery())
 
     notes.unchecked[:] = [line for line in notes.unchecked if line != lint_files.LATER_FILES]
     staging = Staging(survey, request.sample, Path(tempfile.mkdtemp(dir=pool.run_dir)))
-    copy = new_view(staging.jobs)
+    # A submission runs its commands again, but not that of a queue statement which is sampled.
+    copy = new_view(staging.jobs, afresh=not staging.is_sampled)
     sealing.write_programs(copy.plan, runtime, site, staging.jobs)
     staging.prepare(copy)
     if not request.sealed:

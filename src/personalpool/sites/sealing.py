@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from personalpool.install.runtime import Runtime
 from personalpool.seal import plan as plans
 from personalpool.seal import transfers
 from personalpool.seal.plan import SealPlan
-from personalpool.sites import job_files, outputs
+from personalpool.sites import job_files
 from personalpool.sites.dry_run import DryJob
 from personalpool.sites.site import Site
 from personalpool.sites.work import Work
@@ -71,7 +72,7 @@ def plan(
             if prefix.startswith("/") and os.path.realpath(prefix) != os.path.realpath(local)
         },
         dags=[os.path.realpath(dag.path) for dag in work.dags],
-        left_out=list(map(os.path.realpath, [*work.dagmans_files, outputs.DEFAULT_PARENT])),
+        left_out=list(map(os.path.realpath, work.dagmans_files)),
         network=network,
         curl_plugin=os.path.realpath(runtime.libexec / "curl_plugin"),
     )
@@ -96,6 +97,11 @@ def _is_writable_mount(path: str) -> bool:
 
 def _may_be_copied(path: str, root: str) -> bool:
     return path not in ("/", "/dev") and not any(is_within(path, top) for top in ("/proc", root))
+
+
+def cannot_keep_uploads(pool_dir: Path, jobs: list[DryJob]) -> bool:
+    """HTCondor splits its list of plugins at spaces and commas."""
+    return bool(re.search(r"[\s,]", str(pool_dir))) and any(map(job_files.is_url, _outputs(jobs)))
 
 
 def command(plan: SealPlan) -> tuple[str, ...]:

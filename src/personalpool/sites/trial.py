@@ -52,7 +52,8 @@ class Trial:
         seal: tuple[str, ...],
     ) -> None:
         """`seal` goes in front of the tools that read the work, which may run its commands."""
-        self._seal, self._was_refused = seal, False
+        self._seal = seal
+        self._hindered: set[str | None] = set()  # the ids of jobs that the seal may have made fail
         self._pool, self._survey, self._view, self._staging = pool, survey, view, staging
         self._layout, self._notes, self._work = Layout(pool.local_dir), survey.notes, survey.work
         self.runs: list[Run] = []
@@ -115,7 +116,8 @@ class Trial:
         return has_changed
 
     def _note(self, into: Findings, finding: Finding, run: Run | None = None) -> None:
-        if self._was_refused and not finding.lack and finding.kind not in refusals.CERTAIN_KINDS:
+        is_hindered = (run.id if run else None) in self._hindered
+        if is_hindered and not finding.lack and finding.kind not in refusals.CERTAIN_KINDS:
             finding = dataclasses.replace(finding, remedy="", lack=into is self._notes.findings)
         plain = functools.partial(self._view.without_root, pool_dir=self._layout.root)
         finding = dataclasses.replace(
@@ -168,14 +170,19 @@ class Trial:
             attempts.setdefault(attempt.job if attempt.job in by_job else "", []).append(attempt)
         for job, own in attempts.items():
             run = by_job.get(job)
-            refused = refusals.Refusals(own, run, has_failed=has_failed)
+            # A script, or a DAG's node, may have been fetching what any later job needs.
+            affected: list[Run | None] = (
+                [run] if run and not self._work.is_dag else [*self.runs, None]
+            )
+            is_fatal = has_failed and not all(each and each.succeeded for each in affected)
+            refused = refusals.Refusals(own, run, has_failed=is_fatal)
             self._notes.unchecked += refused.unchecked()
             if run and not any(each.kind == "host-file" for each in judging.of_job(run)):
                 for finding in refused.host_files():
                     self._note(self._notes.findings, finding, run)
             for finding in refused.lacks(run.source if run else self._work.source):
                 self._note(self._notes.findings, finding, run)
-                self._was_refused = True
+                self._hindered.update(each.id if each else None for each in affected)
 
     def _as_far_as_known(self, finding: Finding, name: str) -> Finding:
         """A node may fail for want of what a node outside the sample would have made."""

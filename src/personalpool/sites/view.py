@@ -19,8 +19,6 @@ from personalpool.slot import setup
 from personalpool.slot.setup import is_within
 from personalpool.system import storage
 
-_LARGEST_NEIGHBOUR = 2**20  # bytes. Without the seal, a larger file that no job names is a link.
-
 _PATHS = dict.fromkeys(("Iwd", "In", "Out", "Err", "UserLog"), "^")
 _PATHS |= {"TransferInput": "^|,", "TransferOutputRemaps": "="}
 SETTINGS = {
@@ -39,17 +37,18 @@ SETTINGS = {
 
 
 class View:
-    """It begins empty. Nothing here is sealed, so it writes only where no link leads out."""
+    """Nothing here is sealed, so it writes only where no link leads out."""
 
-    def __init__(self, plan: SealPlan) -> None:
+    def __init__(self, plan: SealPlan, *, afresh: bool = True) -> None:
         self.plan, self.copy = plan, WorkingCopy(plan)
         self.root = self.copy.root
         self._as_put: dict[str, tuple[int, int]] = {}
+        self._outputs: set[str] = set()
         self._opened: dict[str, str] = {}
-        for old in (self.root, plans.directory(plan.root)):
+        for old in (self.root, plans.directory(plan.root)) if afresh else ():
             storage.remove(old)
         for folder in (self.root, self.copy.brought):
-            os.makedirs(folder)
+            os.makedirs(folder, exist_ok=True)
         plan.save()
         for site_path, local in plan.stand_ins.items():
             self.open(local if os.path.isdir(local) else os.path.dirname(local))
@@ -71,7 +70,7 @@ class View:
     def will_write(self, path: str) -> None:
         """Only the newest HTCondor makes every directory that an output needs."""
         with contextlib.suppress(OSError):
-            self._make_room(path)
+            self._outputs.add(self._make_room(path))
 
     def put(self, path: Path, data: bytes) -> None:
         """In the place of one of the user's files. That does not count as the work's change."""
@@ -110,10 +109,10 @@ class View:
                     self.take(entry.path)
 
     def link_surroundings(self, folders: Iterable[str]) -> None:
-        """Without the seal, scripts get copies of small files, and links to all the rest."""
+        """Without the seal, scripts get copies of the files here, and links to the directories."""
         for folder in map(self.open, folders):
             for entry in _entries(folder):
-                if entry.is_file() and entry.stat().st_size <= _LARGEST_NEIGHBOUR:
+                if entry.is_file() or self.root + entry.path in self._outputs:
                     self.take(entry.path)
                 elif not self.copy.is_left_out(entry.path):
                     with contextlib.suppress(FileExistsError):
