@@ -3,7 +3,9 @@
 import os
 from pathlib import Path
 
-from personalpool import PersonalPool
+import pytest
+
+from personalpool import NotRunningError, PersonalPool
 from personalpool.control import scratch
 
 from support import PATIENCE, eventually, write
@@ -56,3 +58,16 @@ def test_the_users_files_stay_and_no_link_is_followed(programs, temp_dir):
     scratch.delete_abandoned()
     assert os.listdir(root) == ["mine"]
     assert elsewhere.exists()
+
+
+def test_the_keeper_leaves_the_users_files(programs, temp_dir, left):
+    root = left_by(programs, "pool.start(); (pool.local_dir / 'mine').touch()")
+    eventually(lambda: not left())
+    assert os.listdir(root) == ["mine"]
+
+
+def test_a_pool_that_is_stopped_as_it_starts_leaves_no_directory(temp_dir):
+    pool = PersonalPool.temporary(config={"SCHEDD": write("slow", "#!/bin/sh\nexec sleep 600\n")})
+    with pytest.raises(NotRunningError):
+        pool.start(on_ready=lambda daemon: PersonalPool.open(pool.local_dir).stop(force=True))
+    assert not os.listdir(temp_dir)

@@ -63,7 +63,8 @@ def run(
     with contextlib.ExitStack() as stack:
         pool = choice.open(runtime=runtime)
         if pool.state in (PersonalPoolState.STARTING, PersonalPoolState.READY):
-            pool.start(exist_ok=True)  # waits for it to be ready, and compares its runtime
+            if runtime or pool.state is PersonalPoolState.STARTING:
+                pool.start(exist_ok=True)  # waits for it to be ready, and compares its runtime
         elif not schedd:  # a throw-away pool would have no such schedd
             if choice.layout.name != DEFAULT_NAME:
                 console.say(f"{choice.layout.subject} is not running: using a throw-away pool.")

@@ -283,9 +283,9 @@ class PoolController:
             _in_use.pop(self, None)
 
     def _will_use_directory(self) -> None:
+        _in_use[self] = None  # first, so that an interrupt cannot leave the directory behind
         if self.scratch:
             self.scratch.decide(Disposal.DELETE_UNLESS_FAILED)
-        _in_use[self] = None
 
     @contextlib.contextmanager
     def _launching(self, relation: Relation) -> Iterator[None]:
@@ -310,7 +310,12 @@ class PoolController:
                     self._ownership.keep()
 
     def _settle_failed_start(self, scratch: ScratchDirectory, error: BaseException) -> None:
-        if isinstance(error, PoolError) and any(self.layout.log_dir.glob("*Log")):
+        was_stopped = isinstance(error, NotRunningError)  # so its logs explain nothing
+        if (
+            isinstance(error, PoolError)
+            and not was_stopped
+            and any(self.layout.log_dir.glob("*Log"))
+        ):
             error.remedy += f"\nIts logs are kept in {self.layout.log_dir}"
             scratch.decide(Disposal.KEEP_FOR_LOGS)
         else:

@@ -17,7 +17,15 @@ import signal
 import subprocess
 import time
 
-from personalpool.keeper import clock, daemons, environments, recovery, shutdown, workarounds
+from personalpool.keeper import (
+    clock,
+    contents,
+    daemons,
+    environments,
+    recovery,
+    shutdown,
+    workarounds,
+)
 from personalpool.keeper.meter import Meter
 from personalpool.keeper.probe import Probe, startd_log_size
 from personalpool.keeper.record import RUNNING_LOCK, RunRecord, requested_stop
@@ -109,7 +117,7 @@ class Keeper:
         self.fire(Event.ENDED_BY_FAULT if is_fault else Event.ENDED, self.record.stopped_by)
         if self.orphaned and self.record.temporary and not is_fault:
             with contextlib.suppress(OSError):
-                storage.remove(self.root)
+                contents.delete(self.root, temporary=True)
 
     def watch(self) -> tuple[str, bool, float]:
         """Wait for a reason to stop. Returns it, whether it is a fault, and the time allowed."""
