@@ -47,9 +47,9 @@ if TYPE_CHECKING:
     from personalpool.jobs.result import JobResult
     from personalpool.pool import PersonalPool
     from personalpool.scope import Scope
-    from personalpool.sites.checking import check
-    from personalpool.sites.rehearsal import rehearse
-    from personalpool.sites.report import Finding, Rehearsal, Usage
+    from personalpool.sites.check.checking import check
+    from personalpool.sites.findings import Finding, Rehearsal, Usage
+    from personalpool.sites.rehearse.rehearsal import rehearse
     from personalpool.spec.parts import MachineOptions
     from personalpool.state import PersonalPoolState
     from personalpool.status import Daemon, PoolStatus, Stuck, list_pools
@@ -117,7 +117,7 @@ _HOMES = {
     "EventKind": "htcondor.events",
     "Explanation": "jobs.explain.words",
     "Fault": "faults.block",
-    "Finding": "sites.report",
+    "Finding": "sites.findings",
     "JobEvent": "htcondor.events",
     "JobInfo": "jobs.report.listing",
     "JobResult": "jobs.result",
@@ -130,18 +130,18 @@ _HOMES = {
     "PoolFactory": "factory",
     "PoolStatus": "status",
     "Progress": "jobs.handle",
-    "Rehearsal": "sites.report",
+    "Rehearsal": "sites.findings",
     "Report": "jobs.report.report",
     "Scope": "scope",
     "SetCondorConfig": "htcondor.activation",
     "Setting": "htcondor.config_reading",
     "Slot": "cluster.slots",
     "Stuck": "status",
-    "Usage": "sites.report",
+    "Usage": "sites.findings",
     "Worker": "cluster.head",
-    "check": "sites.checking",
+    "check": "sites.check.checking",
     "list_pools": "status",
-    "rehearse": "sites.rehearsal",
+    "rehearse": "sites.rehearse.rehearsal",
 }
 
 if not TYPE_CHECKING:

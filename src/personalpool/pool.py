@@ -242,7 +242,8 @@ class PersonalPool:
         """Return once a job that is submitted now will run, or raise with nothing left running.
 
         With `exist_ok`, a pool that someone else started will do if it has the same options. If
-        that pool is degraded, it is repaired first. `on_ready` is told the name of each daemon as it comes up.
+        that pool is degraded, it is repaired first. `on_ready` is told the name of each daemon as
+        it comes up.
 
         Raises `AlreadyRunningError`, `PoolFailedError` with the log lines of the daemon at fault,
         `PoolTimeoutError`, or as `initialize` does.

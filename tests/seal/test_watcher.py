@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from personalpool.seal import plan as plans
-from personalpool.sites import outputs, sealing
-from personalpool.sites.view import View
+from personalpool.sites.rehearse import outputs, sealing
+from personalpool.sites.rehearse.view import View
 from personalpool.system import processes
 
 from support import PATIENCE, write

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from personalpool import JobUnmatchableError, PersonalPool, SubmitError, check
-from personalpool.sites import captured_machines, captured_policy
+from personalpool.sites.capture import machines as captured_machines
+from personalpool.sites.capture import policy as captured_policy
 
 from support import PATIENCE, write
 

@@ -13,7 +13,7 @@ from personalpool import Finding, OptionError, Rehearsal
 from personalpool import check as run_check
 from personalpool import rehearse as run_rehearsal
 from personalpool.cli import console, flags, pool_flags, progress
-from personalpool.sites.report import first_line
+from personalpool.sites.findings import first_line
 from personalpool.sites.sources import shown
 from personalpool.spec import textfile, units
 from personalpool.spec.checks import parse_settings
@@ -131,7 +131,7 @@ def capture(
     \b
       pool capture -o twin.toml
     """
-    from personalpool.sites import capturing
+    from personalpool.sites.capture import capturing
 
     if output and not output.lower().endswith(".toml"):
         raise OptionError(f"{output} would not be read as TOML.", remedy="End its name in .toml.")

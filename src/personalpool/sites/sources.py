@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from personalpool.jobs.submit import repair
-from personalpool.sites.report import Finding
+from personalpool.sites.findings import Finding
 
 _ASSIGNMENT = re.compile(r"(\+?[\w.]+)\s*(@?=)\s*(.*)", re.DOTALL)
 _QUEUE = re.compile(r"queue\b(?!\s*=)\s*(.*)", re.IGNORECASE | re.DOTALL)

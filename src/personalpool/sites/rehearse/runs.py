@@ -10,8 +10,8 @@ from typing import Any
 from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.queue import HELD, STATUS_NAMES
 from personalpool.jobs.result import JobResult, artifacts
-from personalpool.sites.checking import Survey
-from personalpool.sites.dry_run import job_label
+from personalpool.sites.check.checking import Survey
+from personalpool.sites.check.dry_run import job_label
 from personalpool.sites.site import Site
 from personalpool.sites.sources import WorkFile
 from personalpool.slot import setup

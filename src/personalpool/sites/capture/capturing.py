@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from personalpool.errors import PoolError
-from personalpool.sites import captured_machines, captured_policy
+from personalpool.sites.capture import machines as captured_machines
+from personalpool.sites.capture import policy as captured_policy
 from personalpool.spec import language, units
 
 _SECONDS = 120

@@ -29,12 +29,13 @@ from personalpool.jobs.submit import dag, repair, send
 from personalpool.pool import PersonalPool
 from personalpool.seal import plan as plans
 from personalpool.seal.plan import Attempt
-from personalpool.sites import causes, judging, lacks, policy, refusals, runs
-from personalpool.sites.checking import Survey
-from personalpool.sites.report import Finding, Findings, as_a_lack
-from personalpool.sites.runs import Run
-from personalpool.sites.staging import Staging
-from personalpool.sites.view import View
+from personalpool.sites.check import policy
+from personalpool.sites.check.checking import Survey
+from personalpool.sites.findings import Finding, Findings, as_a_lack
+from personalpool.sites.rehearse import causes, judging, lacks, refusals, runs
+from personalpool.sites.rehearse.runs import Run
+from personalpool.sites.rehearse.staging import Staging
+from personalpool.sites.rehearse.view import View
 from personalpool.store.layout import Layout
 from personalpool.system.waiting import Deadline
 

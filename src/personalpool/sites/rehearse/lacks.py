@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 
-from personalpool.sites import causes, paths
-from personalpool.sites.report import Finding, as_a_lack
-from personalpool.sites.runs import Run
+from personalpool.sites.check import paths
+from personalpool.sites.findings import Finding, as_a_lack
+from personalpool.sites.rehearse import causes
+from personalpool.sites.rehearse.runs import Run
 from personalpool.slot import guard, setup
 
 _SYSTEM = ("/usr", "/opt", "/etc", "/bin", "/lib", "/lib64")

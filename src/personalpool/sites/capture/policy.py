@@ -10,7 +10,7 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping
 
-from personalpool.sites.captured_names import OWN_ATTRIBUTE, STRING, Names, has_a_secret_number
+from personalpool.sites.capture.names import OWN_ATTRIBUTE, STRING, Names, has_a_secret_number
 from personalpool.spec import language
 
 _PLAIN_SETTINGS = (

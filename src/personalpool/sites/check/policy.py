@@ -14,9 +14,9 @@ from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.tools import Tools
 from personalpool.jobs.explain import matching
 from personalpool.jobs.submit import repair
-from personalpool.sites import adapting, job_files
-from personalpool.sites.dry_run import UNKNOWN_ITEM, Batch, DryJob
-from personalpool.sites.report import Finding, Notes, as_a_lack
+from personalpool.sites.check import adapting, job_files
+from personalpool.sites.check.dry_run import UNKNOWN_ITEM, Batch, DryJob
+from personalpool.sites.findings import Finding, Notes, as_a_lack
 from personalpool.sites.site import Site, expression
 from personalpool.sites.sources import WorkFile
 from personalpool.spec import units

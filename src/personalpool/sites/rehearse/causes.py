@@ -13,8 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from personalpool.jobs import result
-from personalpool.sites.report import Finding
-from personalpool.sites.runs import Run
+from personalpool.sites.findings import Finding
+from personalpool.sites.rehearse.runs import Run
 from personalpool.slot import guard, hiding, setup
 from personalpool.system import environ
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from personalpool.sites.dry_run import DryJob
+from personalpool.sites.check.dry_run import DryJob
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 STREAMS = {"output": "out", "error": "err"}  # command: attribute

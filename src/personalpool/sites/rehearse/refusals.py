@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from personalpool.seal import plan as plans
 from personalpool.seal.paths import SCRATCH
 from personalpool.seal.plan import Attempt
-from personalpool.sites.report import Finding, as_a_lack
-from personalpool.sites.runs import Run
+from personalpool.sites.findings import Finding, as_a_lack
+from personalpool.sites.rehearse.runs import Run
 from personalpool.sites.sources import WorkFile
 from personalpool.slot.setup import is_within
 

@@ -11,7 +11,7 @@ import re
 import shutil
 from pathlib import Path
 
-from personalpool.sites.report import Finding
+from personalpool.sites.findings import Finding
 from personalpool.sites.sources import shown
 from personalpool.slot.setup import is_within
 from personalpool.spec.names import did_you_mean

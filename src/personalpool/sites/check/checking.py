@@ -12,13 +12,13 @@ from personalpool.control.snapshot import observe
 from personalpool.errors import OptionError
 from personalpool.jobs.submit import description
 from personalpool.pool import PersonalPool
-from personalpool.sites import adapting, dry_run, lint_text, policy, work
-from personalpool.sites.dry_run import Batch
-from personalpool.sites.lint_files import FileLint
-from personalpool.sites.report import Notes, Rehearsal
+from personalpool.sites.check import adapting, dry_run, lint_text, policy, work
+from personalpool.sites.check.dry_run import Batch
+from personalpool.sites.check.lint_files import FileLint
+from personalpool.sites.check.work import Work
+from personalpool.sites.findings import Notes, Rehearsal
 from personalpool.sites.site import Site
 from personalpool.sites.sources import WorkFile
-from personalpool.sites.work import Work
 from personalpool.slot import setup
 from personalpool.spec import language, profiles, toml_profile
 from personalpool.spec.pool_spec import PoolOptions, PoolSpec, StrPath

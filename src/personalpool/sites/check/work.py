@@ -16,8 +16,8 @@ from pathlib import Path
 from personalpool.errors import OptionError
 from personalpool.jobs.explain import scripts
 from personalpool.jobs.submit import dag, repair
-from personalpool.sites import adapting, paths
-from personalpool.sites.report import Notes
+from personalpool.sites.check import adapting, paths
+from personalpool.sites.findings import Notes
 from personalpool.sites.sources import WorkFile, shown
 from personalpool.spec.names import did_you_mean
 from personalpool.spec.pool_spec import PoolSpec

@@ -18,14 +18,15 @@ from personalpool.errors import OptionError
 from personalpool.htcondor import queue as htcondor_queue
 from personalpool.jobs.report.report import write_page
 from personalpool.pool import PersonalPool
-from personalpool.sites import checking, judging, lint_files, outputs, refusals, sealing, view
-from personalpool.sites.checking import Survey
-from personalpool.sites.dry_run import DryJob
-from personalpool.sites.report import Notes, Rehearsal, as_a_lack, first_line, labelled
-from personalpool.sites.runs import Run
-from personalpool.sites.staging import Staging
-from personalpool.sites.trial import OnProgress, Trial
-from personalpool.sites.work import Work
+from personalpool.sites.check import checking, lint_files
+from personalpool.sites.check.checking import Survey
+from personalpool.sites.check.dry_run import DryJob
+from personalpool.sites.check.work import Work
+from personalpool.sites.findings import Notes, Rehearsal, as_a_lack, first_line, labelled
+from personalpool.sites.rehearse import judging, outputs, refusals, sealing, view
+from personalpool.sites.rehearse.runs import Run
+from personalpool.sites.rehearse.staging import Staging
+from personalpool.sites.rehearse.trial import OnProgress, Trial
 from personalpool.spec import layers, units
 from personalpool.spec.pool_spec import PoolOptions, StrPath
 from personalpool.store.layout import Layout

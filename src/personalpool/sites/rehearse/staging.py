@@ -9,12 +9,12 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from personalpool.sites import adapting, job_files
-from personalpool.sites.checking import Survey
-from personalpool.sites.dry_run import DryJob
+from personalpool.sites.check import adapting, job_files
+from personalpool.sites.check.checking import Survey
+from personalpool.sites.check.dry_run import DryJob
+from personalpool.sites.check.work import Node
+from personalpool.sites.rehearse.view import View
 from personalpool.sites.sources import Statement, WorkFile
-from personalpool.sites.view import View
-from personalpool.sites.work import Node
 from personalpool.slot.setup import is_within
 
 _NAMES_FILES = re.compile(

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from personalpool.sites import sources
-from personalpool.sites.dry_run import Batch
-from personalpool.sites.report import Finding, Notes
+from personalpool.sites.check.dry_run import Batch
+from personalpool.sites.check.work import Node, Work
+from personalpool.sites.findings import Finding, Notes
 from personalpool.sites.site import Site
 from personalpool.sites.sources import Statement, WorkFile, canonical
-from personalpool.sites.work import Node, Work
 from personalpool.spec.names import did_you_mean
 
 _RESOURCES = ("cpus", "gpus", "memory", "disk")

@@ -9,12 +9,12 @@ from collections import Counter
 from pathlib import Path
 
 from personalpool.jobs.explain import scripts
-from personalpool.sites import job_files, paths
-from personalpool.sites.dry_run import UNKNOWN_ITEM, Batch, DryJob
-from personalpool.sites.report import Finding, Notes, as_a_lack
+from personalpool.sites.check import job_files, paths
+from personalpool.sites.check.dry_run import UNKNOWN_ITEM, Batch, DryJob
+from personalpool.sites.check.work import Work
+from personalpool.sites.findings import Finding, Notes, as_a_lack
 from personalpool.sites.site import Site
 from personalpool.sites.sources import WorkFile, shown
-from personalpool.sites.work import Work
 from personalpool.slot import setup
 
 _FETCHED = ("http://", "https://", "ftp://", "file://", "data:", "docker://", "oras://")

@@ -12,9 +12,10 @@ from personalpool.errors import PoolError
 from personalpool.jobs.explain import reasons, scripts, words
 from personalpool.jobs.explain.reasons import Reason
 from personalpool.jobs.report import summary
-from personalpool.sites import causes, lacks, paths
-from personalpool.sites.report import Finding, Usage, as_a_lack
-from personalpool.sites.runs import Run
+from personalpool.sites.check import paths
+from personalpool.sites.findings import Finding, Usage, as_a_lack
+from personalpool.sites.rehearse import causes, lacks
+from personalpool.sites.rehearse.runs import Run
 from personalpool.sites.sources import WorkFile
 from personalpool.slot import setup
 from personalpool.spec import units

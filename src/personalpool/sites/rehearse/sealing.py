@@ -15,10 +15,10 @@ from personalpool.install.runtime import Runtime
 from personalpool.seal import plan as plans
 from personalpool.seal import transfers
 from personalpool.seal.plan import SealPlan
-from personalpool.sites import job_files
-from personalpool.sites.dry_run import DryJob
+from personalpool.sites.check import job_files
+from personalpool.sites.check.dry_run import DryJob
+from personalpool.sites.check.work import Work
 from personalpool.sites.site import Site
-from personalpool.sites.work import Work
 from personalpool.slot import stand_in
 from personalpool.slot.setup import is_within
 from personalpool.system import identity, processes

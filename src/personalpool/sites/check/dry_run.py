@@ -13,10 +13,11 @@ from pathlib import Path
 
 from personalpool.htcondor.tools import Tools
 from personalpool.jobs.submit import repair
-from personalpool.sites import adapting, paths, sources
-from personalpool.sites.report import Finding, as_a_lack
+from personalpool.sites import sources
+from personalpool.sites.check import adapting, paths
+from personalpool.sites.check.work import Node, Work
+from personalpool.sites.findings import Finding, as_a_lack
 from personalpool.sites.sources import Statement, WorkFile
-from personalpool.sites.work import Node, Work
 from personalpool.spec.names import did_you_mean
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.system import processes

@@ -1,0 +1,1 @@
+"""`pool capture`: a profile of a real site."""
