@@ -23,7 +23,7 @@ LAYERS = [
     {"keeper", "slot"},
     {"seal"},
     {"spec"},
-    {"store"},
+    {"store", "workfiles"},
     {"install"},
     {"htcondor"},
     {"control"},

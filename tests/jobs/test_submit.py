@@ -5,7 +5,9 @@ import pytest
 
 from personalpool import JobUnmatchableError, OptionError, SubmitError
 from personalpool.htcondor import bindings
-from personalpool.jobs.submit import dag, description, repair
+from personalpool.jobs.submit import description, repair
+from personalpool.workfiles.dag import is_a_dag
+from personalpool.workfiles.submit import SubmitFile
 
 from support import PATIENCE, lines, shell_job, write
 
@@ -194,9 +196,9 @@ def test_long_runs_of_blanks_are_read_to_their_end(filler):
     """A pattern that is quadratic in them would not finish before the suite's time limit."""
     blanks = filler * 10**6
     text = f"{blanks}\nqueue{blanks}x from{blanks}a{blanks}b\n"
-    assert not dag.looks_like_one(write("job.jdl", text))
-    assert repair.Repairs(Path()).description(text, Path()) == text
-    assert description.read(io.StringIO(text), None, None).text == text
+    assert not is_a_dag(write("job.jdl", text))
+    assert repair.Repairs(Path()).description(SubmitFile.read("job.jdl"), Path()) == text
+    assert description.read(io.StringIO(text), None, None).file.text == text
 
 
 @pytest.mark.personal_pool(job_env={"A": "a$$(b)$$$'$$", "B": "$(LOG) \"'"})

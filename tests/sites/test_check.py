@@ -3,14 +3,10 @@
 # ruff: noqa: E501
 import json
 import os
-from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from personalpool import OptionError, check
-from personalpool.sites.sources import WorkFile
 
 from support import write as save
 from support.work import write
@@ -119,9 +115,9 @@ RETYR A 2
     found = {(it.file, it.line, it.cause.split(":")[0]) for it in report.findings}
     assert found == {
         ("a.dag", 8, "No kind of machine at the site could run the job"),
-        ("a.dag", 11, "The DAG has no node Cc."),
-        ("a.dag", 11, "The DAG has a cycle"),
-        ("a.dag", 12, "RETYR is not a command of DAGMan's."),
+        ("a.dag", 11, "DAGMan would refuse it"),
+        ("a.dag", 1, "The DAG has a cycle"),
+        ("a.dag", 12, "DAGMan would refuse it"),
         ("job.sub", 5, "The input gone does not exist."),
     }
     assert report.findings[-1].jobs == ("node stage/deep (1)",)
@@ -158,20 +154,6 @@ def test_a_profiles_setting_that_would_be_ignored_is_refused():
         check(write(), profile=save("mine.conf", "PERSONALPOOL_MAX_RUNTIME = 60\n"))
     with pytest.raises(OptionError, match="not an expression"):
         check(write(), config={"PERSONALPOOL_MAX_RUN_TIME": "2 hours"})
-
-
-@given(
-    st.lists(
-        st.sampled_from(
-            ["a = 1", "b = \\", "# c", "", "queue x from (", ")", "c @=end", "@end", "if x"]
-        )
-    )
-)
-def test_replacing_statements_moves_no_other_line(lines):
-    source = WorkFile(Path("job.sub"), "\n".join(lines))
-    assert source.replaced(dict.fromkeys(source.statements, "x")).count("\n") == source.text.count(
-        "\n"
-    )
 
 
 def test_a_job_on_a_shared_file_system_needs_its_directories_unless_its_log_makes_them():

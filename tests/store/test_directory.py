@@ -7,6 +7,7 @@ import pytest
 
 from personalpool import DirectoryError, PersonalPool, SubmitError
 from personalpool.jobs.submit.repair import Repairs
+from personalpool.workfiles.dag import DagFile
 
 from support import PATIENCE, shell_job, write
 
@@ -115,7 +116,7 @@ def test_a_setting_cannot_have_a_daemon_empty_the_users_directory(key, new_pool)
 
 def test_the_copy_of_a_dag_replaces_only_an_earlier_copy(tmp_path):
     def copy(text):
-        return Repairs(tmp_path).dag_file(tmp_path / "a.dag", text, False, tmp_path)
+        return Repairs(tmp_path).dag_file(DagFile(tmp_path / "a.dag", text), tmp_path)
 
     copy("JOB a a.sub\n")
     assert copy("JOB b b.sub\n").read_text().startswith("JOB b b.sub\n")

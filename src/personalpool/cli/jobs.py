@@ -15,10 +15,10 @@ from personalpool import (
     PersonalPoolState,
 )
 from personalpool.cli import console, flags, verdict
-from personalpool.jobs.submit.dag import looks_like_one
 from personalpool.spec import units
 from personalpool.spec.checks import parse_settings
 from personalpool.store.layout import DEFAULT_NAME
+from personalpool.workfiles.dag import is_a_dag
 
 
 def run(
@@ -103,7 +103,7 @@ def submit(
       pool submit diamond.dag
     """
     limit = units.time_limit(timeout)
-    is_dag = file != "-" and looks_like_one(Path(file))
+    is_dag = file != "-" and is_a_dag(Path(file))
     if is_dag and macros:
         raise OptionError("A DAG takes no KEY=VALUE.", remedy="Use VARS in the DAG.")
     if force and not is_dag:

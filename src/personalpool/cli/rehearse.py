@@ -14,9 +14,9 @@ from personalpool import check as run_check
 from personalpool import rehearse as run_rehearsal
 from personalpool.cli import console, flags, pool_flags, progress
 from personalpool.sites.findings import first_line
-from personalpool.sites.sources import shown
 from personalpool.spec import textfile, units
 from personalpool.spec.checks import parse_settings
+from personalpool.workfiles.text import shown
 
 _MOST_FINDINGS = 20
 _EXIT_CODES = {"pass": 0, "unknown": 3, "fail": 1}  # from the best to the worst

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.queue import BESIDE_THE_SCHEDD
+from personalpool.workfiles import remaps
 
 STREAMS = ("stdout", "stderr")
-_REMAP = re.compile(r"((?:\\.|[^;=])+)=((?:\\.|[^;])*)")
 
 
 def path_of(ad: Ad, stream: str) -> Path | None:
@@ -26,14 +24,8 @@ def path_of(ad: Ad, stream: str) -> Path | None:
         return Path(directory, stream)
     name = expanded("Out" if stream == "stdout" else "Err") or os.devnull
     # With file transfer, the ad names a file in the sandbox, and where that is put.
-    remaps = expanded("TransferOutputRemaps")
-    name = next((target for source, target in _remaps(remaps) if source == name), name)
+    name = remaps.parse(expanded("TransferOutputRemaps")).get(name, name)
     return None if name == os.devnull else Path(directory, name)
-
-
-def _remaps(text: str) -> Iterator[list[str]]:
-    for pair in _REMAP.findall(text):
-        yield [re.sub(r"\\(.)", r"\1", side.strip()) for side in pair]
 
 
 def is_written_in_place(ad: Ad, stream: str) -> bool:

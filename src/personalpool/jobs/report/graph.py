@@ -18,12 +18,10 @@ from personalpool.errors import OptionError
 from personalpool.htcondor.ids import JobId
 from personalpool.jobs.explain import dag_log
 from personalpool.jobs.report.records import JobRecord
-from personalpool.jobs.submit import repair
+from personalpool.workfiles import graph
+from personalpool.workfiles.dag import DagFile
 
 _MOST_DAGS, _MOST_NODES, _MOST_EDGES = 8, 150, 600
-_NODE = re.compile(r"^[ \t]*(?:JOB|NODE|FINAL|SUBDAG[ \t]+EXTERNAL)[ \t]+(\S+)", re.I | re.M)
-_INCLUDE = re.compile(r"^[ \t]*INCLUDE[ \t]+(\S+)", re.I | re.M)
-_EDGES = re.compile(r"^[ \t]*PARENT[ \t]+(.*?)[ \t]CHILD[ \t]+(.*)", re.I | re.M)
 # From the best to the worst, which a node of several jobs takes.
 _OUTCOMES = ("succeeded", "not-run", "idle", "suspended", "running", "removed", "held", "failed")
 _LETTER, _MOST_LETTERS, _GAP = 7.3, 22, 16
@@ -80,17 +78,12 @@ def _is_too_large(nodes: dict[str, _Node]) -> bool:
 
 
 def _nodes(dagman: JobRecord, jobs: list[JobRecord]) -> dict[str, _Node]:
-    """Only the DAG's file has those that never ran, and only the jobs have those of its splices."""
+    """Only the DAG's file has those that never ran, and that file may be gone."""
     assert dagman.own_dag
     nodes: dict[str, _Node] = {}
     with contextlib.suppress(OptionError):
-        text = _text(dagman.own_dag)
-        for name in _INCLUDE.findall(text):
-            text += _text(dagman.own_dag.parent / name)
-        nodes = {name: _Node() for name in _NODE.findall(text)}
-        for parents, children in _EDGES.findall(text):
-            for child in nodes.keys() & children.split():
-                nodes[child].parents.update(parents.split())
+        for each in graph.read(DagFile.read(dagman.own_dag), dagman.directory).nodes:
+            nodes[each.name] = _Node(parents={parent.name for parent in each.parents})
     for number, job in enumerate(jobs):
         if job.dagman == dagman.row["id"] and job.row["node"]:
             node = nodes.setdefault(job.row["node"], _Node())
@@ -119,10 +112,6 @@ def _apply_dagmans_verdicts(dagman: JobRecord, nodes: dict[str, _Node]) -> None:
             node.outcome = "failed"
         elif name not in failed and node.outcome in ("failed", "removed") and has_judged_all:
             node.outcome = "succeeded"
-
-
-def _text(dag: Path) -> str:
-    return repair.read(dag, "DAG")[0].replace("\\\n", " ")
 
 
 def _is_worse(outcome: str, other: str) -> bool:

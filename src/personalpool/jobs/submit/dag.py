@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +15,8 @@ from personalpool.jobs.explain import dag_log
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.submit import repair, rescue, send
 from personalpool.store import directory
+from personalpool.workfiles import graph
+from personalpool.workfiles.dag import DagFile
 
 # By default the schedd starts DAGMan again after any status above 2, so a DAG that ABORT-DAG-ON
 # ends with one would run for ever. 3 is DAGMan's own request for a restart, unless it has put
@@ -24,19 +25,6 @@ _ON_EXIT_REMOVE = (
     "on_exit_remove = ExitSignal =?= 11"
     " || (ExitCode isnt undefined && (ExitCode != 3 || DAG_Status =?= 3))"
 )
-# The first one tells: items may look like a DAG's lines, and a DAG may hold descriptions.
-_STATEMENT = re.compile(
-    r"^[ \t]*(?:(JOB|NODE|SUBDAG|SPLICE|SUBMIT-DESCRIPTION)[ \t]+[^\s=]+[ \t]+[^\s=]"
-    r"|queue\b(?![ \t]*=))",
-    re.IGNORECASE | re.MULTILINE,
-)
-
-
-def looks_like_one(path: Path) -> bool:
-    if path.suffix.lower() == ".dag" or not os.path.isfile(path):
-        return path.suffix.lower() == ".dag"
-    first = _STATEMENT.search(repair.read(path, "submit file or DAG")[0])
-    return bool(first and first[1])
 
 
 def start(
@@ -46,13 +34,12 @@ def start(
     force: bool,
     cwd: Path | None = None,
 ) -> Jobs:
-    file = Path(path).absolute()
-    text, is_readable = repair.read(file, "DAG")
-    cwd = cwd or working_directory(file, repair.node_files(text))
-    with _alone_with(schedd, file), send.new_folder(schedd.layout) as folder:
+    file = DagFile.read(Path(path).absolute())
+    cwd = cwd or graph.working_directory(file)
+    with _alone_with(schedd, file.path), send.new_folder(schedd.layout) as folder:
         repairs = repair.Repairs(folder)
         try:
-            runnable = repairs.dag_file(file, text, is_readable, cwd)
+            runnable = repairs.dag_file(file, cwd)
         except PermissionError as error:
             what = f"The DAG's files need a copy for HTCondor, and {error.filename} cannot be made."
             raise SubmitError(
@@ -64,18 +51,10 @@ def start(
         if done.returncode:
             raise send.refusal(done.stderr or done.stdout)
         description = Path(f"{runnable}.condor.sub")
-        rescues = [] if force else rescue.notices(schedd.tools, runnable, text, cwd)
+        rescues = [] if force else rescue.notices(schedd.tools, runnable, file, cwd)
         said = [*repairs.warnings, *rescues, done.stderr]
         log = Path(f"{runnable}.dagman.out")
         return send.send(schedd, handles, description, cwd=cwd, said_before=said, dag_log=log)
-
-
-def working_directory(dag: Path, node_files: list[Path]) -> Path:
-    """The caller's, as with condor_submit_dag, unless the nodes are only found beside the DAG."""
-    for base in (Path.cwd(), dag.parent):
-        if any(os.path.isfile(base / name) for name in node_files):
-            return base
-    return Path.cwd()
 
 
 @contextlib.contextmanager

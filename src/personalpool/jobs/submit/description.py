@@ -13,11 +13,12 @@ from personalpool.errors import OptionError
 from personalpool.jobs.submit import repair
 from personalpool.spec import language, textfile, units
 from personalpool.spec.language import NOTHING
+from personalpool.workfiles.submit import SubmitFile
+from personalpool.workfiles.text import FILE_LIMIT_MB, save
 
 Description = Mapping[str, Any] | str | os.PathLike[str] | IO[str] | IO[bytes]
 Items = Iterable[Mapping[str, Any] | str]
 
-_QUEUE = re.compile(r"^[ \t]*queue\b(?![ \t]*=)(.*)$", re.IGNORECASE | re.MULTILINE)
 _MOST_JOBS = 10**7
 _SPELLED, _EMPTY = "$(PersonalPool", "PersonalPoolEmpty"
 _SEPARATORS = {" ": "PersonalPoolSpace", "\t": "PersonalPoolTab", ",": "PersonalPoolComma"}
@@ -26,57 +27,59 @@ _SEPARATORS = {" ": "PersonalPoolSpace", "\t": "PersonalPoolTab", ",": "Personal
 class Draft(NamedTuple):
     """A description that has been read. Nothing of the caller's is left to run."""
 
-    text: str  # without a queue statement, if `queue` is given
-    own_file: Path | None = None  # the user's, if HTCondor reads the same from it
+    file: SubmitFile  # without a queue statement, if `queue` is given
     queue: str = ""
     item_rows: str = ""
 
 
 def read(description: Description, count: int | None, items: Items | None) -> Draft:
     """An error of the caller's own stream, mapping or iterator comes out as it is."""
-    as_it_is, own_file = count is None and items is None, None
+    as_it_is = count is None and items is None
     if isinstance(description, (str, os.PathLike)):
         if "\n" in os.fspath(description):
             raise OptionError(
                 "A string is taken as the path of a submit file, and this one has several lines.",
                 remedy="Pass a mapping, or wrap the text in io.StringIO.",
             )
-        text, is_readable = repair.read(description, "submit file")
-        own_file = Path(description).absolute() if is_readable else None
+        file = SubmitFile.read(description)
     elif hasattr(description, "read"):
-        data = description.read(repair.FILE_LIMIT_MB * 2**20)
-        text = textfile.decode(os.fsencode(data), "The description", "surrogateescape")
+        data = description.read(FILE_LIMIT_MB * 2**20)
+        file = _unsaved(textfile.decode(os.fsencode(data), "The description", "surrogateescape"))
     elif hasattr(description, "getQArgs"):  # a Submit, of either bindings
-        text = _commands(description) + (_own_queue(description) if as_it_is else "")
+        file = _unsaved(_commands(description) + (_own_queue(description) if as_it_is else ""))
     elif isinstance(description, Mapping):
-        text = _commands(description)
+        file = _unsaved(_commands(description))
     else:
         raise OptionError(
             f"A {type(description).__name__} is not a submit description.",
             remedy="Give a mapping, an htcondor2.Submit, or a submit file or its path.",
         )
-    if as_it_is and _QUEUE.search(text):
-        return Draft(text, own_file)
+    if as_it_is and file.queues:
+        return Draft(file)
     queue = f"queue {units.count(1 if count is None else count, 'count', 1, _MOST_JOBS)}"
     if items is None:
-        return Draft(_without_queue(text), queue=queue)
-    text = _without_queue(text)
+        return Draft(_unsaved(_without_queue(file)), queue=queue)
+    text = _without_queue(file)
     columns, rows = table(items)
     text += separators(rows)
-    return Draft(text, queue=f"{queue} {columns}", item_rows=rows)
+    return Draft(_unsaved(text), queue=f"{queue} {columns}", item_rows=rows)
+
+
+def _unsaved(text: str) -> SubmitFile:
+    return SubmitFile(Path("job.sub"), text)
 
 
 def write(draft: Draft, folder: Path, repairs: repair.Repairs) -> Path:
     """The file for condor_submit: the user's own where that will do, or else one in `folder`."""
     if draft.item_rows:
-        items = repair.save(folder / "items", draft.item_rows)
-        return repair.save(folder / "job.sub", f"{draft.text}{draft.queue} from {items}\n")
+        items = save(folder / "items", draft.item_rows)
+        return save(folder / "job.sub", f"{draft.file.text}{draft.queue} from {items}\n")
     if draft.queue:
-        return repair.save(folder / "job.sub", f"{draft.text}{draft.queue}\n")
-    text = repairs.description(draft.text, Path())
-    if draft.own_file and text == draft.text:
-        return draft.own_file
-    return repair.save(folder / "job.sub", text)
+        return save(folder / "job.sub", f"{draft.file.text}{draft.queue}\n")
+    text = repairs.description(draft.file, Path())
+    if draft.file.is_readable_as_saved and text == draft.file.text:
+        return draft.file.path
+    return save(folder / "job.sub", text)
 
 
 def macro_arguments(macros: Mapping[str, Any]) -> list[str]:
@@ -84,14 +87,13 @@ def macro_arguments(macros: Mapping[str, Any]) -> list[str]:
     return [_command(key, value).replace(" = ", "=", 1) for key, value in macros.items()]
 
 
-def _without_queue(text: str) -> str:
-    queues = _QUEUE.findall(text)
-    if len(queues) > 1 or (queues and not re.fullmatch(r"[\s\d]*", queues[0])):
+def _without_queue(file: SubmitFile) -> str:
+    if file.queues[1:] or not all(re.fullmatch(r"\d*", queue.value) for queue in file.queues):
         raise OptionError(
             "The description says itself which jobs to queue.",
             remedy="Leave out count and itemdata, or end it with a plain `queue`.",
         )
-    return _QUEUE.sub("", text) + "\n"
+    return file.replaced(dict.fromkeys(file.queues, "")) + "\n"
 
 
 def _commands(description: Any) -> str:

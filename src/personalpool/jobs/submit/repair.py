@@ -1,53 +1,21 @@
 """Copies of the files that HTCondor cannot read as an editor on Windows saved them.
 
-It takes any bytes and CRLF, but no byte-order mark, UTF-16 or bare CR. It also takes a blank line
-among items for an item. Any other file goes to it untouched. The patterns here only find what may
-need a copy.
+HTCondor also takes a blank line among items for an item. Any other file goes to it untouched.
 """
 
 from __future__ import annotations
 
 import functools
 import os
-import re
 from pathlib import Path
 
 from personalpool.errors import SubmitError
-from personalpool.spec import textfile, units
+from personalpool.spec import units
+from personalpool.workfiles.dag import JOB_COMMANDS, DagFile, quoted
+from personalpool.workfiles.submit import Statement, SubmitFile
+from personalpool.workfiles.text import WorkFile, encode, save
 
-FILE_LIMIT_MB = 100
-# The last line of a DAG's copy, where it shifts no line number.
 _COPY_MARK = "# personalpool made this copy, and replaces it at each submission.\n"
-
-_ITEM_FILE = re.compile(
-    r"^([ \t]*queue\b[^=\n]*\bfrom[ \t]+(?:\[[^]\n]*\][ \t]*)?)(.*\S)", re.I | re.M
-)
-_INLINE_ITEMS = re.compile(
-    r"^([ \t]*queue\b[^=\n(]*\bfrom\b[^\n(]*\([ \t]*\n)((?:(?![ \t]*\)).*\n)*)", re.I | re.M
-)
-_BLANK_LINE = re.compile(r"^[ \t]*\n", re.M)
-_SUB_DAG = re.compile(r"^([ \t]*SUBDAG[ \t]+EXTERNAL[ \t]+\S+[ \t]+)(\S+)(.*)$", re.I | re.M)
-_NODE_FILE = re.compile(
-    r"^([ \t]*(?:JOB|NODE|FINAL|SERVICE)[ \t]+\S+[ \t]+)([^\s{]+)(.*)$", re.I | re.M
-)
-
-
-def read(path: str | os.PathLike[str], kind: str) -> tuple[str, bool]:
-    """The file's text, and whether HTCondor reads the same from the file itself."""
-    data = textfile.read_bytes(path, kind, FILE_LIMIT_MB)
-    text = textfile.decode(data, f"The {kind} {os.fspath(path)}", errors="surrogateescape")
-    same = _encode(text).rstrip(b"\n") == data.replace(b"\r\n", b"\n").rstrip(b"\n")
-    return text, same and os.path.isfile(path)  # a pipe cannot be read twice
-
-
-def save(path: Path, text: str) -> Path:
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(_encode(text))
-    return path
-
-
-def _encode(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
 
 
 class Repairs:
@@ -58,57 +26,64 @@ class Repairs:
         self._copies = 0
         self.warnings: list[str] = []
 
-    def description(self, text: str, cwd: Path, *, is_a_node: bool = False) -> str:
-        """With lists of items that HTCondor reads as they were meant.
+    def description(self, file: SubmitFile, cwd: Path, *, is_a_node: bool = False) -> str:
+        """Its text, with lists of items that HTCondor reads as they were meant.
 
         A node's blank lines stay: an earlier node may write its list anew, and a copy would be old.
         """
+        lines = list(file.lines)
+        for queue in reversed(file.queues):
+            lines[queue.first - 1 : queue.last] = self._queue(file, queue, cwd, is_a_node)
+        return "\n".join(lines)
 
-        def without_blank_lines(items: str, name: str) -> str:
-            whole, blanks = _BLANK_LINE.subn("", items)
-            if blanks:
-                self.warnings.append(
-                    f"WARNING: {name} has {units.counted(blanks, 'blank line')}"
-                    + ("." if is_a_node else ", left out here.")
-                    + " HTCondor itself queues one more job for each, so delete them."
-                )
-            return items if is_a_node else whole
+    def _queue(self, file: SubmitFile, queue: Statement, cwd: Path, is_a_node: bool) -> list[str]:
+        lines, loop = file.lines_of(queue), queue.loop
+        if loop and loop.mode == "from" and loop.has_items_below:
+            return self._without_blank_lines(lines, "The list after `queue`", is_a_node)
+        if not (loop and os.path.isfile(cwd / loop.items_file)):
+            return lines
+        items = WorkFile.read(cwd / loop.items_file)
+        rows = items.lines[:-1]
+        kept = self._without_blank_lines(rows, f"The item list {loop.items_file}", is_a_node)
+        if items.is_readable_as_saved and kept == rows:
+            return lines
+        copy = self._copy("items", "".join(f"{row}\n" for row in kept))
+        return [f"queue {queue.value.removesuffix(loop.items)}{copy}"]
 
-        def from_a_file(queue: re.Match[str]) -> str:
-            if not os.path.isfile(cwd / queue[2]):
-                return queue[0]
-            items, is_readable = read(cwd / queue[2], "item list")
-            whole = without_blank_lines(items, f"The item list {queue[2]}")
-            if is_readable and whole == items:
-                return queue[0]
-            return f"{queue[1]}{self._copy('items', whole)}"
-
-        def inline(queue: re.Match[str]) -> str:
-            return queue[1] + without_blank_lines(queue[2], "The list after `queue`")
-
-        return _ITEM_FILE.sub(from_a_file, _INLINE_ITEMS.sub(inline, text))
+    def _without_blank_lines(self, rows: list[str], subject: str, is_a_node: bool) -> list[str]:
+        kept = [row for row in rows if row.strip(" \t")]
+        if blanks := len(rows) - len(kept):
+            self.warnings.append(
+                f"WARNING: {subject} has {units.counted(blanks, 'blank line')}"
+                + ("." if is_a_node else ", left out here.")
+                + " HTCondor itself queues one more job for each, so delete them."
+            )
+        return rows if is_a_node else kept
 
     def _copy(self, name: str, text: str) -> Path:
         self._copies += 1
         return save(self._folder / str(self._copies) / name, text)
 
-    def dag_file(self, path: Path, text: str, is_readable: bool, cwd: Path) -> Path:
-        """`path`, or a copy beside it: DAGMan looks for its rescue file beside the DAG it runs."""
+    def dag_file(self, dag: DagFile, cwd: Path) -> Path:
+        """Its path, or that of a copy beside it, where DAGMan looks for its rescue file."""
 
         @functools.cache
-        def submit_file(source: Path, directory: Path) -> Path:
-            own, is_readable = read(source, "submit file")
-            repaired = self.description(own, directory, is_a_node=True)
-            return source if is_readable and repaired == own else self._copy(source.name, repaired)
+        def copy_of(name: str, directory: str) -> Path | None:
+            if not os.path.isfile(path := cwd / directory / name):
+                return None
+            file = SubmitFile.read(path)
+            text = self.description(file, cwd / directory, is_a_node=True)
+            is_sound = file.is_readable_as_saved and text == file.text
+            return None if is_sound else self._copy(path.name, text)
 
-        def readable(node: re.Match[str]) -> str:
-            directory = cwd / _directory(node)
-            source = directory / node[2]
-            copy = submit_file(source, directory) if os.path.isfile(source) else source
-            return node[0] if copy == source else f"{node[1]}{copy}{node[3]}"
-
-        repaired = _NODE_FILE.sub(readable, text)
-        return path if is_readable and repaired == text else _save_copy_of_dag(path, repaired)
+        copies = {}
+        for statement in dag.statements:
+            word = statement.names_a_file if statement.command in JOB_COMMANDS else None
+            if word and (copy := copy_of(word.path, statement.directory)):
+                copies[word] = quoted(copy)
+        if dag.is_readable_as_saved and not copies:
+            return dag.path
+        return _save_copy_of_dag(dag.path, dag.replaced(dag.with_words(copies)))
 
 
 def _save_copy_of_dag(dag: Path, text: str) -> Path:
@@ -126,28 +101,7 @@ def _is_replaceable(copy: Path, text: str) -> bool:
         return False
     present = copy.read_bytes()
     # A copy from before 0.4.0 has no mark. It has the same text, or names copies in a pool.
-    return (
-        present.endswith(_encode(_COPY_MARK)) or present == _encode(text) or b"/jobs.d/" in present
-    )
-
-
-def sub_dags(dag: str) -> list[tuple[str, Path]]:
-    """The file of each, and the directory in which it runs."""
-    return [(node[2], _directory(node)) for node in _SUB_DAG.finditer(dag)]
-
-
-def node_file(dag: str, name: str) -> Path | None:
-    nodes = (node for node in _NODE_FILE.finditer(dag) if node[1].split()[1] == name)
-    return next((_directory(node) / node[2] for node in nodes), None)
-
-
-def node_files(dag: str) -> list[Path]:
-    return [_directory(node) / node[2] for node in _NODE_FILE.finditer(dag)]
-
-
-def _directory(node: re.Match[str]) -> Path:
-    found = re.search(r"\sDIR\s+(\S+)", node[3], re.IGNORECASE)
-    return Path(found[1] if found else "")
+    return present.endswith(encode(_COPY_MARK)) or present == encode(text) or b"/jobs.d/" in present
 
 
 def copy_of_dag(path: Path) -> Path:

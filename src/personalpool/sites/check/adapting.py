@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from personalpool.jobs.submit import description, repair
-from personalpool.sites.sources import Statement, WorkFile, canonical
+from personalpool.jobs.submit import description
 from personalpool.spec.pool_spec import PoolSpec
+from personalpool.workfiles.submit import Statement, SubmitFile, canonical
+from personalpool.workfiles.text import save
 
 _Item = TypeVar("_Item")
 # Each becomes an attribute that the guard acts on.
@@ -39,7 +40,7 @@ _CREDENTIALS = (
 )
 
 
-def changes(source: WorkFile, spec: PoolSpec) -> dict[Statement, str]:
+def changes(source: SubmitFile, spec: PoolSpec) -> dict[Statement, str]:
     """The statements to replace. Each keeps its line."""
     found = {}
     for each in source.statements:
@@ -53,7 +54,7 @@ def changes(source: WorkFile, spec: PoolSpec) -> dict[Statement, str]:
     return found
 
 
-def pretends_credentials(source: WorkFile, spec: PoolSpec) -> bool:
+def pretends_credentials(source: SubmitFile, spec: PoolSpec) -> bool:
     return any(name in text for text in changes(source, spec).values() for name in _CREDENTIALS)
 
 
@@ -84,7 +85,7 @@ def queue_of(rows: Sequence[Mapping[str, str]], items_file: Path) -> str:
     if not rows:
         return "queue 0"
     columns, text = description.table(rows)
-    return description.separators(text) + f"queue {columns} from {repair.save(items_file, text)}"
+    return description.separators(text) + f"queue {columns} from {save(items_file, text)}"
 
 
 def as_statements(macros: Mapping[str, str]) -> Iterator[str]:

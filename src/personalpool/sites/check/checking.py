@@ -12,18 +12,18 @@ from personalpool.control.snapshot import observe
 from personalpool.errors import OptionError
 from personalpool.jobs.submit import description
 from personalpool.pool import PersonalPool
-from personalpool.sites.check import adapting, dry_run, lint_text, policy, work
+from personalpool.sites.check import adapting, dry_run, lint_dag, lint_text, policy, work
 from personalpool.sites.check.dry_run import Batch
 from personalpool.sites.check.lint_files import FileLint
 from personalpool.sites.check.work import Work
 from personalpool.sites.findings import Notes, Rehearsal
 from personalpool.sites.site import Site
-from personalpool.sites.sources import WorkFile
 from personalpool.slot import setup
 from personalpool.spec import language, profiles, toml_profile
 from personalpool.spec.pool_spec import PoolOptions, PoolSpec, StrPath
 from personalpool.store.layout import Layout
 from personalpool.system.hints import Unpack
+from personalpool.workfiles.submit import SubmitFile
 
 
 class Survey(NamedTuple):
@@ -51,7 +51,7 @@ def check(
     Whatever is wrong with the work is a finding.
     """
     notes = Notes()
-    read = read_work(file, macros, queue, options, notes)
+    read = read_work(file, macros, queue, options)
     pool = PersonalPool.temporary(**site_options(options), use_config=False)
     try:
         site = site_of(pool.initialize())
@@ -99,16 +99,15 @@ def read_work(
     macros: Mapping[str, Any] | None,
     queue: str | None,
     options: PoolOptions,
-    notes: Notes,
 ) -> Work:
     pairs = (it.partition("=") for it in description.macro_arguments(macros or {}))
     spec = toml_profile.beneath(PoolSpec.parse(**options))
-    found = work.read(Path(file).absolute(), {key: value for key, _, value in pairs}, spec, notes)
+    found = work.read(Path(file).absolute(), {key: value for key, _, value in pairs}, spec)
     if found.is_dag and (macros or queue is not None):
         what = "A DAG takes no macros and no queue statement."
         raise OptionError(what, remedy="Give its nodes their values with VARS.")
     if queue is not None:
-        source = found.source
+        source = found.submissions[0].source
         if len(source.queues) > 1 or "\n" in queue:
             what = "The queue option takes the place of one queue statement, and is one line."
             raise OptionError(what, remedy="Leave it out, or leave the file only one.")
@@ -116,7 +115,7 @@ def read_work(
         text = (
             source.replaced({source.queues[0]: line}) if source.queues else f"{source.text}{line}\n"
         )
-        found.source = found.nodes[0].source = WorkFile(source.path, text)
+        found.source = found.submissions[0].source = SubmitFile(source.path, text)
     return found
 
 
@@ -137,6 +136,7 @@ def survey(
     with tempfile.TemporaryDirectory(dir=pool.run_dir) as scratch:
         batches = dry_run.batches(work, tools, site.spec, Path(scratch), command_wrapper)
         policy.look_at(batches, site, tools, Path(scratch), notes)
+    lint_dag.look_at(work, tools, notes)
     for batch in batches:
         _note_errors(batch, site, notes)
         lint_text.look_at(batch, work, site, notes)

@@ -13,14 +13,15 @@ from pathlib import Path
 
 from personalpool.htcondor.tools import Tools
 from personalpool.jobs.submit import repair
-from personalpool.sites import sources
 from personalpool.sites.check import adapting, paths
-from personalpool.sites.check.work import Node, Work
+from personalpool.sites.check.work import Submission, Work
 from personalpool.sites.findings import Finding, as_a_lack
-from personalpool.sites.sources import Statement, WorkFile
+from personalpool.sites.places import at_line, in_file
 from personalpool.spec.names import did_you_mean
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.system import processes
+from personalpool.workfiles.submit import QUEUE, Statement, SubmitFile, canonical
+from personalpool.workfiles.text import save
 
 MOST_JOBS = 100_000
 UNKNOWN_ITEM = "PersonalPoolUnknown"  # where the list of items cannot be had
@@ -39,7 +40,7 @@ _UNIVERSES = ("vanilla", "container", "docker", "local", "scheduler", "parallel"
 class DryJob:
     """A job's attributes as text, by their names in lower case."""
 
-    node: Node
+    node: Submission
     shared: dict[str, str]  # its cluster's
     own: dict[str, str]
     queue: int  # which of the file's queue statements made it
@@ -67,8 +68,8 @@ def job_label(node: str, process: object, arguments: str) -> str:
 class Batch:
     """The nodes that share a description, and what condor_submit makes of it."""
 
-    source: WorkFile
-    nodes: list[Node]
+    source: SubmitFile
+    nodes: list[Submission]
     jobs: list[DryJob] = field(default_factory=list)
     errors: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -83,11 +84,14 @@ def batches(
     no_commands = tuple(processes.python_command("personalpool.seal.no_commands"))
     wrapper = no_commands if command_wrapper is None else command_wrapper
     groups: dict[object, Batch] = {}
-    for node in work.nodes:
-        assert node.source
+    for node in work.submissions:
         queues = node.source.queues
         can_share = not queues or (len(queues) == 1 and queues[0].value in ("", "1"))
-        own = (*node.variables, *sorted(node.appended)) if can_share else node
+        own = (
+            tuple((name, it.is_appended) for name, it in node.variables.items())
+            if can_share
+            else node
+        )
         key = (id(node.source), node.folder, node.comes_later, own)
         groups.setdefault(key, Batch(node.source, [])).nodes.append(node)
 
@@ -151,8 +155,10 @@ class _DryRun:
         """Its error, if there is one, and its warnings."""
         node, repairs = self.batch.nodes[0], repair.Repairs(self.scratch)
         text = adapting.with_stand_ins(self._text(changes), self.spec)
-        text = repairs.description(text, node.folder, is_a_node=bool(node.name))
-        file = repair.save(self.scratch / "job.sub", text)
+        text = repairs.description(
+            SubmitFile(self.batch.source.path, text), node.folder, is_a_node=bool(node.name)
+        )
+        file = save(self.scratch / "job.sub", text)
         (self.scratch / "ads").unlink(missing_ok=True)
         flags = ("-disable", "-maxjobs", str(most), "-dry-run", self.scratch / "ads")
         done = self.tools.run(
@@ -173,20 +179,27 @@ class _DryRun:
         """Several nodes become the items of one queue statement."""
         source, nodes = self.batch.source, self.batch.nodes
         first, is_shared = nodes[0], len(nodes) > 1
-        values = dict(first.variables)
+        values = {name: variable.value for name, variable in first.variables.items()}
         if is_shared:
             values = {name: f"$(PersonalPool{n})" for n, name in enumerate(values)}
         if first.name:
             name = "$(PersonalPoolNode)" if is_shared else first.name
             values = {**_OF_DAGMAN, "JOB": name, "NODE_NAME": name, "DAGManJobId": "1", **values}
-        before = {it: values[it] for it in values if it not in first.appended or not first.name}
+        before = {
+            it: values[it]
+            for it in values
+            if not (it in first.variables and first.variables[it].is_appended)
+        }
         after = {it: values[it] for it in values if it not in before}
 
         def queue(number: int, text: str, variables: list[str]) -> str:
             if is_shared:
                 rows = [
                     {"PersonalPoolNode": it.name, "Process": "0", "ProcId": "0"}
-                    | {f"PersonalPool{n}": value for n, value in enumerate(it.variables.values())}
+                    | {
+                        f"PersonalPool{n}": each.value
+                        for n, each in enumerate(it.variables.values())
+                    }
                     for it in nodes
                 ]
                 text = adapting.queue_of(rows, self.scratch / "nodes")
@@ -199,7 +212,7 @@ class _DryRun:
         texts = dict(changes)
         for number, each in enumerate(source.queues):
             own = "\n".join(source.lines[each.first - 1 : each.last])
-            variables = [] if each in changes else sources.queue_variables(each)
+            variables = [] if each in changes else each.variables
             texts[each] = queue(number, changes.get(each, own), variables)
         last = "" if source.queues or source.has_includes else queue(0, "queue", [])
         return "".join(adapting.as_statements(before)) + f"{source.replaced(texts)}\n{last}\n"
@@ -207,7 +220,7 @@ class _DryRun:
     def _jobs(self) -> Iterator[DryJob]:
         """Each ad but a cluster's first has only what differs from that one."""
         nodes, queues = self.batch.nodes, self.batch.source.queues
-        names = [[*_NUMBERS, *sources.queue_variables(each)] for each in queues] or [list(_NUMBERS)]
+        names = [[*_NUMBERS, *each.variables] for each in queues] or [list(_NUMBERS)]
         file = self.scratch / "ads"
         text = file.read_text(errors="surrogateescape") if file.exists() else ""
         shared: dict[str, str] = {}
@@ -225,7 +238,7 @@ class _DryRun:
 
     def _culprit(self, error: str, changes: dict[Statement, str]) -> Statement | None:
         """The statement without which the error is another, or none."""
-        source, words = self.batch.source, sources.canonical(error)
+        source, words = self.batch.source, canonical(error)
 
         def is_unlikely(it: Statement) -> tuple[bool, bool]:
             return not (it.key and it.key.lstrip("+") in words), it.value[:20] not in error
@@ -247,13 +260,15 @@ class _DryRun:
         culprit = self._culprit(error, changes)
         cause = "The file runs a command, and a check runs none unless it is asked to."
         remedy = "If you trust the file, check it with --run-commands."
-        finding = self.batch.source.at(culprit.first if culprit else None, "command", cause, remedy)
-        return as_a_lack(finding), culprit if culprit and culprit.name == "queue" else None
+        finding = at_line(
+            self.batch.source, culprit.first if culprit else None, "command", cause, remedy
+        )
+        return as_a_lack(finding), culprit if culprit and culprit.name == QUEUE else None
 
     def _no_job(self) -> Finding:
         source = self.batch.source
         remedy = "Give it a count above 0, a list with items, or a pattern that matches files."
-        finding = source.finding("input", "The file queues no job.", remedy, "queue")
+        finding = in_file(source, "input", "The file queues no job.", remedy, "queue")
         is_from_a_command = source.queues[-1].value.endswith("|")
         return as_a_lack(finding) if is_from_a_command else finding
 
@@ -261,25 +276,29 @@ class _DryRun:
         source, cause = self.batch.source, "The file names no executable."
         if source.get("shell"):
             cause = "The HTCondor here is too old for the command `shell`."
-            return as_a_lack(source.finding("refused", cause, "Use --runtime 25.", "shell"))
+            return as_a_lack(in_file(source, "refused", cause, "Use --runtime 25.", "shell"))
         for each in source.statements:
             if did_you_mean(each.name, ["executable"], 0.75):
-                return source.at(
-                    each.first, "executable", cause, "Write executable = PROGRAM, above queue."
+                return at_line(
+                    source,
+                    each.first,
+                    "executable",
+                    cause,
+                    "Write executable = PROGRAM, above queue.",
                 )
         if source.get("arguments") or not source.queues:
-            return source.finding("executable", cause, "Add the line executable = PROGRAM.")
+            return in_file(source, "executable", cause, "Add the line executable = PROGRAM.")
         remedy = "That suits only condor_submit -interactive, which cannot be checked."
-        return as_a_lack(source.finding("executable", cause, remedy))
+        return as_a_lack(in_file(source, "executable", cause, remedy))
 
     def _finding(self, error: str, culprit: Statement | None) -> Finding:
         source, folder = self.batch.source, self.batch.nodes[0].folder
         cause = f"condor_submit would refuse it: {error}"
-        place = source.at(culprit.first if culprit else None, "refused", cause, "")
+        place = at_line(source, culprit.first if culprit else None, "refused", cause, "")
         key, value = (culprit.key, culprit.value) if culprit else ("", "")
         as_input = dataclasses.replace(place, kind="input")
         if found := re.search(r"No such directory: (.+)", error):
-            at_the_command = source.finding("input", "", "", "initialdir", "iwd")
+            at_the_command = in_file(source, "input", "", "", "initialdir", "iwd")
             return paths.missing(at_the_command, "directory", folder / found[1], self.work.folder)
         if found := re.search(r"[Cc]an't open (?:file )?['\"]?([^\s'\":]+)", error):
             return paths.missing(as_input, "file", folder / found[1], self.work.folder)
@@ -290,8 +309,8 @@ class _DryRun:
 
 
 def _instead_of(statement: Statement) -> str:
-    if statement.name == "queue":
-        unknown = dict.fromkeys(sources.queue_variables(statement), UNKNOWN_ITEM)
+    if statement.name == QUEUE:
+        unknown = dict.fromkeys(statement.variables, UNKNOWN_ITEM)
         return "".join(adapting.as_statements(unknown)) + "queue"
     return "executable = /bin/true" if statement.key == "executable" else ""
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from personalpool.sites.check.dry_run import DryJob
+from personalpool.workfiles import remaps
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 STREAMS = {"output": "out", "error": "err"}  # command: attribute
@@ -54,11 +55,6 @@ def inputs(job: DryJob) -> Iterator[tuple[str, str]]:
         yield "input", job.text("in")
 
 
-def remaps(job: DryJob) -> dict[str, str]:
-    pairs = (it.partition("=") for it in job.text("transferoutputremaps").split(";"))
-    return {name.strip(): target.strip() for name, _, target in pairs if target.strip()}
-
-
 def outputs(job: DryJob) -> Iterator[tuple[str, str]]:
     """Where each one goes that the description names, with the command that says so."""
     if log := job.text("userlog"):
@@ -66,7 +62,7 @@ def outputs(job: DryJob) -> Iterator[tuple[str, str]]:
     if destination := job.text("outputdestination"):
         yield "output_destination", destination.rstrip("/") + "/"
         return
-    moved = remaps(job)
+    moved = remaps.parse(job.text("transferoutputremaps"))
     for command, attribute in STREAMS.items():
         name = job.text(attribute)
         if name not in ("", os.devnull):

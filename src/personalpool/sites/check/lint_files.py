@@ -13,9 +13,11 @@ from personalpool.sites.check import job_files, paths
 from personalpool.sites.check.dry_run import UNKNOWN_ITEM, Batch, DryJob
 from personalpool.sites.check.work import Work
 from personalpool.sites.findings import Finding, Notes, as_a_lack
+from personalpool.sites.places import in_file
 from personalpool.sites.site import Site
-from personalpool.sites.sources import WorkFile, shown
 from personalpool.slot import setup
+from personalpool.workfiles.submit import SubmitFile
+from personalpool.workfiles.text import shown
 
 _FETCHED = ("http://", "https://", "ftp://", "file://", "data:", "docker://", "oras://")
 LATER_FILES = "Whether earlier nodes and scripts make the files that later nodes need."
@@ -83,14 +85,14 @@ class FileLint:
         jobs = (job for batch in self._batches for job in batch.jobs)
         return self._work.has_scripts or any(not job.raw("transferoutput") for job in jobs)
 
-    def _executable(self, source: WorkFile, job: DryJob) -> None:
+    def _executable(self, source: SubmitFile, job: DryJob) -> None:
         is_sent = source.value("transfer_executable").lower()[:1] not in ("f", "n", "0")
         in_an_image = bool(job_files.image(job))
         # A container's own program is not sent, if its path is absolute.
         is_the_images = in_an_image and job.text("cmd").startswith("/")
         if not job.text("cmd") or not is_sent or source.get("shell") or "$$(" in job.text("cmd"):
             return
-        path, place = job_files.executable(job), source.finding("executable", "", "", "executable")
+        path, place = job_files.executable(job), in_file(source, "executable", "", "", "executable")
         if not self._exists(path):
             if not is_the_images:
                 self._missing(place, "executable", path, job)
@@ -109,12 +111,12 @@ class FileLint:
             )
             remedy = "Make this its very first line: #!/bin/bash, or that of its own language."
         if cause:
-            finding = source.finding("executable", cause, remedy, "executable")
+            finding = in_file(source, "executable", cause, remedy, "executable")
             # Apptainer hands such a script to a shell.
             is_forgiven = in_an_image and "#!" in cause
             (self._notes.warnings if is_forgiven else self._notes.findings).add(finding)
 
-    def _inputs(self, source: WorkFile, job: DryJob) -> None:
+    def _inputs(self, source: SubmitFile, job: DryJob) -> None:
         arrivals: dict[str, str] = {}
         for command, name in job_files.inputs(job):
             if job_files.is_url(name):
@@ -132,10 +134,10 @@ class FileLint:
                 remedy = "Rename one, or add: preserve_relative_paths = true"
                 if job_files.place(job, first) != job_files.place(job, name):
                     self._notes.warnings.add(
-                        source.finding("input", cause, remedy, command), job.label
+                        in_file(source, "input", cause, remedy, command), job.label
                     )
 
-    def _absent_input(self, source: WorkFile, job: DryJob, command: str, name: str) -> None:
+    def _absent_input(self, source: SubmitFile, job: DryJob, command: str, name: str) -> None:
         words = name.split()
         if re.search(r"[*?]|\[.*\]", name):
             cause = _NO_WILDCARDS.format(command, name)
@@ -154,12 +156,12 @@ class FileLint:
             cause = f"{name} is taken for one file's name."
             remedy = f"Separate the names with commas: {', '.join(words)}"
         else:
-            place = source.finding("input", "", "", command)
+            place = in_file(source, "input", "", "", command)
             self._missing(place, "input", job_files.place(job, name), job)
             return
-        self._fault(source.finding("input", cause, remedy, command), job)
+        self._fault(in_file(source, "input", cause, remedy, command), job)
 
-    def _present_input(self, source: WorkFile, job: DryJob, command: str, path: str) -> None:
+    def _present_input(self, source: SubmitFile, job: DryJob, command: str, path: str) -> None:
         if path in self._seen:
             return
         self._seen.add(path)
@@ -167,29 +169,29 @@ class FileLint:
         if limit and os.path.getsize(path) > limit * 2**20:
             cause = f"The site wants no input over {limit} MB sent this way, and {shown(path)} is."
             remedy = "Put it on the site's storage, and name it by its URL."
-            self._notes.warnings.add(source.finding("input", cause, remedy, command), job.label)
+            self._notes.warnings.add(in_file(source, "input", cause, remedy, command), job.label)
         if link := _link_to_a_directory(path):
             cause = f"HTCondor sends no link to a directory, and {shown(link)} is one."
             remedy = "Replace it with a copy, or send an archive."
-            self._fault(source.finding("input", cause, remedy, command), job)
+            self._fault(in_file(source, "input", cause, remedy, command), job)
 
-    def _url(self, source: WorkFile, job: DryJob, command: str, url: str) -> None:
+    def _url(self, source: SubmitFile, job: DryJob, command: str, url: str) -> None:
         is_made = job.node.comes_later and url.startswith(tuple(self._uploaded))
         if not url.startswith(_FETCHED) and not is_made and not self._site.serves(url):
-            finding = source.finding("url", setup.no_stand_in(url), "", command)
+            finding = in_file(source, "url", setup.no_stand_in(url), "", command)
             self._fault(as_a_lack(finding), job)
 
-    def _outputs(self, source: WorkFile, job: DryJob) -> None:
+    def _outputs(self, source: SubmitFile, job: DryJob) -> None:
         for name in job_files.listed(job, "transferoutput"):
             if re.search(r"[*?]", name):
                 command = "transfer_output_files"
                 remedy = "Name each file or their directory, or leave the line out."
                 cause = _NO_WILDCARDS.format(command, name)
-                self._fault(source.finding("output", cause, remedy, command), job)
+                self._fault(in_file(source, "output", cause, remedy, command), job)
             elif " " in name:
                 cause = f"{name} is taken for one file's name."
                 remedy = "If it is several, separate them with commas."
-                finding = source.finding("output", cause, remedy, "transfer_output_files")
+                finding = in_file(source, "output", cause, remedy, "transfer_output_files")
                 self._notes.warnings.add(finding)
         for command, path in job_files.outputs(job):
             if job_files.is_url(path):
@@ -205,7 +207,7 @@ class FileLint:
                 and not self._exists(folder)
                 and "$$(" not in path
             ):
-                self._missing(source.finding("output", "", "", command), "directory", folder, job)
+                self._missing(in_file(source, "output", "", "", command), "directory", folder, job)
             elif (
                 command == "transfer_output_remaps"
                 and not self._exists(folder)
@@ -214,7 +216,7 @@ class FileLint:
                 cause = (
                     f"There is no directory {shown(folder)}, which HTCondor 25.0 would not make."
                 )
-                self._notes.warnings.add(source.finding("output", cause, "Make it.", command))
+                self._notes.warnings.add(in_file(source, "output", cause, "Make it.", command))
             first = self._made.setdefault(path, job)
             # Directories are merged as they come back.
             is_lost = command in job_files.STREAMS or (
@@ -226,21 +228,24 @@ class FileLint:
                 if command in job_files.STREAMS:
                     remedy = f"Put $({'JOB' if job.node.name else 'Process'}) into its name."
                 self._notes.warnings.add(
-                    source.finding("output", cause, remedy, command), job.label
+                    in_file(source, "output", cause, remedy, command), job.label
                 )
             elif command in job_files.STREAMS and self._exists(path):
                 self._overwritten_input(source, job, command, path)
 
-    def _overwritten_input(self, source: WorkFile, job: DryJob, command: str, path: str) -> None:
+    def _overwritten_input(self, source: SubmitFile, job: DryJob, command: str, path: str) -> None:
         read = (job_files.place(job, name) for _, name in job_files.inputs(job))
         if path in (*read, job_files.executable(job), str(source.path)):
             cause = f"The job's {command} would overwrite {shown(path)}, which it needs."
-            self._notes.warnings.add(source.finding("output", cause, "Name another file.", command))
+            self._notes.warnings.add(
+                in_file(source, "output", cause, "Name another file.", command)
+            )
 
 
 def _run_together(first: DryJob, second: DryJob) -> bool:
     """A later node may be meant to replace the file of an earlier one."""
-    return first.node.source is second.node.source and first.node.parents == second.node.parents
+    parents = [job.node.node.parents if job.node.node else set() for job in (first, second)]
+    return first.node.source is second.node.source and parents[0] == parents[1]
 
 
 def _link_to_a_directory(path: str) -> str:

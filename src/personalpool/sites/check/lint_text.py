@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from personalpool.sites import sources
 from personalpool.sites.check.dry_run import Batch
-from personalpool.sites.check.work import Node, Work
+from personalpool.sites.check.work import Submission, Work
 from personalpool.sites.findings import Finding, Notes
+from personalpool.sites.places import at_line, in_file
 from personalpool.sites.site import Site
-from personalpool.sites.sources import Statement, WorkFile, canonical
 from personalpool.spec.names import did_you_mean
+from personalpool.workfiles.submit import Statement, SubmitFile, canonical
 
 _RESOURCES = ("cpus", "gpus", "memory", "disk")
 _NEAR = 0.75
@@ -50,7 +50,7 @@ def look_at(batch: Batch, work: Work, site: Site, notes: Notes) -> None:
         meant = (it for it in source.statements if did_you_mean(_first_word(it), ["queue"]))
         line = next((it.first for it in meant), None)
         cause = "The file has no queue line, so it makes no job."
-        finding = source.at(line, "queue", cause, "End it with the line: queue")
+        finding = at_line(source, line, "queue", cause, "End it with the line: queue")
         (notes.warnings if work.is_dag else notes.findings).add(finding)
     for finding in _odd_requests(source):
         notes.findings.add(finding)
@@ -72,17 +72,17 @@ def _first_word(statement: Statement) -> str:
     return statement.name or statement.value.split()[0]
 
 
-def _queues(source: WorkFile) -> Iterator[Finding]:
+def _queues(source: SubmitFile) -> Iterator[Finding]:
     queues = source.queues
     late = [it for it in source.statements if queues and it.name and it.first > queues[-1].first]
     if late:
         cause = "This comes after the last queue line, so no job gets it."
-        yield source.at(late[0].first, "queue", cause, "Move it above that line.")
+        yield at_line(source, late[0].first, "queue", cause, "Move it above that line.")
     has_branches = any(not it.name for it in source.statements)
     if queues[1:] and not has_branches:
         cause = "HTCondor refuses a second queue statement from version 25.14 on."
         remedy = "Write one, with an item for each job: queue a,b from list.txt"
-        yield source.at(queues[1].first, "queue", cause, remedy)
+        yield at_line(source, queues[1].first, "queue", cause, remedy)
     elif not has_branches:
         for each in source.statements:
             last = source.get(each.name) if each.key in _LISTS else None
@@ -90,14 +90,14 @@ def _queues(source: WorkFile) -> Iterator[Finding]:
                 cause = (
                     f"This replaces the {each.name} of line {each.first}, and adds nothing to it."
                 )
-                yield source.at(last.first, "submit", cause, "Put both into one line.")
+                yield at_line(source, last.first, "submit", cause, "Put both into one line.")
 
 
-def _values(source: WorkFile, statement: Statement) -> Iterator[Finding]:
+def _values(source: SubmitFile, statement: Statement) -> Iterator[Finding]:
     key, value = statement.key, statement.value
 
     def warning(cause: str, remedy: str) -> Finding:
-        return source.at(statement.first, "submit", cause, remedy)
+        return at_line(source, statement.first, "submit", cause, remedy)
 
     if key and re.search(r"(^|\s)#", re.sub(r'"[^"]*"', "", value)):
         cause = "HTCondor takes what follows # here as part of the value."
@@ -124,23 +124,23 @@ def _values(source: WorkFile, statement: Statement) -> Iterator[Finding]:
         yield warning(cause, f'Write: {statement.name} = "{value}"')
 
 
-def _requests(source: WorkFile) -> Iterator[Finding]:
+def _requests(source: SubmitFile) -> Iterator[Finding]:
     for command, (limit, unit, meant) in _UNITS.items():
         value = source.value(command)
         if re.fullmatch(r"\d+(\.\d*)?", value) and 0 < float(value) < limit:
             likely = meant or ("GB" if float(value) <= 100 else "MB")
             cause = f"A {command} without a unit is in {unit}, so this asks for {value} {unit}."
-            yield source.finding(
-                "request", cause, f"Give the unit, as in {value}{likely}.", command
+            yield in_file(
+                source, "request", cause, f"Give the unit, as in {value}{likely}.", command
             )
     asks_for_one = source.get("request_gpus") or source.get("+RequestGPUs") or source.has_includes
     for command in ("require_gpus", "gpus_minimum_capability", "gpus_minimum_memory"):
         if source.get(command) and not asks_for_one:
             cause = "The job asks for no GPU, so this has no effect."
-            yield source.finding("request", cause, "Add: request_gpus = 1", command)
+            yield in_file(source, "request", cause, "Add: request_gpus = 1", command)
 
 
-def _site_attributes(source: WorkFile, site: Site) -> Iterator[Finding]:
+def _site_attributes(source: SubmitFile, site: Site) -> Iterator[Finding]:
     known = {name.lower() for name in site.job_attributes}
     for each in source.statements:
         name = re.sub(r"(?i)^(\+|my\.)", "", each.name)
@@ -148,7 +148,7 @@ def _site_attributes(source: WorkFile, site: Site) -> Iterator[Finding]:
             continue
         if near := did_you_mean(name, site.job_attributes, 0.85):
             cause = f"The site knows no attribute {name}, and would ignore it."
-            yield source.at(each.first, "submit", cause, f"Did you mean +{near}?")
+            yield at_line(source, each.first, "submit", cause, f"Did you mean +{near}?")
 
 
 def _unused(batch: Batch, site: Site) -> Iterator[Finding]:
@@ -161,7 +161,7 @@ def _unused(batch: Batch, site: Site) -> Iterator[Finding]:
         if not unused:
             if not re.search("multiple queue|only empty|PersonalPool", warning):
                 clues = re.findall(r"\b[a-z]+_[a-z_]+\b|\bqueue\b", warning)
-                yield source.finding("submit", warning, "", *clues, "queue" * ("blank" in warning))
+                yield in_file(source, "submit", warning, "", *clues, "queue" * ("blank" in warning))
         elif (
             (name := unused[1]).lower() in used
             or canonical(name) in known
@@ -173,12 +173,16 @@ def _unused(batch: Batch, site: Site) -> Iterator[Finding]:
                 name, [*commands(), *(f"+{it}" for it in site.job_attributes)], _NEAR
             )
             cause = f"{name} is not a command, and no line uses it as a macro."
-            yield source.at(
-                line.first, "submit", cause, f"Did you mean {near}?" if near else "Remove it."
+            yield at_line(
+                source,
+                line.first,
+                "submit",
+                cause,
+                f"Did you mean {near}?" if near else "Remove it.",
             )
 
 
-def _odd_requests(source: WorkFile) -> Iterator[Finding]:
+def _odd_requests(source: SubmitFile) -> Iterator[Finding]:
     """condor_submit takes these for resources of the site's own, and does not warn."""
     for each in source.statements:
         resource = each.name.lower().removeprefix("request_")
@@ -186,7 +190,7 @@ def _odd_requests(source: WorkFile) -> Iterator[Finding]:
             near = did_you_mean(resource, _RESOURCES, 0.8) or {"mem": "memory"}.get(resource)
             if near:
                 cause = f"{each.name} is not a command, and no machine has such a resource."
-                yield source.at(each.first, "submit", cause, f"Did you mean request_{near}?")
+                yield at_line(source, each.first, "submit", cause, f"Did you mean request_{near}?")
 
 
 def _undefined(batch: Batch, work: Work, site: Site) -> Iterator[Finding]:
@@ -195,7 +199,7 @@ def _undefined(batch: Batch, work: Work, site: Site) -> Iterator[Finding]:
         return
     defined = [*_BUILT_IN, *(_OF_A_NODE if node.name else ()), *node.variables]
     defined += [each.name for each in source.statements]
-    defined += [name for each in source.queues for name in sources.queue_variables(each)]
+    defined += [name for each in source.queues for name in each.variables]
     known = {name.upper() for name in defined}
     for each in source.statements:
         for name in _MACRO.findall(each.value):
@@ -205,22 +209,35 @@ def _undefined(batch: Batch, work: Work, site: Site) -> Iterator[Finding]:
         for name in re.findall(r"\$ENV\((\w+)\)", each.value):
             if name not in os.environ:
                 cause = f"The variable {name} is not set here, so $ENV({name}) is empty."
-                yield source.at(each.first, "macro", cause, "Set it as it is at the site.")
+                yield at_line(source, each.first, "macro", cause, "Set it as it is at the site.")
 
 
-def _of_a_macro(name: str, use: Statement, node: Node, defined: list[str], work: Work) -> Finding:
-    assert node.source
+def _of_a_macro(
+    name: str, use: Statement, node: Submission, defined: list[str], work: Work
+) -> Finding:
     near = did_you_mean(name, [it for it in defined if canonical(it) != use.key], 0.55)
-    others = (it for it in work.nodes if it.source is node.source and it is not node)
+    others = (it for it in work.submissions if it.source is node.source and it is not node)
     is_the_nodes_fault = any(name.lower() in map(str.lower, it.variables) for it in others)
-    is_unused = near in node.variable_lines and f"({near.lower()}" not in node.source.text.lower()
+    is_unused = (
+        bool(node.node)
+        and near in node.variables
+        and f"({near.lower()}" not in node.source.text.lower()
+    )
     cause = f"Nothing defines the macro $({name}), so it is empty."
-    if node.dag and is_the_nodes_fault and not is_unused:
+    if node.node and is_the_nodes_fault and not is_unused:
         cause = f"Node {node.name} does not define $({name}), so that is empty."
-        return node.dag.at(node.line, "macro", cause, f'Add: VARS {node.name} {name}="..."')
+        return at_line(
+            node.node.statement.file,
+            node.node.statement.line.first,
+            "macro",
+            cause,
+            f'Add: VARS {node.name} {name}="..."',
+        )
     if is_unused:
-        dag, line = node.variable_lines[near]
+        statement = node.variables[near].statement
+        assert statement
+        dag, line = statement.file, statement.line.first
         cause = f"{node.source.name}:{use.first} uses $({name}), and this defines {near}."
-        return dag.at(line, "macro", cause, f"Did you mean {name}?")
+        return at_line(dag, line, "macro", cause, f"Did you mean {name}?")
     remedy = f"Did you mean $({near})?" if near else f"Define it, or give {name}=VALUE."
-    return node.source.at(use.first, "macro", cause, remedy)
+    return at_line(node.source, use.first, "macro", cause, remedy)

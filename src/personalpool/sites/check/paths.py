@@ -12,9 +12,9 @@ import shutil
 from pathlib import Path
 
 from personalpool.sites.findings import Finding
-from personalpool.sites.sources import shown
 from personalpool.slot.setup import is_within
 from personalpool.spec.names import did_you_mean
+from personalpool.workfiles.text import shown
 
 _MOST_NEIGHBOURS = 200  # among which a near name is looked for
 

@@ -13,14 +13,15 @@ from personalpool.htcondor import bindings
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.tools import Tools
 from personalpool.jobs.explain import matching
-from personalpool.jobs.submit import repair
 from personalpool.sites.check import adapting, job_files
 from personalpool.sites.check.dry_run import UNKNOWN_ITEM, Batch, DryJob
 from personalpool.sites.findings import Finding, Notes, as_a_lack
+from personalpool.sites.places import in_file
 from personalpool.sites.site import Site, expression
-from personalpool.sites.sources import WorkFile
 from personalpool.spec import units
 from personalpool.spec.names import did_you_mean
+from personalpool.workfiles.submit import SubmitFile
+from personalpool.workfiles.text import save
 
 _MOST_SHAPES = 100  # of one description
 # Jobs that differ only in these fare alike.
@@ -50,7 +51,7 @@ def look_at(batches: list[Batch], site: Site, tools: Tools, scratch: Path, notes
             (notes.warnings if is_a_warning else notes.findings).add(finding, job.label)
         if what := _NOT_HERE.get(job.raw("jobuniverse")):
             cause = f"Jobs of {what} cannot be run here."
-            notes.obstacles.add(as_a_lack(source.finding("requirements", cause, "", "universe")))
+            notes.obstacles.add(as_a_lack(in_file(source, "requirements", cause, "", "universe")))
         elif not job_files.runs_on_the_access_point(job):
             match(ad, source, site, notes, job.label)
     for batch in batches:
@@ -63,7 +64,7 @@ def look_at(batches: list[Batch], site: Site, tools: Tools, scratch: Path, notes
         ):
             cause = f"A schedd takes at most {limit} jobs at once, unless the site allows more."
             notes.warnings.add(
-                batch.source.finding("queue", cause, "Add: max_idle = 1000", "queue")
+                in_file(batch.source, "queue", cause, "Add: max_idle = 1000", "queue")
             )
 
 
@@ -91,7 +92,7 @@ def _shapes(batch: Batch, notes: Notes) -> list[DryJob]:
 
 
 def _transformed(
-    jobs: list[tuple[WorkFile, DryJob]], site: Site, tools: Tools, scratch: Path
+    jobs: list[tuple[SubmitFile, DryJob]], site: Site, tools: Tools, scratch: Path
 ) -> list[Any]:
     """The ads as the site's schedd would queue them."""
     if not jobs:
@@ -101,7 +102,7 @@ def _transformed(
         "".join(f"{name} = {value}\n" for name, value in (job.shared | job.own | identity).items())
         for _, job in jobs
     )
-    file = repair.save(scratch / "shapes", "\n".join(texts))
+    file = save(scratch / "shapes", "\n".join(texts))
     names = [it for it in site.listed("JOB_TRANSFORM_NAMES") if site.value(f"JOB_TRANSFORM_{it}")]
     names = [it for it in names if not it.startswith("PersonalPool")]
     # Its exit status is 1 when all is well.
@@ -113,7 +114,7 @@ def _transformed(
     return [classad.parseOne(it, classad.ParserType.Old) for it in ads]
 
 
-def _refusals(ad: Any, source: WorkFile, site: Site) -> Iterator[tuple[Finding, bool]]:
+def _refusals(ad: Any, source: SubmitFile, site: Site) -> Iterator[tuple[Finding, bool]]:
     """Each with whether the site only warns of it."""
 
     def value(key: str) -> Any:
@@ -136,7 +137,7 @@ def _refusals(ad: Any, source: WorkFile, site: Site) -> Iterator[tuple[Finding, 
         kind = "value" if "is not defined here" in reason else "refused"
         is_a_warning = value(f"{key}_IS_WARNING") is True
         cause = reason if is_a_warning else f"The site would refuse it: {reason}"
-        yield source.finding(kind, cause, "", *clues), is_a_warning
+        yield in_file(source, kind, cause, "", *clues), is_a_warning
 
 
 def _references(text: str) -> list[tuple[str, str]]:
@@ -156,7 +157,7 @@ def _of_the_machine(text: str, ad: Any, depth: int = 3) -> set[str]:
     return names
 
 
-def match(ad: Any, source: WorkFile, site: Site, notes: Notes, label: str) -> None:
+def match(ad: Any, source: SubmitFile, site: Site, notes: Notes, label: str) -> None:
     """Note what keeps the job from every machine of the site's, and what cannot be known."""
     machines, values = site.machines, Ad.evaluating(ad)
     for resource, unit in _SIZES.items():
@@ -188,7 +189,9 @@ def match(ad: Any, source: WorkFile, site: Site, notes: Notes, label: str) -> No
             _set_aside(source, site, matching.readable(clause), unknown, notes)
 
 
-def _too_large(source: WorkFile, site: Site, resource: str, wanted: float, most: float) -> Finding:
+def _too_large(
+    source: SubmitFile, site: Site, resource: str, wanted: float, most: float
+) -> Finding:
     def amount(number: float) -> str:
         is_a_size = resource in ("memory", "disk")
         return (
@@ -201,36 +204,38 @@ def _too_large(source: WorkFile, site: Site, resource: str, wanted: float, most:
             f"The job asks for {amount(wanted)}, and the profile's machines have {amount(most)}."
         )
         remedy = f"If the site has such a machine, say so with --{resource}."
-        return as_a_lack(source.finding("requirements", cause, remedy, command))
+        return as_a_lack(in_file(source, "requirements", cause, remedy, command))
     cause = f"No kind of machine at the site could run the job: it asks for {amount(wanted)}."
     remedy = f"Ask for {amount(most)} at most."
     if resource in ("memory", "disk") and source.value(command).isdecimal():
         remedy += f" Without a unit, the number is in {'MB' if resource == 'memory' else 'KB'}."
-    return source.finding("requirements", cause, remedy, command)
+    return in_file(source, "requirements", cause, remedy, command)
 
 
-def _unmet(source: WorkFile, site: Site, clause: str, names: set[str]) -> Finding:
+def _unmet(source: SubmitFile, site: Site, clause: str, names: set[str]) -> Finding:
     start = "No kind of machine at the site could run the job:"
     if "FileSystemDomain" in clause and "unknown" in site.shared:
         cause = "The job needs a shared file system, and the profile names none."
         remedy = 'If the site has one, say so in a TOML profile: shared = ["/home"]'
-        return as_a_lack(source.finding("requirements", cause, remedy, "should_transfer_files"))
+        return as_a_lack(in_file(source, "requirements", cause, remedy, "should_transfer_files"))
     if "FileSystemDomain" in clause:
         cause = f"{start} it needs a shared file system."
-        return source.finding("requirements", cause, "Set it to YES.", "should_transfer_files")
+        return in_file(source, "requirements", cause, "Set it to YES.", "should_transfer_files")
     if "AvailableGPUs" in clause:
         models = {it["DeviceName"] for ad in site.machines for it in ad.eval("AvailableGPUs")}
         remedy = f"Allow one of {', '.join(sorted(models))}."
-        return source.finding("requirements", f"{start} no GPU meets this.", remedy, *_OF_A_GPU)
+        return in_file(source, "requirements", f"{start} no GPU meets this.", remedy, *_OF_A_GPU)
     offers = []
     for name in sorted(names):
         values = sorted({str(ad.lookup(name)) for ad in site.machines if name in ad})
         offers.append(f"{name} is {' or '.join(values) or 'undefined'}")
     remedy = f"At the site, {'; '.join(offers)}." if names else "It can never be true. Correct it."
-    return source.finding("requirements", f"{start} none meets {clause}.", remedy, "requirements")
+    return in_file(source, "requirements", f"{start} none meets {clause}.", remedy, "requirements")
 
 
-def _set_aside(source: WorkFile, site: Site, clause: str, unknown: set[str], notes: Notes) -> None:
+def _set_aside(
+    source: SubmitFile, site: Site, clause: str, unknown: set[str], notes: Notes
+) -> None:
     notes.unchecked.append(
         f"The requirement {clause}. The profile does not know the site's"
         f" {', '.join(sorted(unknown))}."
@@ -246,7 +251,7 @@ def _set_aside(source: WorkFile, site: Site, clause: str, unknown: set[str], not
             remedy = f"Did you mean {near}?"
         else:
             continue
-        notes.warnings.add(source.finding("requirements", cause, remedy, "requirements"))
+        notes.warnings.add(in_file(source, "requirements", cause, remedy, "requirements"))
 
 
 def without_unmet_clauses(ad: Any, slots: list[Any]) -> tuple[str, list[str]]:

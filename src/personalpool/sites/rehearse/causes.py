@@ -56,7 +56,7 @@ def _input(run: Run, name: str, said: str) -> Finding:
         cause, remedy = f"The job wanted {name}, which was not sent with it.", _SEND
         if "/" in name:
             remedy = f"Add {name.split('/')[0]} to transfer_input_files."
-    return run.source.finding("input", cause, remedy, "transfer_input_files", details=(said,))
+    return run.finding("input", cause, remedy, "transfer_input_files", details=(said,))
 
 
 def _base(path: str) -> str:
@@ -75,7 +75,7 @@ def _host_file(run: Run, path: str, details: tuple[str, ...]) -> Iterator[Findin
         cause = f"The job wanted {path}, which is on this machine and not on the site's."
         remedy = _SEND if os.path.exists(path) else "Write it in the job's own directory."
         clues = (path, "transfer_input_files")
-        yield run.source.finding("host-file", cause, remedy, *clues, details=details)
+        yield run.finding("host-file", cause, remedy, *clues, details=details)
 
 
 def _was_left_behind(run: Run, name: str) -> bool:
@@ -93,7 +93,7 @@ def _was_left_behind(run: Run, name: str) -> bool:
 
 def failure(run: Run) -> Iterator[Finding]:
     """The likeliest cause of an exit status that no missing file explains."""
-    said, finding = tuple(run.stderr[-_LAST_LINES:]), run.source.finding
+    said, finding = tuple(run.stderr[-_LAST_LINES:]), run.finding
     text = "\n".join(run.stderr)
     if software := list(missing_software(run)):
         yield from software
@@ -131,7 +131,7 @@ def missing_software(run: Run) -> Iterator[Finding]:
             remedy = (
                 f"Run it as ./{name}." if name in run.seen.get("arrived", ()) else _software(run)
             )
-            finding = run.source.finding("path", cause, remedy, "environment", details=(line,))
+            finding = run.finding("path", cause, remedy, "environment", details=(line,))
             # Nearly every environment has a `python`, and so has many a site.
             is_certain = bool(in_an_image or (path and name != "python") or _beside(run, name))
         elif re.match(r"\S*(ModuleNotFound|Import)?Error", line) and (
@@ -152,12 +152,12 @@ def hidden_crash(run: Run) -> Iterator[Finding]:
     """For a job that succeeded."""
     if crashes := tuple(run.seen.get("crashes", ())[-_LAST_LINES:]):
         cause = "A program of the job's crashed, though the job exited with success."
-        yield run.source.finding("crash", cause, _SET_E, "executable", details=crashes)
+        yield run.finding("crash", cause, _SET_E, "executable", details=crashes)
     elif (said := tuple(filter(_FAILED_STEP.search, run.complaints))) and not any(
         missing_files(run)
     ):
         cause = "A step of the job's seems to have failed, though the job exited with success."
-        yield run.source.finding("crash", cause, _SET_E, "executable", details=said[:_LAST_LINES])
+        yield run.finding("crash", cause, _SET_E, "executable", details=said[:_LAST_LINES])
 
 
 def too_many_cpus(run: Run) -> Iterator[Finding]:
@@ -168,14 +168,14 @@ def too_many_cpus(run: Run) -> Iterator[Finding]:
             " hold it."
         )
         remedy = f"Set request_cpus = {math.ceil(used)}, or limit its threads."
-        yield run.source.finding("cpus", cause, remedy, "request_cpus")
+        yield run.finding("cpus", cause, remedy, "request_cpus")
 
 
 def _module(run: Run, name: str, said: tuple[str, ...]) -> Finding:
     cause = f"The job wanted the module {name}, which was not sent with it."
     beside = _beside(run, name)
     remedy = f"Add {beside} to transfer_input_files." if beside else _software(run)
-    return run.source.finding("input", cause, remedy, "transfer_input_files", details=said)
+    return run.finding("input", cause, remedy, "transfer_input_files", details=said)
 
 
 def _beside(run: Run, module: str) -> str:
@@ -219,7 +219,7 @@ def lost_output(run: Run, own_streams: Path) -> tuple[Finding, bool] | None:
         remedy = "If that is output, write it in the job's own directory."
     cause = f"What the job wrote in {names} would be lost"
     cause += "." if has_more else ", and it brings back nothing else."
-    return run.source.finding("output", cause, remedy, "transfer_output_files"), not has_more
+    return run.finding("output", cause, remedy, "transfer_output_files"), not has_more
 
 
 def brings_back_a_file(run: Run) -> bool:
@@ -274,5 +274,5 @@ def overwritten_outputs(runs: list[Run]) -> Iterator[tuple[Run, Finding]]:
                 remedy = f'Add: transfer_output_remaps = "{name} = $(Cluster).$(Process).{name}"'
                 yield (
                     run,
-                    run.source.finding("output", cause, remedy, "transfer_output_remaps", "queue"),
+                    run.finding("output", cause, remedy, "transfer_output_remaps", "queue"),
                 )

@@ -14,13 +14,14 @@ from personalpool.jobs.explain.reasons import Reason
 from personalpool.jobs.report import summary
 from personalpool.sites.check import paths
 from personalpool.sites.findings import Finding, Usage, as_a_lack
+from personalpool.sites.places import in_file
 from personalpool.sites.rehearse import causes, lacks
 from personalpool.sites.rehearse.runs import Run
-from personalpool.sites.sources import WorkFile
 from personalpool.slot import setup
 from personalpool.spec import units
 from personalpool.spec.names import did_you_mean
 from personalpool.store.layout import Layout
+from personalpool.workfiles.text import WorkFile
 
 _RAN_TOO_LONG = (46, 47)  # HoldReasonCode
 _OUTPUT_FAILED, _INPUT_FAILED = 12, 13
@@ -37,10 +38,10 @@ def refusal(error: PoolError, source: WorkFile) -> Finding:
     text = " ".join(_PREAMBLE.sub("", said).split()) or error.what
     if re.search("proxy|cred|token|No such directory", text, re.IGNORECASE):
         cause = f"It cannot be submitted on this machine: {text}"
-        return as_a_lack(source.finding("refused", cause, "Supply it here."))
+        return as_a_lack(in_file(source, "refused", cause, "Supply it here."))
     commands = re.findall(r"\+(\w+) =|\b(getenv|accounting_group|request_\w+|universe)\b", text)
-    return source.finding(
-        "refused", f"The site would refuse it: {text}", "", *map("".join, commands)
+    return in_file(
+        source, "refused", f"The site would refuse it: {text}", "", *map("".join, commands)
     )
 
 
@@ -63,13 +64,13 @@ def of_job(run: Run) -> Iterator[Finding]:
         yield from list(causes.missing_software(run)) or [_hold(run)]
     elif was_removed:
         cause = f"The job was removed: {run.text('RemoveReason')}"
-        yield run.source.finding("failed", cause, "", "periodic_remove")
+        yield run.finding("failed", cause, "", "periodic_remove")
     else:
         yield from causes.failure(run)
 
 
 def _breach(run: Run) -> Finding:
-    what, reason, finding = run.seen["breach"], run.seen["reason"], run.source.finding
+    what, reason, finding = run.seen["breach"], run.seen["reason"], run.finding
     if url := run.seen.get("url"):
         remedy = "Leave out file://, or give a stand-in if the site has that path."
         return finding("host-file", reason, remedy, url, "file://")
@@ -92,7 +93,7 @@ def _breach(run: Run) -> Finding:
 
 
 def _cannot_start(run: Run, reason: str) -> Finding:
-    program, finding = run.folder / run.text("Cmd"), run.source.finding
+    program, finding = run.folder / run.text("Cmd"), run.finding
     first = ""
     with contextlib.suppress(OSError), program.open("rb") as file:
         first = file.readline(256).decode(errors="replace").strip()
@@ -118,7 +119,7 @@ def _cannot_start(run: Run, reason: str) -> Finding:
 def _hold(run: Run) -> Finding:
     assert run.hold
     code, reason = run.hold.get("HoldReasonCode"), str(run.hold.get("HoldReason"))
-    finding, said = run.source.finding, tuple(run.stderr[-3:])
+    finding, said = run.finding, tuple(run.stderr[-3:])
     if code in _RAN_TOO_LONG:
         limit = run.number("AllowedExecuteDuration" if code == 47 else "AllowedJobDuration")
         cause = f"The job ran longer than the {units.format_duration(limit)} that it is allowed."
@@ -161,7 +162,7 @@ def _hold(run: Run) -> Finding:
 
 def of_waiting(reason: Reason, run: Run, layout: Layout) -> Iterator[Finding]:
     """What the site's machines would refuse has been found before, by their ads."""
-    finding, (sentence, details, _) = run.source.finding, words.of(reason, layout)
+    finding, (sentence, details, _) = run.finding, words.of(reason, layout)
     if isinstance(reason, reasons.Unmatchable) and isinstance(
         reason.obstacle, reasons.RefusedByStart
     ):

@@ -61,7 +61,7 @@ def behind(run: Run) -> Finding | None:
             cause = f"The job uses {path}, which is not on this machine."
             remedy = paths.stand_in_advice(path)
             return as_a_lack(
-                run.source.finding("site-file", cause, remedy, path, "executable", details=details)
+                run.finding("site-file", cause, remedy, path, "executable", details=details)
             )
     asked = [name for name in run.ad if run.text(name) or run.number(name)]
     errors = [line for line in run.stderr if line == run.stderr[-1] or _ERROR.search(line)]
@@ -70,7 +70,7 @@ def behind(run: Run) -> Finding | None:
         if lines and any(re.fullmatch(attribute, name, re.IGNORECASE) for name in asked):
             cause = f"The job failed, and may need {lack}, which is not to be had here."
             return as_a_lack(
-                run.source.finding("failed", cause, remedy, "executable", details=tuple(lines[-3:]))
+                run.finding("failed", cause, remedy, "executable", details=tuple(lines[-3:]))
             )
     return None
 

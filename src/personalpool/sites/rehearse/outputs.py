@@ -14,7 +14,7 @@ from pathlib import Path
 from personalpool.seal import plan as plans
 from personalpool.seal.working_copy import is_placeholder, look_at
 from personalpool.sites.rehearse.view import View
-from personalpool.sites.sources import shown
+from personalpool.workfiles.text import shown
 
 DEFAULT_PARENT = "rehearsals"
 _BESIDE_ITS_OWN = ".rehearsal"

@@ -9,9 +9,10 @@ from personalpool.seal import plan as plans
 from personalpool.seal.paths import SCRATCH
 from personalpool.seal.plan import Attempt
 from personalpool.sites.findings import Finding, as_a_lack
+from personalpool.sites.places import in_file
 from personalpool.sites.rehearse.runs import Run
-from personalpool.sites.sources import WorkFile
 from personalpool.slot.setup import is_within
+from personalpool.workfiles.text import WorkFile
 
 # A finding of another kind may be only the consequence of a refusal.
 CERTAIN_KINDS = ("host-file", "memory", "disk", "run-time", "refused", "requirements")
@@ -48,7 +49,7 @@ class Refusals:
             path = attempt.target
             cause = f"The job tried to change {path}, which is on this machine and not the site's."
             remedy = "Write it in the job's own directory."
-            yield self._run.source.finding("host-file", cause, remedy, path, "executable")
+            yield self._run.finding("host-file", cause, remedy, path, "executable")
 
     def lacks(self, source: WorkFile) -> Iterator[Finding]:
         """After any of these, it is not known what the work would do at the site."""
@@ -61,7 +62,7 @@ class Refusals:
             if attempts:
                 cause = f"{attempts[0].program} tried {what} {_targets(attempts)}. It was refused."
                 details = tuple(self._run.stderr[-3:]) if self._run else ()
-                yield as_a_lack(source.finding(kind, cause, remedy, "executable", details=details))
+                yield as_a_lack(in_file(source, kind, cause, remedy, "executable", details=details))
 
     def unchecked(self) -> Iterator[str]:
         """Refusals after which the work went on."""
@@ -84,13 +85,13 @@ _UNSEALED_REMEDY = "If the work can do no harm, rehearse with --unsealed."
 
 def cannot_seal(source: WorkFile, why: str) -> Finding:
     cause = f"This machine cannot keep the work from changing your files: {why}."
-    return as_a_lack(source.finding("seal", cause, _UNSEALED_REMEDY))
+    return as_a_lack(in_file(source, "seal", cause, _UNSEALED_REMEDY))
 
 
 def cannot_keep_uploads(source: WorkFile) -> Finding:
     cause = "An output goes to a URL, and HTCondor cannot run the plugin that would keep it here."
     remedy = "Set TMPDIR to a directory whose path has no space and no comma."
-    return as_a_lack(source.finding("url", cause, remedy, "://"))
+    return as_a_lack(in_file(source, "url", cause, remedy, "://"))
 
 
 def _of_kind(attempts: list[Attempt], kind: str) -> list[Attempt]:

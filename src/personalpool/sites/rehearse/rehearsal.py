@@ -23,6 +23,7 @@ from personalpool.sites.check.checking import Survey
 from personalpool.sites.check.dry_run import DryJob
 from personalpool.sites.check.work import Work
 from personalpool.sites.findings import Notes, Rehearsal, as_a_lack, first_line, labelled
+from personalpool.sites.places import in_file
 from personalpool.sites.rehearse import judging, outputs, refusals, sealing, view
 from personalpool.sites.rehearse.runs import Run
 from personalpool.sites.rehearse.staging import Staging
@@ -77,7 +78,7 @@ def rehearse(
     if request.out and request.out.exists() and not request.out.is_dir():
         raise OptionError(f"out: {out} is not a directory.", remedy="Name another.")
     notes = Notes()
-    work = checking.read_work(file, macros, queue, options, notes)
+    work = checking.read_work(file, macros, queue, options)
     pool = PersonalPool.temporary(**_pool_options(options, work, sealed), use_config=False)
     try:
         if keep:
@@ -107,7 +108,7 @@ class _Request:
 
 def _pool_options(options: PoolOptions, work: Work, sealed: bool) -> dict[str, Any]:
     chosen, settings = checking.site_options(options), dict[str, object](_SETTINGS)
-    sources = {node.source for node in work.nodes if node.source}
+    sources = {node.source for node in work.submissions}
     if any(source.value("universe").lower() == "java" for source in sources):
         settings["JAVA"] = shutil.which("java")
     chosen["config"] = {**settings, **(chosen.get("config") or {})}
@@ -196,7 +197,9 @@ def _note_missing_java(survey: Survey) -> None:
     for source in {batch.source for batch in survey.batches}:
         if source.value("universe").lower() == "java" and not survey.site.value("JAVA"):
             cause, remedy = "The job needs Java, which is not on this machine.", "Put java on PATH."
-            survey.notes.obstacles.add(as_a_lack(source.finding("path", cause, remedy, "universe")))
+            survey.notes.obstacles.add(
+                as_a_lack(in_file(source, "path", cause, remedy, "universe"))
+            )
 
 
 def _unchecked(ran: list[Run], survey: Survey, refused: list[str]) -> Iterator[str]:

@@ -12,10 +12,12 @@ from personalpool.htcondor.queue import HELD, STATUS_NAMES
 from personalpool.jobs.result import JobResult, artifacts
 from personalpool.sites.check.checking import Survey
 from personalpool.sites.check.dry_run import job_label
+from personalpool.sites.findings import Finding
+from personalpool.sites.places import in_file
 from personalpool.sites.site import Site
-from personalpool.sites.sources import WorkFile
 from personalpool.slot import setup
 from personalpool.system import storage
+from personalpool.workfiles.submit import SubmitFile
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Run:
     id: str
     ad: Any
     node_name: str
-    source: WorkFile
+    source: SubmitFile
     result: JobResult | None  # None while it is in the queue
     hold: JobEvent | None  # its last
     seen: dict[str, Any]  # the guard's report; empty if it never ran in a slot
@@ -42,6 +44,12 @@ class Run:
     def folder(self) -> Path:
         """The user's own directory, of which it had a copy."""
         return Path(self.text("Iwd").removeprefix(setup.view(self.setup.root)))
+
+    def finding(
+        self, kind: str, cause: str, remedy: str, *clues: str, details: tuple[str, ...] = ()
+    ) -> Finding:
+        """It points at the first of `clues` that the job's description has."""
+        return in_file(self.source, kind, cause, remedy, *clues, details=details)
 
     def text(self, name: str) -> str:
         value = self.ad.eval(name) if name in self.ad else None
@@ -78,7 +86,8 @@ def collect(
     """`ads` are in job order, so a sub-DAG comes before its nodes."""
     ended = {result.id: result for result in results}
     holds = {event.job: event for event in events if event.kind == "hold"}
-    nodes = {node.name: node for node in survey.work.nodes}
+    nodes = {node.name: node for node in survey.work.submissions}
+    unknown = SubmitFile(survey.work.source.path, "")  # that of a node which the run has made
     prefixes: dict[int, str] = {}
     runs, told = [], setup.Setup.load(str(root))
     for ad in ads:
@@ -87,7 +96,7 @@ def collect(
         prefixes[ad["ClusterId"]] = name and f"{name}/"
         report = setup.report_file(str(root), ad["GlobalJobId"])
         seen = storage.load(report, format=setup.FORMAT) or {}
-        source = (name in nodes and nodes[name].source) or survey.work.source
+        source = nodes[name].source if name in nodes else unknown
         runs.append(
             Run(id, ad, name, source, ended.get(id), holds.get(id), seen, told, survey.site)
         )

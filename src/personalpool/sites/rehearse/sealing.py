@@ -71,17 +71,17 @@ def plan(
             for prefix, local in stand_ins.items()
             if prefix.startswith("/") and os.path.realpath(prefix) != os.path.realpath(local)
         },
-        dags=[os.path.realpath(dag.path) for dag in work.dags],
-        left_out=list(map(os.path.realpath, work.dagmans_files)),
+        dags=[os.path.realpath(file.path) for file in work.dag_files],
+        left_out=list(map(os.path.realpath, work.dagmans_files())),
         network=network,
         curl_plugin=os.path.realpath(runtime.libexec / "curl_plugin"),
     )
 
 
 def _own_directories(work: Work, jobs: list[DryJob]) -> set[str]:
-    folders = {str(work.folder), *(str(node.folder) for node in work.nodes)}
-    folders |= {str(file.path.parent) for file in (work.source, *work.dags)}
-    folders |= {str(node.source.path.parent) for node in work.nodes if node.source}
+    folders = {str(work.folder), *(str(node.folder) for dag in work.dags for node in dag.nodes)}
+    folders |= {str(file.path.parent) for file in (work.source, *work.dag_files)}
+    folders |= {str(node.source.path.parent) for node in work.submissions}
     folders |= {job.text("iwd") for job in jobs}
     return folders | {os.path.dirname(path) for path in _outputs(jobs) if os.path.isabs(path)}
 

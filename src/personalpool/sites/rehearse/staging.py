@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import os
-import re
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from personalpool.sites.check import adapting, job_files
 from personalpool.sites.check.checking import Survey
 from personalpool.sites.check.dry_run import DryJob
-from personalpool.sites.check.work import Node
+from personalpool.sites.check.work import Submission
 from personalpool.sites.rehearse.view import View
-from personalpool.sites.sources import Statement, WorkFile
 from personalpool.slot.setup import is_within
-
-_NAMES_FILES = re.compile(
-    r"\s*(JOB|NODE|FINAL|SERVICE|PROVISIONER|SUBDAG|SPLICE|INCLUDE|CONFIG|DOT|SCRIPT"
-    r"|NODE.STATUS.FILE|JOBSTATE.LOG|SAVE.POINT.FILE)\s+[^=\s]",
-    re.IGNORECASE,
-)
+from personalpool.workfiles.dag import DagFile, Word, quoted
+from personalpool.workfiles.submit import Statement, SubmitFile
+from personalpool.workfiles.text import Span, encode
 
 
 class Staging:
@@ -29,9 +24,9 @@ class Staging:
 
     def __init__(self, survey: Survey, sample: int | None, scratch: Path) -> None:
         self._survey, self._scratch = survey, scratch
-        self._chosen: dict[WorkFile, list[DryJob]] = {}
-        self.left_out: set[Node] = set()
-        every: dict[WorkFile, list[DryJob]] = defaultdict(list)
+        self._chosen: dict[SubmitFile, list[DryJob]] = {}
+        self.left_out: set[Submission] = set()
+        every: dict[SubmitFile, list[DryJob]] = defaultdict(list)
         for batch in survey.batches:
             every[batch.source] += [] if batch.left_out else batch.jobs
         for source, jobs in every.items():
@@ -39,7 +34,7 @@ class Staging:
         self._is_sampled = {it: len(self._chosen[it]) < len(every[it]) for it in every}
         self.is_sampled = any(self._is_sampled.values())
 
-    def _sample(self, source: WorkFile, jobs: list[DryJob], count: int) -> list[DryJob]:
+    def _sample(self, source: SubmitFile, jobs: list[DryJob], count: int) -> list[DryJob]:
         """Nodes that share a file are sampled as wholes."""
         nodes = list(dict.fromkeys(job.node for job in jobs))
         if len(nodes) > 1:
@@ -71,10 +66,10 @@ class Staging:
             self._put_dags(view)
             # The submission reads the lists of items, to see whether they need a copy.
             lists = {
-                node.folder / queue.value.split()[-1]
-                for node in work.nodes
-                for queue in (node.source.queues if node.source else ())
-                if queue.value
+                each.folder / queue.loop.items_file
+                for each in work.submissions
+                for queue in each.source.queues
+                if queue.loop
             }
             for items in filter(os.path.isfile, lists):
                 view.take(str(items))
@@ -84,48 +79,51 @@ class Staging:
         work, jobs = self._survey.work, self.jobs
         read = {job_files.place(job, name) for job in jobs for _, name in job_files.inputs(job)}
         if work.is_dag:
-            read |= {*map(job_files.executable, jobs), *map(str, work.named_files)}
+            read |= {*map(job_files.executable, jobs), *map(str, work.scripts_and_configs())}
         for path in read:
             if not job_files.is_url(path):
                 view.take(path)
         if work.is_dag or self._survey.site.spec.shared or any(map(job_files.runs_in_place, jobs)):
-            view.link_surroundings({str(work.folder), *(str(node.folder) for node in work.nodes)})
+            view.link_surroundings(
+                {str(work.folder), *(str(node.folder) for node in work.submissions)}
+            )
 
     def _put_dags(self, view: View) -> None:
         work, spec = self._survey.work, self._survey.site.spec
         for source in self._chosen:
             if not source.is_inline:
-                view.put(source.path, os.fsencode(self.description(source)))
-        for dag in work.dags:
-            lines = list(dag.lines)
-            for inline in (it for it in self._chosen if it.is_inline and it.path == dag.path):
-                for old, text in self._changes(inline).items():
-                    lines[old.first - 1 : old.last] = [text, *[""] * (old.last - old.first)]
-            for node in (it for it in self.left_out if it.dag is dag):
-                lines[node.line - 1] += " NOOP"
-            text = adapting.with_stand_ins("\n".join(lines), spec)
-            text = re.sub(".+", functools.partial(self._in_the_view, view), text)
-            view.put(dag.path, os.fsencode(text))
+                view.put(source.path, encode(self.description(source)))
+        for file in work.dag_files:
+            texts: dict[Span, str] = {}
+            for inline in self._chosen:
+                if inline.is_inline and inline.path == file.path:
+                    texts |= self._changes(inline).items()
+            words = dict(self._moved_into(view, file))
+            for each in self.left_out:
+                if each.node and each.node.statement.file.path == file.path:
+                    last = each.node.statement.words[-1]
+                    words[last] = f"{words.get(last, last.written)} NOOP"
+            texts |= file.with_words(words).items()
+            view.put(file.path, encode(adapting.with_stand_ins(file.replaced(texts), spec)))
 
-    def _in_the_view(self, view: View, line: re.Match[str]) -> str:
-        """A DAG's line, with the view before its absolute paths. The system's programs stay."""
+    def _moved_into(self, view: View, file: DagFile) -> Iterator[tuple[Word, str]]:
+        """Its absolute paths, each with its place in the view. The system's programs stay."""
+        for statement in file.statements:
+            words = [statement.names_a_file, statement.options.get("DIR")]
+            if script := statement.script:
+                is_the_works = is_within(script.program.path, str(self._survey.work.folder))
+                words += [script.debug_file, script.program if is_the_works else None]
+            for word in words:
+                if word and os.path.isabs(word.path):
+                    view.open(os.path.dirname(os.path.normpath(word.path)))
+                    yield word, quoted(view.root + word.path)
 
-        def moved(path: re.Match[str]) -> str:
-            is_the_works = is_within(path[0], str(self._survey.work.folder))
-            is_a_script = line[0].split()[0].upper() == "SCRIPT"
-            if is_a_script and not is_the_works:
-                return path[0]
-            view.open(os.path.dirname(os.path.normpath(path[0])))
-            return view.root + path[0]
-
-        return re.sub(r"(?<=\s)/\S+", moved, line[0]) if _NAMES_FILES.match(line[0]) else line[0]
-
-    def description(self, source: WorkFile) -> str:
+    def description(self, source: SubmitFile) -> str:
         return adapting.with_stand_ins(
             source.replaced(self._changes(source)), self._survey.site.spec
         )
 
-    def _changes(self, source: WorkFile) -> dict[Statement, str]:
+    def _changes(self, source: SubmitFile) -> dict[Statement, str]:
         changes, jobs = adapting.changes(source, self._survey.site.spec), self._chosen[source]
         if (
             not self._is_sampled[source]
@@ -143,5 +141,5 @@ class Staging:
             changes[queue] = f"MY.PersonalPoolProcess = $(Process)\n{statement}"
         return changes
 
-    def _others(self, source: WorkFile) -> set[Node]:
+    def _others(self, source: SubmitFile) -> set[Submission]:
         return {node for node in self.left_out if node.source is source}

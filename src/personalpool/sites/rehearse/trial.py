@@ -25,7 +25,7 @@ from personalpool.jobs.explain import matching, reasons
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.handle import Jobs, Progress, reasons_of
 from personalpool.jobs.result import JobResult, failures
-from personalpool.jobs.submit import dag, repair, send
+from personalpool.jobs.submit import dag, send
 from personalpool.pool import PersonalPool
 from personalpool.seal import plan as plans
 from personalpool.seal.plan import Attempt
@@ -38,6 +38,7 @@ from personalpool.sites.rehearse.staging import Staging
 from personalpool.sites.rehearse.view import View
 from personalpool.store.layout import Layout
 from personalpool.system.waiting import Deadline
+from personalpool.workfiles.text import save
 
 OnProgress = Callable[[Progress], object]
 _ANSWER_SECONDS = 30
@@ -84,13 +85,13 @@ class Trial:
         if self._work.is_dag:
             path, folder = map(self._view.of, (source.path, self._work.folder))
             return dag.start(schedd, handles, path, False, folder)
+        source = self._work.submissions[0].source
+        macros = {name: each.value for name, each in self._work.submissions[0].variables.items()}
         file = Path(tempfile.mkdtemp(dir=self._layout.run_dir), source.path.name)
-        repair.save(file, self._staging.description(source))
+        save(file, self._staging.description(source))
         # What was captured would be sent to the destination too.
         capture = not source.get("output_destination")
-        return send.submit(
-            schedd, handles, file, None, None, self._work.nodes[0].variables, capture
-        )
+        return send.submit(schedd, handles, file, None, None, macros, capture)
 
     def _set_requirements_aside(self) -> bool:
         """Drop the clauses that no slot here meets and the site may. Returns whether there was
@@ -187,7 +188,7 @@ class Trial:
 
     def _as_far_as_known(self, finding: Finding, name: str) -> Finding:
         """A node may fail for want of what a node outside the sample would have made."""
-        is_late = any(it.name == name and it.comes_later for it in self._work.nodes)
+        is_late = any(it.name == name and it.comes_later for it in self._work.submissions)
         if is_late and self._staging.is_sampled and finding.kind in ("input", "failed", "output"):
             remedy = "It may need what the sample left out. Rehearse the DAG whole."
             return dataclasses.replace(finding, remedy=remedy, lack=True)
@@ -215,12 +216,12 @@ class Trial:
             remedy = "Allow more time, or rehearse less, as with --sample 3."
             return Finding("timeout", cause, remedy, error.details, source.name, lack=True)
         dags = (group.reason for group in groups if isinstance(group.reason, reasons.DagFailed))
-        nodes = {node.name: node for node in self._work.nodes}
+        nodes = {node.name: node for node in self._work.submissions}
         for failed in (node for each in dags for node in each.nodes):
             node = nodes.get(failed.name)
             if failed.submit_error:
                 refused = SubmitError(error.what, [failed.submit_error])
-                finding = judging.refusal(refused, (node and node.source) or source)
+                finding = judging.refusal(refused, node.source if node else source)
                 finding = dataclasses.replace(finding, jobs=(f"node {failed.name}",))
                 return self._as_far_as_known(finding, failed.name)
         # A script runs on the access point, of whose software and files nothing is known.

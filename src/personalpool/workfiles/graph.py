@@ -1,0 +1,279 @@
+"""The nodes and edges of a DAG, with its includes and splices, as DAGMan puts them together.
+
+A statement that DAGMan would refuse is passed over.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from personalpool.errors import OptionError
+from personalpool.workfiles.dag import NODE_COMMANDS, DagFile, DagStatement
+from personalpool.workfiles.submit import SubmitFile
+from personalpool.workfiles.text import WorkFile
+
+ALL_NODES = "ALL_NODES"
+_MOST_FILES = 100_000  # read for one DAG. Splices that each splice the next twice would never end.
+
+
+class Variable(NamedTuple):
+    value: str
+    is_appended: bool  # so it wins over the submit file's own
+    statement: DagStatement | None = None
+
+
+@dataclass(eq=False)
+class Node:
+    name: str  # within a splice, like "stage+fit"
+    statement: DagStatement  # the one that defines it
+    folder: Path  # from which it is submitted
+    is_done: bool
+    description: SubmitFile | None = None  # unless it has a file
+    variables: dict[str, Variable] = field(default_factory=dict)
+    scripts: dict[str, DagStatement] = field(default_factory=dict)  # by PRE, POST and HOLD
+    # Nodes of one PARENT statement share its tuple, because N by N edges would be too many.
+    parent_groups: list[tuple[Node, ...]] = field(default_factory=list, repr=False)
+    has_children: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.statement.command
+
+    @property
+    def file(self) -> Path | None:
+        """Its submit file, or the file of a sub-DAG."""
+        word = self.statement.names_a_file
+        return _normal(self.folder / word.path) if word and not self.description else None
+
+    @property
+    def is_submitted(self) -> bool:
+        return not self.is_done and "NOOP" not in self.statement.options
+
+    @property
+    def parents(self) -> set[Node]:
+        return {parent for group in self.parent_groups for parent in group}
+
+    def ancestors(self) -> set[Node]:
+        found, seen_groups, waiting = set[Node](), set[int](), [self]
+        while waiting:
+            for group in waiting.pop().parent_groups:
+                if id(group) not in seen_groups:
+                    seen_groups.add(id(group))
+                    waiting += (parent for parent in group if parent not in found)
+                    found.update(group)
+        return found
+
+
+class Unread(NamedTuple):
+    """A file that a statement names, and that could not be read."""
+
+    statement: DagStatement
+    path: Path
+    error: OptionError
+
+
+@dataclass(eq=False)
+class Dag:
+    """All that one DAGMan runs. A sub-DAG is one node of it."""
+
+    file: DagFile
+    folder: Path  # in which DAGMan runs
+    nodes: list[Node] = field(default_factory=list)
+    # Of all its files, each with the directory from which its paths start.
+    statements: list[tuple[DagStatement, Path]] = field(default_factory=list)
+    unread: list[Unread] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[DagFile]:
+        return list(dict.fromkeys([self.file, *(each.file for each, _ in self.statements)]))
+
+    def named_files(self, *commands: str) -> Iterator[tuple[DagStatement, Path]]:
+        for statement, folder in self.statements:
+            if statement.command in commands and (word := statement.names_a_file):
+                yield statement, _normal(folder / word.path)
+
+
+def read(file: DagFile, folder: Path, *, appends_variables: bool = False) -> Dag:
+    """`appends_variables` is the DAGMAN_DEFAULT_APPEND_VARS of the pool's config."""
+    dag = Dag(file, folder)
+    builder = _Builder(dag, _appends_variables(file, folder, appends_variables))
+    builder.add(file, _Scope("", folder), (file.path,))
+    for node in dag.nodes:
+        word = node.statement.names_a_file if node.kind != "SUBDAG" else None
+        node.description = node.statement.description or builder.described.get(word and word.path)
+    return dag
+
+
+def working_directory(file: DagFile) -> Path:
+    """The caller's, as with condor_submit_dag, unless its files are found only beside the DAG."""
+    named = (
+        each for each in file.statements if each.command in (*NODE_COMMANDS, "SPLICE", "INCLUDE")
+    )
+    paths = {Path(each.directory, word.path) for each in named if (word := each.names_a_file)}
+    for folder in (Path.cwd(), file.path.parent):
+        if any(os.path.isfile(folder / path) for path in paths):
+            return folder
+    return Path.cwd()
+
+
+def _appends_variables(file: DagFile, folder: Path, default: bool) -> bool:
+    for statement in file.statements:
+        if statement.command == "CONFIG" and (word := statement.names_a_file):
+            with contextlib.suppress(OptionError):
+                config = WorkFile.read(folder / word.path).text
+                for value in re.findall(r"(?im)^\s*DAGMAN_DEFAULT_APPEND_VARS\s*=\s*(\w)", config):
+                    default = value in "tT1"
+    return default
+
+
+def _normal(path: Path) -> Path:
+    return Path(os.path.normpath(path))
+
+
+@dataclass(eq=False)
+class _Scope:
+    """The DAG itself, or a splice. Each has names of its own."""
+
+    prefix: str
+    folder: Path
+    own: dict[str, Node] = field(default_factory=dict)
+    splices: dict[str, _Scope] = field(default_factory=dict)
+    # Its nodes by PIN_IN or PIN_OUT, and by number.
+    pins: defaultdict[tuple[str, str], list[Node]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    first_nodes: list[Node] = field(default_factory=list)
+    last_nodes: list[Node] = field(default_factory=list)
+
+    def all_nodes(self) -> Iterator[Node]:
+        yield from self.own.values()
+        for splice in self.splices.values():
+            yield from splice.all_nodes()
+
+    def named(self, name: str) -> list[Node]:
+        if name.upper() == ALL_NODES:
+            return [node for node in self.own.values() if node.kind in ("JOB", "SUBDAG")]
+        return [self.own[name]] if name in self.own else []
+
+
+class _Builder:
+    def __init__(self, dag: Dag, appends_variables: bool) -> None:
+        self._dag, self._appends_variables = dag, appends_variables
+        self._files: dict[Path, DagFile] = {dag.file.path: dag.file}
+        self._files_added = 0
+        self.described: dict[str | None, SubmitFile] = {}  # a splice may use its parent's
+
+    def add(self, file: DagFile, scope: _Scope, within: tuple[Path, ...]) -> None:
+        """In two passes, so that a statement may come before the node that it is about."""
+        self._dag.statements += ((statement, scope.folder) for statement in file.statements)
+        for statement in file.statements:
+            if statement.command in NODE_COMMANDS:
+                self._add_node(statement, scope)
+            elif statement.command == "SPLICE":
+                self._add_splice(statement, scope, within)
+            elif statement.command == "SUBMIT_DESCRIPTION" and statement.description:
+                self.described.setdefault(statement.name, statement.description)
+        for statement in file.statements:
+            if statement.command != "INCLUDE":
+                self._apply(statement, scope)
+            elif included := self._open(statement, scope.folder, within):
+                self.add(included, scope, (*within, included.path))
+
+    def _add_node(self, statement: DagStatement, scope: _Scope) -> None:
+        if statement.words[1:] and statement.name not in scope.own:
+            folder = (
+                _normal(scope.folder / statement.directory) if statement.directory else scope.folder
+            )
+            node = Node(
+                scope.prefix + statement.name, statement, folder, "DONE" in statement.options
+            )
+            scope.own[statement.name] = node
+            self._dag.nodes.append(node)
+
+    def _add_splice(self, statement: DagStatement, scope: _Scope, within: tuple[Path, ...]) -> None:
+        splice = _Scope(
+            f"{scope.prefix}{statement.name}+", _normal(scope.folder / statement.directory)
+        )
+        if file := self._open(statement, splice.folder, within):
+            self.add(file, splice, (*within, file.path))
+        nodes = [node for node in splice.all_nodes() if node.kind != "SERVICE"]
+        splice.first_nodes = [node for node in nodes if not node.parent_groups]
+        splice.last_nodes = [node for node in nodes if not node.has_children]
+        scope.splices.setdefault(statement.name, splice)
+
+    def _open(
+        self, statement: DagStatement, folder: Path, within: tuple[Path, ...]
+    ) -> DagFile | None:
+        word = statement.names_a_file
+        if not word or (path := _normal(folder / word.path)) in within:
+            return None
+        self._files_added += 1
+        if self._files_added > _MOST_FILES:
+            what = f"{self._dag.file.name} splices or includes files over {_MOST_FILES} times."
+            raise OptionError(what, remedy="Use sub-DAGs, or make the DAG smaller.")
+        try:
+            if path not in self._files:
+                self._files[path] = DagFile.read(path)
+        except OptionError as error:
+            self._dag.unread.append(Unread(statement, path, error))
+        return self._files.get(path)
+
+    def _apply(self, statement: DagStatement, scope: _Scope) -> None:
+        command, words = statement.command, statement.words
+        if command == "PARENT":
+            self._add_edges(statement, scope)
+        elif command == "VARS":
+            self._add_variables(statement, scope)
+        elif script := statement.script:
+            for node in scope.named(script.node):
+                node.scripts[script.when] = statement
+        elif command == "DONE":
+            for node in scope.named(statement.name):
+                node.is_done = True
+        elif command in ("PIN_IN", "PIN_OUT") and words[1:]:
+            scope.pins[command, words[1].name] += scope.named(statement.name)
+        elif command == "CONNECT" and words[1:]:
+            first, second = (scope.splices.get(word.name) for word in words[:2])
+            for (direction, number), nodes in list(first.pins.items()) if first else ():
+                if second and direction == "PIN_OUT":
+                    _connect(nodes, second.pins["PIN_IN", number])
+
+    def _add_edges(self, statement: DagStatement, scope: _Scope) -> None:
+        parents, children = list[Node](), list[Node]()
+        parent_names, child_names = statement.parents_and_children
+        for name in parent_names:
+            parents += (
+                scope.splices[name].last_nodes if name in scope.splices else scope.named(name)
+            )
+        for name in child_names:
+            children += (
+                scope.splices[name].first_nodes if name in scope.splices else scope.named(name)
+            )
+        _connect(parents, children)
+
+    def _add_variables(self, statement: DagStatement, scope: _Scope) -> None:
+        appends = (
+            statement.placement == "APPEND" if statement.placement else self._appends_variables
+        )
+        variables = statement.variables
+        for node in scope.named(statement.name):
+            for name, value in variables.items():
+                earlier = node.variables.get(name)  # whose place it keeps
+                is_appended = earlier.is_appended if earlier else appends
+                node.variables[name] = Variable(value, is_appended, statement)
+
+
+def _connect(parents: list[Node], children: list[Node]) -> None:
+    if parents and children:
+        group = tuple(parents)
+        for child in children:
+            child.parent_groups.append(group)
+        for parent in parents:
+            parent.has_children = True

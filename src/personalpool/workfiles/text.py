@@ -1,0 +1,81 @@
+"""The text of a submit file, a DAG or a list of items, by its lines."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from personalpool.spec import textfile
+
+FILE_LIMIT_MB = 100
+BLANKS = " \t\r\f\v"  # to HTCondor, a no-break space is a letter like any other
+
+
+class Span(Protocol):
+    """Some lines of a file, which count from 1."""
+
+    @property
+    def first(self) -> int: ...
+
+    @property
+    def last(self) -> int: ...
+
+
+_Span = TypeVar("_Span", bound=Span)
+_File = TypeVar("_File", bound="WorkFile")
+
+
+class WorkFile:
+    """`text` is what the author meant: it has Unix line ends and no byte-order mark."""
+
+    KIND = "item list"  # for messages
+
+    def __init__(self, path: Path, text: str, *, saved: bytes | None = None) -> None:
+        self.path, self.text = path, text
+        self.saved = saved  # the bytes of the file, if it was read from one
+        self.lines = text.split("\n")
+
+    @classmethod
+    def read(cls: type[_File], path: str | os.PathLike[str]) -> _File:
+        """Raises `OptionError` for a file that cannot be read, is too large or is not text."""
+        data = textfile.read_bytes(path, cls.KIND, FILE_LIMIT_MB)
+        text = textfile.decode(data, f"The {cls.KIND} {os.fspath(path)}", errors="surrogateescape")
+        return cls(Path(path).absolute(), text, saved=data)
+
+    @property
+    def name(self) -> str:
+        return shown(self.path)
+
+    @property
+    def is_readable_as_saved(self) -> bool:
+        """Whether HTCondor reads `text` from the file itself.
+
+        It takes any bytes and CRLF, but no byte-order mark, UTF-16 or bare CR.
+        """
+        if self.saved is None or not os.path.isfile(self.path):  # a pipe cannot be read twice
+            return False
+        return encode(self.text).rstrip(b"\n") == self.saved.replace(b"\r\n", b"\n").rstrip(b"\n")
+
+    def replaced(self, texts: Mapping[_Span, str]) -> str:
+        """With other text for some spans. If each is one line, other lines keep their places."""
+        lines = list(self.lines)
+        for span, text in texts.items():
+            lines[span.first - 1 : span.last] = [text, *[""] * (span.last - span.first)]
+        return "\n".join(lines)
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def save(path: Path, text: str) -> Path:
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(encode(text))
+    return path
+
+
+def shown(path: str | Path) -> str:
+    """A path as the user would write it here."""
+    return os.path.normpath(path).removeprefix(os.getcwd().rstrip("/") + "/")
