@@ -42,10 +42,10 @@ if TYPE_CHECKING:
     from personalpool.htcondor.queue import JobStatus
     from personalpool.jobs.explain.words import Explanation
     from personalpool.jobs.handle import Jobs, Progress
-    from personalpool.jobs.report.listing import JobInfo
-    from personalpool.jobs.report.report import Report
+    from personalpool.jobs.listing import JobInfo
     from personalpool.jobs.result import JobResult
     from personalpool.pool import PersonalPool
+    from personalpool.report import Report
     from personalpool.scope import Scope
     from personalpool.sites.check.checking import check
     from personalpool.sites.findings import Finding, Rehearsal, Usage
@@ -119,7 +119,7 @@ _HOMES = {
     "Fault": "faults.block",
     "Finding": "sites.findings",
     "JobEvent": "htcondor.events",
-    "JobInfo": "jobs.report.listing",
+    "JobInfo": "jobs.listing",
     "JobResult": "jobs.result",
     "JobStatus": "htcondor.queue",
     "Jobs": "jobs.handle",
@@ -131,7 +131,7 @@ _HOMES = {
     "PoolStatus": "status",
     "Progress": "jobs.handle",
     "Rehearsal": "sites.findings",
-    "Report": "jobs.report.report",
+    "Report": "report",
     "Scope": "scope",
     "SetCondorConfig": "htcondor.activation",
     "Setting": "htcondor.config_reading",

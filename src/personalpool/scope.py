@@ -16,10 +16,10 @@ from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.daemons import Daemons
 from personalpool.htcondor.ids import EVERY_JOB, Selection
 from personalpool.htcondor.schedd import Bookmark, Schedd
-from personalpool.jobs import removal, result
+from personalpool.jobs import job_secrets, removal, result
+from personalpool.jobs.explain import digest
 from personalpool.jobs.handle import Jobs
-from personalpool.jobs.report import digest, job_secrets
-from personalpool.jobs.report.secrets import Secrets
+from personalpool.jobs.masking import Secrets
 from personalpool.jobs.track import choosing
 from personalpool.jobs.track.follower import Follower
 from personalpool.keeper.record import fragments_dir

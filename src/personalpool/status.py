@@ -19,8 +19,8 @@ from personalpool.htcondor.daemon import FROZEN_PROCD
 from personalpool.htcondor.daemons import Daemons
 from personalpool.htcondor.queue import ENDED, HELD, IDLE, RUNNING, STATUSES, Queued
 from personalpool.htcondor.schedd import Schedd
+from personalpool.jobs import large_queue
 from personalpool.jobs.explain import queued, reasons, words
-from personalpool.jobs.report import survey
 from personalpool.state import PersonalPoolState
 from personalpool.store.layout import Layout, known_pools
 from personalpool.system import storage
@@ -172,7 +172,7 @@ def _head_problems(snapshot: Snapshot) -> list[str]:
 def _jobs(daemons: Daemons, schedd: Schedd) -> tuple[Counter[str], list[Stuck]]:
     """A large queue is listed whole only if jobs in its crowd may be stuck."""
     if schedd.queue_file.stat().st_size > _LARGE_QUEUE_BYTES:
-        jobs, total = survey.sample(schedd, _ANSWER_SECONDS)
+        jobs, total = large_queue.sample(schedd, _ANSWER_SECONDS)
         stuck = _stuck(daemons, schedd, jobs)
         if total == len(jobs) or all(group.status == HELD for group in stuck):
             return Counter(job.status for job in jobs) + Counter({IDLE: total - len(jobs)}), stuck

@@ -2,7 +2,7 @@
 
 import pytest
 
-from personalpool.jobs.report.secrets import Secrets
+from personalpool.jobs.masking import Secrets
 
 LONG = "Zq8" * 12
 

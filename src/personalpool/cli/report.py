@@ -9,7 +9,7 @@ import typer
 
 from personalpool import OptionError
 from personalpool.cli import console, flags
-from personalpool.jobs.report.report import COLUMNS
+from personalpool.report import COLUMNS
 
 # A spreadsheet takes text that begins with one of these for a formula.
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import personalpool
 from personalpool.control.snapshot import observe
 from personalpool.errors import JobError, NoJobsWarning, OptionError, PoolError
 from personalpool.htcondor.events import JobEvent
@@ -26,13 +27,11 @@ from personalpool.htcondor.queue import (
     JobStatus,
 )
 from personalpool.htcondor.schedd import Schedd
-from personalpool.jobs import actions, removal
+from personalpool.jobs import actions, listing, removal
 from personalpool.jobs.explain import dag_log, dags, ended, queued, words
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.explain.words import Explanation
-from personalpool.jobs.report import listing, records
-from personalpool.jobs.report.listing import JobInfo
-from personalpool.jobs.report.report import Report
+from personalpool.jobs.listing import JobInfo
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track import choosing
 from personalpool.jobs.track.follower import Follower
@@ -311,27 +310,16 @@ class Jobs:
         """
         return [words.explanation(group, self._layout) for group in reasons_of(self)]
 
-    def report(self) -> Report:
+    def report(self) -> personalpool.Report:
         """What each was, where and how long it ran, and what it used. A DAG's nodes are included.
 
         It works in a stopped pool too. Raises `JobError` for an id that names no job.
         """
-        snapshot = observe(self._layout)
-        followers = [
-            it if self._is_open else records.with_nodes(snapshot, self._checked(it))
-            for it in self._followers
-        ]
+        from personalpool import report  # built on the pool, so it is loaded only when asked for
 
-        def explain() -> list[Explanation]:
-            groups = [group for it in followers for group in ended.of_followed(snapshot, it)]
-            if snapshot.running and all(
-                it and it.working for it in snapshot.daemons.processes().values()
-            ):
-                with contextlib.suppress(PoolError):
-                    groups += _reasons_of_the_queued(self, followers)
-            return [words.explanation(group, self._layout) for group in groups]
-
-        return Report(records.collect(snapshot, followers), explain)
+        if self._is_open:  # there are no ids to check
+            return report.build(self._followers)
+        return report.build([self._checked(follower) for follower in self._followers])
 
     # Acting
 
@@ -397,18 +385,21 @@ class Jobs:
 
 def reasons_of(jobs: Jobs) -> list[JobGroup]:
     """What `Jobs.explain` puts into words."""
-    waiting, snapshot = _reasons_of_the_queued(jobs, jobs._followers), observe(jobs._layout)
+    followers = [jobs._checked(follower) for follower in jobs._followers]
+    waiting, snapshot = reasons_of_queued(followers), observe(jobs._layout)
     return [
         *waiting,
-        *(group for it in jobs._followers for group in ended.of_followed(snapshot, it)),
+        *(group for follower in followers for group in ended.of_followed(snapshot, follower)),
     ]
 
 
-def _reasons_of_the_queued(jobs: Jobs, followers: Sequence[Follower]) -> list[JobGroup]:
+def reasons_of_queued(followers: Sequence[Follower]) -> list[JobGroup]:
+    """Why the jobs that have not ended are where they are, the most urgent first."""
     waiting = []
     for follower in followers:
-        with jobs._up_to_date(follower) as ledger:
-            done = ledger.done
+        with follower.lock:
+            follower.follow()
+            done = follower.ledger.done
         if not done:
             snapshot = observe(follower.schedd.layout)
             in_the_queue = follower.sync(snapshot.running_now(follower.schedd))

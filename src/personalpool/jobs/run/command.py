@@ -23,10 +23,9 @@ from personalpool.errors import (
 from personalpool.htcondor.ids import Selection
 from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.tools import NoAnswerError
-from personalpool.jobs import removal
+from personalpool.jobs import job_secrets, removal
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.output import STREAMS, end_of
-from personalpool.jobs.report import job_secrets
 from personalpool.jobs.result import JobResult, with_outputs
 from personalpool.jobs.run import launcher, relay, sandbox
 from personalpool.jobs.submit import description, send

@@ -14,8 +14,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from shlex import quote
 
+from personalpool.jobs import job_secrets
 from personalpool.jobs.explain import scripts
-from personalpool.jobs.report import job_secrets
 from personalpool.jobs.run import relay
 from personalpool.jobs.run.relay import SPECIALS, WORK
 from personalpool.jobs.run.sandbox import Inputs

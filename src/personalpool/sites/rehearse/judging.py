@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from personalpool.errors import PoolError
 from personalpool.jobs.explain import reasons, scripts, words
 from personalpool.jobs.explain.reasons import Reason
-from personalpool.jobs.report import summary
+from personalpool.report import summary
 from personalpool.sites.check import paths
 from personalpool.sites.findings import Finding, Usage, as_a_lack
 from personalpool.sites.places import in_file

@@ -16,8 +16,8 @@ from personalpool.control.snapshot import observe
 from personalpool.control.unmet import CannotHideWarning
 from personalpool.errors import OptionError
 from personalpool.htcondor import queue as htcondor_queue
-from personalpool.jobs.report.report import write_page
 from personalpool.pool import PersonalPool
+from personalpool.report import write_page
 from personalpool.sites.check import checking, lint_files
 from personalpool.sites.check.checking import Survey
 from personalpool.sites.check.dry_run import DryJob

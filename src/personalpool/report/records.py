@@ -16,11 +16,10 @@ from personalpool.errors import JobError, PoolError
 from personalpool.htcondor import queue
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId, Selection
-from personalpool.jobs import result
+from personalpool.jobs import job_secrets, listing, result
 from personalpool.jobs.explain import dag_log
-from personalpool.jobs.report import job_secrets, listing
-from personalpool.jobs.report.listing import JobInfo
-from personalpool.jobs.report.secrets import split_words
+from personalpool.jobs.listing import JobInfo
+from personalpool.jobs.masking import split_words
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 from personalpool.keeper import clock, measurements
@@ -85,7 +84,9 @@ class Records(NamedTuple):
 
 
 def with_nodes(snapshot: Snapshot, follower: Follower) -> Follower:
-    """One that also has the nodes of its DAGs, at any depth."""
+    """A follower that also has the nodes of this one's DAGs, at any depth."""
+    if follower.selection.first is not None:  # it takes in every later job anyway
+        return follower
     dags = [JobId.of(ad).cluster for _, ad, _ in _ads(snapshot, follower) if dag_log.path_of(ad)]
     if not dags:
         return follower

@@ -1,16 +1,22 @@
-"""`Report`: what some jobs did."""
+"""What some jobs did: a row for each, a summary of all, and a page."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from personalpool.control.snapshot import Snapshot, observe
+from personalpool.errors import PoolError
+from personalpool.jobs.explain import ended, words
 from personalpool.jobs.explain.words import Explanation
-from personalpool.jobs.report import summary
-from personalpool.jobs.report.listing import JobInfo
-from personalpool.jobs.report.records import Records
+from personalpool.jobs.handle import reasons_of_queued
+from personalpool.jobs.listing import JobInfo
+from personalpool.jobs.track.follower import Follower
+from personalpool.report import summary
+from personalpool.report.records import Records, collect, with_nodes
 from personalpool.spec import textfile
 
 COLUMNS = (
@@ -44,6 +50,24 @@ class Report:
         write_page(self, path)
 
 
+def build(followers: Sequence[Follower]) -> Report:
+    """The report on the followers' jobs, and on the nodes of any DAG among them."""
+    snapshot = observe(followers[0].schedd.layout)
+    followers = [with_nodes(snapshot, follower) for follower in followers]
+    explain = functools.partial(_explanations, snapshot, followers)
+    return Report(collect(snapshot, followers), explain)
+
+
+def _explanations(snapshot: Snapshot, followers: Sequence[Follower]) -> list[Explanation]:
+    """Queued jobs are explained only if every daemon works, so that a report never hangs."""
+    groups = [group for follower in followers for group in ended.of_followed(snapshot, follower)]
+    processes = snapshot.daemons.processes().values()
+    if snapshot.running and all(process and process.working for process in processes):
+        with contextlib.suppress(PoolError):
+            groups += reasons_of_queued(followers)
+    return [words.explanation(group, snapshot.layout) for group in groups]
+
+
 def write_page(
     report: Report,
     path: str | os.PathLike[str],
@@ -51,6 +75,6 @@ def write_page(
     findings: Sequence[tuple[str, str]] = (),
 ) -> None:
     """`findings` are a rehearsal's, each with its label."""
-    from personalpool.jobs.report import page  # whose libraries take a tenth of a second to load
+    from personalpool.report import page  # whose libraries take a tenth of a second to load
 
     textfile.write(path, page.render(report._records, report._explained, title, findings))

@@ -10,10 +10,9 @@ from personalpool.errors import PoolError
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId
 from personalpool.htcondor.queue import Queued
-from personalpool.jobs import result
+from personalpool.jobs import listing, result
 from personalpool.jobs.explain import ended, last_run, queued, reasons, words
 from personalpool.jobs.explain.reasons import JobGroup
-from personalpool.jobs.report import listing
 from personalpool.jobs.track.follower import Follower
 
 _MOST_JOBS = 8

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from personalpool.htcondor.ads import Ad
-from personalpool.jobs.report.secrets import Secrets, is_secret_name, split_words
+from personalpool.jobs.masking import Secrets, is_secret_name, split_words
 from personalpool.system import environ
 
 ATTRIBUTES = ("Environment", "Env", "Arguments", "Args", "JobDescription")

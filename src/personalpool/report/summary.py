@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from personalpool.jobs import result
 from personalpool.jobs.explain.words import Explanation
-from personalpool.jobs.report.records import JobRecord, Records
+from personalpool.report.records import JobRecord, Records
 from personalpool.spec import units
 
 OUTCOMES = ("succeeded", "failed", "removed", "held", "running", "suspended", "idle")

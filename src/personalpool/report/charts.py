@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from personalpool.jobs.report import summary
-from personalpool.jobs.report.records import Records, Span
+from personalpool.report import summary
+from personalpool.report.records import Records, Span
 from personalpool.spec import units
 
 _LABEL_HEIGHT, _ROW_HEIGHTS, _ROOM = 22, (1.5, 14.0), 320

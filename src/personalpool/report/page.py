@@ -10,11 +10,11 @@ from pathlib import Path
 
 import jinja2
 
-from personalpool.jobs import result
+from personalpool.jobs import job_secrets, result
 from personalpool.jobs.explain.words import Explanation
 from personalpool.jobs.output import STREAMS
-from personalpool.jobs.report import charts, graph, job_secrets, summary
-from personalpool.jobs.report.records import JobRecord, Records
+from personalpool.report import charts, dag_picture, summary
+from personalpool.report.records import JobRecord, Records
 from personalpool.store.output import Output
 
 _LINES = 10
@@ -84,8 +84,8 @@ def render(
         timeline=charts.timeline(records),
         usage=charts.usage(records),
         usage_height=charts.USAGE_HEIGHT,
-        dags=list(graph.drawings(jobs)),
-        box_height=graph.HEIGHT,
+        dags=list(dag_picture.drawings(jobs)),
+        box_height=dag_picture.HEIGHT,
         clock_rate=records.clock_rate,
         data={"keys": ["outcome", *_SHOWN, "why", "output"], "jobs": data},
     )

@@ -17,7 +17,7 @@ from grandalf.layouts import SugiyamaLayout
 from personalpool.errors import OptionError
 from personalpool.htcondor.ids import JobId
 from personalpool.jobs.explain import dag_log
-from personalpool.jobs.report.records import JobRecord
+from personalpool.report.records import JobRecord
 from personalpool.workfiles import graph
 from personalpool.workfiles.dag import DagFile
 
