@@ -78,7 +78,8 @@ class WorkingCopy:
         finally:
             if is_closed:
                 os.chmod(copy, before.st_mode)
-            _take_times(copy, before)
+            with contextlib.suppress(PermissionError):  # root made it, and the daemons are nobody
+                _take_times(copy, before)
 
     def _imitate(self, path: str, real: os.stat_result) -> None:
         copy, mark = self.root + path, self.brought + path
