@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.control import unmet
+from personalpool.control import config_checks
 from personalpool.control.snapshot import observe
 from personalpool.errors import PoolError, RuntimeUnavailableError
 from personalpool.htcondor import bindings
@@ -113,7 +113,7 @@ def _user() -> Iterator[Diagnosis]:
 
 
 def _namespaces() -> Iterator[Diagnosis]:
-    if not (why := unmet.cannot_hide(identity.detect())):
+    if not (why := config_checks.cannot_hide(identity.detect())):
         yield Diagnosis("ok", "a site's profile can hide this machine's files from jobs")
         return
     yield Diagnosis(

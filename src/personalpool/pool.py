@@ -1,4 +1,4 @@
-"""`PersonalPool`: the face of the package. The work is done in the layers below.
+"""`PersonalPool`, a facade. To follow a start or a stop, go on to `control/controller.py`.
 
 What starts and stops a pool is imported here. The rest is imported by the method that needs it,
 which takes a third off the time of a short command, and is named in annotations through the
@@ -9,20 +9,18 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import personalpool
-from personalpool.control import config_writing
-from personalpool.control.controller import PoolController
-from personalpool.control.master import MasterHandle
+from personalpool.control import config_checks, htcondor2_personal
+from personalpool.control.controller import PoolController, Relation
+from personalpool.control.htcondor2_personal import CONFIG_OPTIONS, MasterHandle
 from personalpool.control.readiness import OnReady
-from personalpool.control.relation import Relation
-from personalpool.control.request import CONFIG_OPTIONS, START_TIMEOUT, STOP_TIMEOUT, StartRequest
-from personalpool.errors import ConfigKeyError, OptionError, PoolWarning
-from personalpool.htcondor import activation, bindings, config_reading
+from personalpool.control.start import START_TIMEOUT, STOP_TIMEOUT, StartRequest
+from personalpool.errors import ConfigKeyError, OptionError
+from personalpool.htcondor import activation, config_reading
 from personalpool.htcondor.activation import SetCondorConfig
 from personalpool.htcondor.config_reading import Setting
 from personalpool.htcondor.ids import EVERY_JOB, Selection
@@ -40,10 +38,9 @@ from personalpool.spec.pool_spec import (
 )
 from personalpool.spec.units import Duration, Size
 from personalpool.state import PersonalPoolState
-from personalpool.store import directory, issuer, logs
+from personalpool.store import directory, logs
 from personalpool.store.layout import Layout
 from personalpool.store.logs import LogRecord
-from personalpool.store.ticket import Ticket
 from personalpool.system import identity
 from personalpool.system.hints import Self, Unpack
 from personalpool.system.spawning import subprocess
@@ -164,7 +161,7 @@ class PersonalPool:
 
         Raises `OptionError` for an option that makes no sense.
         """
-        _warn_of_use_config(options, "open()")
+        _refuse_use_config(options, "open()")
         given: dict[str, Any] = {**options, "use_config": False}
         pool = cls(local_dir, name=name, **given)
         request = pool._control.request
@@ -204,9 +201,14 @@ class PersonalPool:
 
         Raises `JoinError` for a ticket that does not work, and otherwise as `start` does.
         """
+        from personalpool.cluster import worker
+        from personalpool.store.ticket import Ticket
+
         pool = cls.open(local_dir, name=name, **options)
         more = PoolSpec.parse(idle_timeout=idle_timeout)
-        pool._control.join(Ticket.decode(ticket), more, exist_ok, on_ready)
+        worker.join(
+            pool._control, Ticket.decode(ticket), more, exist_ok=exist_ok, on_ready=on_ready
+        )
         return pool
 
     def __repr__(self) -> str:
@@ -298,15 +300,12 @@ class PersonalPool:
         return self
 
     def detach(self) -> Self:
-        """Leave the pool running after this process. If its master crashes, it is restarted.
-
-        Raises nothing.
-        """
+        """Leave the pool running after this process. If its master crashes, it is restarted."""
         self._control.detach()
         return self
 
     def keep(self) -> Self:
-        """Keep a temporary pool's directory when it stops. Raises nothing."""
+        """Keep a temporary pool's directory when it stops."""
         self._control.keep()
         return self
 
@@ -355,7 +354,7 @@ class PersonalPool:
     # Looking at the pool
 
     def status(self) -> personalpool.PoolStatus:
-        """Its health, slots and jobs. Raises nothing: a silent daemon is one of its problems."""
+        """Its health, slots and jobs. A silent daemon is listed as a problem, and not raised."""
         from personalpool import status
 
         return status.of(self._control.observe())
@@ -395,6 +394,8 @@ class PersonalPool:
 
         Raises `OptionError` if the pool was not given `tokens`.
         """
+        from personalpool.store import issuer
+
         if not self._control.configured().spec.tokens:
             remedy = 'Give it tokens=["scitokens"], or --token scitokens.'
             raise OptionError("The pool issues no tokens, so it has no key.", remedy=remedy)
@@ -413,10 +414,8 @@ class PersonalPool:
 
         Raises `PoolFailedError` if the tool gets no answer.
         """
-        snapshot, classad = self._control.observe(), bindings.classad()
-        text = snapshot.tools.run("condor_who", "-quick").stdout if snapshot.running else ""
-        ad = classad.parseOne(text, classad.ParserType.Old) if text.strip() else {}
-        return ad if "MASTER" in ad else classad.ClassAd()
+        snapshot = self._control.observe()
+        return htcondor2_personal.who(snapshot.tools if snapshot.running else None)
 
     def get_config_val(self, macro: str, default: str | None = None) -> str:
         """A setting's expanded value. Without one, `default`, or else a `KeyError`.
@@ -447,10 +446,7 @@ class PersonalPool:
         return reader.follow() if follow else iter(reader.read())
 
     def scope(self) -> personalpool.Scope:
-        """Note where the pool stands now, to report on or undo what follows.
-
-        Raises nothing, also while the pool is down.
-        """
+        """Note where the pool stands now, to report on or undo what follows. It may be down."""
         from personalpool.scope import Scope
 
         return Scope(self._control, self._scopes)
@@ -499,15 +495,10 @@ class PersonalPool:
 
         Raises what `subprocess.run` does.
         """
-        env = self._control.configured().tools.env(kwargs.pop("env", None))
-        if "text" not in kwargs:
-            kwargs["universal_newlines"] = universal_newlines
-        if not kwargs.get("capture_output"):
-            kwargs.update(stdout=stdout, stderr=stderr)
-        words = args if isinstance(args, str) else list(map(str, args))
-        done = subprocess.run(words, env=env, **kwargs)
-        done.stdout, done.stderr = (out and out.rstrip() for out in (done.stdout, done.stderr))
-        return done
+        tools = self._control.configured().tools
+        return htcondor2_personal.run_command(
+            tools, args, stdout, stderr, universal_newlines, kwargs
+        )
 
     # Jobs
 
@@ -707,14 +698,11 @@ class PersonalPool:
 
         Raises `OptionError` in a pool with a fast clock, and otherwise as `start` does.
         """
-        from personalpool.cluster import head
+        from personalpool.cluster import head, worker
 
         snapshot = self._control.observe()
-        if snapshot.spec.has_fast_clock:
-            raise OptionError(
-                config_writing.NO_CLOCK_FOR_WORKERS, remedy="Use a pool without clock."
-            )
-        _warn_of_use_config(options, "add_worker()")
+        config_checks.require_real_clock(snapshot.spec)
+        _refuse_use_config(options, "add_worker()")
         inherited = {
             "runtime": snapshot.record.runtime,
             "job_env": snapshot.spec.job_env,
@@ -727,21 +715,14 @@ class PersonalPool:
         added = PersonalPool.temporary(**given)
         with self._control.lock:  # so that no stop, and no other worker, comes in between
             name = check_name(name or f"worker{len(self._control.workers) + 1}", "worker")
-            added._control.check_as_worker()
+            worker.check_options(added._control.request)
             ticket = head.invite(snapshot, name, units.seconds("52w", "expires"))
-            added._control.join(ticket, PoolSpec(), exist_ok=False, on_ready=None)
+            worker.join(added._control, ticket, PoolSpec())
             self._control.workers.append(added._control)
         return added
 
 
-def submit_dag_from(pool: PersonalPool, path: Path, cwd: Path) -> personalpool.Jobs:
-    """As `submit_dag` would with `cwd` for the process's directory."""
-    from personalpool.jobs.submit import dag
-
-    return dag.start(pool._schedd(None), pool._control.handles, path, False, cwd)
-
-
-def _warn_of_use_config(options: StartOptions, call: str) -> None:
+def _refuse_use_config(options: StartOptions, call: str) -> None:
     if options.get("use_config"):
-        text = f"{call} takes no use_config. Activate the pool with `with pool.use_config():`."
-        warnings.warn(PoolWarning(text), stacklevel=3)
+        remedy = "Activate the pool with `with pool.use_config():`."
+        raise OptionError(f"{call} takes no use_config.", remedy=remedy)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from personalpool import NotRunningError, PersonalPool
-from personalpool.control import scratch
+from personalpool.control import deletion
 
 from support import PATIENCE, eventually, write
 
@@ -39,14 +39,14 @@ def test_a_start_deletes_the_abandoned_and_no_other(programs, temp_dir, new_pool
 def test_a_pool_that_was_killed_whole_is_swept(programs, temp_dir, left):
     keeper = "json.load(open(pool.run_dir / 'state.json'))['keeper'][0]"
     left_by(programs, f"import json; pool.start(); os.kill({keeper}, signal.SIGKILL)")
-    eventually(lambda: scratch.delete_abandoned() or not os.listdir(temp_dir))
+    eventually(lambda: deletion.delete_abandoned() or not os.listdir(temp_dir))
     assert not left()
 
 
 def test_a_detached_pool_is_not_abandoned(programs, temp_dir):
     root = left_by(programs, "pool.start().detach()")
     PersonalPool.open(root).stop(force=True)
-    scratch.delete_abandoned()
+    deletion.delete_abandoned()
     assert (root / "spool/job_queue.log").exists()
 
 
@@ -55,7 +55,7 @@ def test_the_users_files_stay_and_no_link_is_followed(programs, temp_dir):
     write("elsewhere/pool.owner", "1\n")
     elsewhere = write("elsewhere/run/mine", "mine")
     (temp_dir / f"personalpool-{'0' * 12}").symlink_to(elsewhere.parents[1])
-    scratch.delete_abandoned()
+    deletion.delete_abandoned()
     assert os.listdir(root) == ["mine"]
     assert elsewhere.exists()
 

@@ -8,30 +8,23 @@ import shlex
 import shutil
 import socket
 import sys
-from collections.abc import Collection, Iterable
-from pathlib import Path
+from collections.abc import Collection
 from typing import NamedTuple
 
-from personalpool.control import ports, queues, slot_programs
-from personalpool.errors import DirectoryError, OptionError, PoolFailedError
+from personalpool.control import config_checks, ports, slot_programs
 from personalpool.htcondor import config_reading, path_shims
 from personalpool.htcondor.tools import Tools
-from personalpool.install import faketime
-from personalpool.install.runtime import Runtime, is_noexec
+from personalpool.install.runtime import Runtime
 from personalpool.keeper import clock, contents
 from personalpool.keeper.record import RunRecord
 from personalpool.keeper.settings import Settings
 from personalpool.spec import layers, part_configs
 from personalpool.spec.part_configs import PartConfigs
 from personalpool.spec.pool_spec import PoolSpec
-from personalpool.store import directory, fragments, invites, issuer, tokens
+from personalpool.store import fragments
 from personalpool.store.directory import Manifest
 from personalpool.store.layout import Layout
 from personalpool.system import allowance, environ, identity, storage
-
-NO_CLOCK_FOR_WORKERS = "Workers cannot share a fast clock, and their leases would lapse at once."
-# The settings that name a directory which a daemon empties as it starts.
-_EMPTIED = re.compile(r"(\w+\.)?(SLOT\d+_|LOCAL_UNIV_)?EXECUTE")
 
 
 class Plan(NamedTuple):
@@ -46,7 +39,7 @@ class Plan(NamedTuple):
     parts: PartConfigs
     clock_library: str
     apptainer: str
-    values: list[str]  # of all its settings, unless it is the pool's config already
+    values: list[str]  # the values of all settings; empty if the pool has this config already
 
 
 def plan(
@@ -65,15 +58,28 @@ def plan(
     """
     runtime.check_complete()
     if spec.listen:
+        from personalpool.store import invites
+
         config_reading.require_safe_tickets(runtime)
         invites.load(layout)  # a head must know whom it has revoked
-    if spec.has_fast_clock and (spec.listen or spec.head):
-        raise OptionError(NO_CLOCK_FOR_WORKERS, remedy="Leave out clock, or give clock=1.")
-    clock_library = str(faketime.find()) if spec.has_fast_clock else ""
+    if spec.listen or spec.head:
+        config_checks.require_real_clock(spec)
+    clock_library = ""
+    if spec.has_fast_clock:
+        from personalpool.install import faketime
+
+        clock_library = str(faketime.find())
     who = identity.detect()
     apptainer = slot_programs.find_apptainer(runtime)
     port = ports.choose(spec, manifest.head_port, avoid, own_port)
     draft = Tools(runtime, layout.run_dir / f"draft-{os.urandom(4).hex()}.conf")
+    token_id = interface = ""
+    if spec.head:
+        from personalpool.control import workers
+        from personalpool.store import tokens
+
+        token_id = tokens.claims(layout.token_file.read_text()).id
+        interface = workers.interface_to(spec.head)
     path = environ.without_tools(environ.current().get("PATH", os.defpath))
     facts = layers.HostFacts(
         root=layout.root,
@@ -93,8 +99,8 @@ def plan(
         has_apptainer=bool(apptainer),
         free_disk_mb=shutil.disk_usage(layout.root).free // 2**20,
         hostname=socket.gethostname(),
-        token_id=tokens.claims(layout.token_file.read_text()).id if spec.head else "",
-        interface=ports.interface_to(spec.head) if spec.head else "",
+        token_id=token_id,
+        interface=interface,
         job_path=":".join(entry for entry in path.split(":") if not re.search("['\"$\n]", entry)),
     )
     text = layers.render(spec, facts)
@@ -111,42 +117,9 @@ def plan(
         settings = Settings.chosen_from(every)
     parts = part_configs.render(spec, settings, layout.root)
     settings = Settings(settings.to_json() | parts.settings)
-    queues.require_all_kept(layout, settings)
-    _refuse_to_delete(layout.root, contents.left_over(layout.root, layout.tools_dir.name))
-    _require_only_sandboxes(path for key, path in every.items() if path and _EMPTIED.fullmatch(key))
+    config_checks.require_nothing_lost(layout, settings, every)
     values = list(every.values())
     return Plan(spec, runtime, who, port, text, settings, parts, clock_library, apptainer, values)
-
-
-def _require_only_sandboxes(execute_dirs: Iterable[str]) -> None:
-    for folder in execute_dirs:
-        _refuse_to_delete(Path(folder), contents.not_sandboxes(folder))
-
-
-def _refuse_to_delete(folder: Path, names: list[str]) -> None:
-    if names:
-        raise DirectoryError(
-            f"A start would delete files in {folder} that the pool did not make.",
-            directory.first_few(names),
-            "Move them away, or delete them. EXECUTE needs a directory of its own.",
-        )
-
-
-def check(layout: Layout, spec: PoolSpec, settings: Settings) -> None:
-    """Refuse settings that HTCondor reads, but on which no pool can start."""
-    config_reading.check_paths(settings, layout, is_worker=bool(spec.head))
-    _require_only_sandboxes([settings.execute_dir])
-    if is_noexec(Path(settings.execute_dir)):
-        raise DirectoryError(
-            f"No job could run in {settings.execute_dir}: its file system is mounted noexec.",
-            remedy="Choose another directory. For a temporary pool, set TMPDIR to one.",
-        )
-    if problems := config_reading.check_daemons_exist(settings):
-        raise PoolFailedError(
-            "A daemon of the pool cannot be executed.",
-            problems,
-            "Correct the setting, or check the runtime with `pool doctor`.",
-        )
 
 
 def write(
@@ -164,12 +137,13 @@ def write(
             path_shims.put_dagman_on_the_clock(
                 layout.tools_dir, plan.runtime, clock.variables_file(layout.root)
             )
-    slot_programs.write(layout, plan.runtime, plan.apptainer, plan.spec, plan.settings.shared)
     fragments.clear(layout)
     _write_parts(layout, plan)
     if plan.spec.tokens:
         _write_issuer(layout, plan.who.user, plan.spec.tokens)
     if plan.spec.listen:
+        from personalpool.store import invites
+
         workers = layers.workers(invites.revoked_ids(layout))
         fragments.save(layout, plan.settings, layers.WORKERS, workers)
     if not layout.signing_key_file.exists():
@@ -194,6 +168,7 @@ def write(
     new.options, new.settings = plan.spec.to_json(), plan.settings
     if keep_config and layout.config_file.read_bytes() != os.fsencode(plan.text):
         new.settings = config_reading.needed(Tools(plan.runtime, layout.config_file))
+    slot_programs.write(layout, plan.runtime, plan.apptainer, plan.spec, new.settings)
     return new
 
 
@@ -208,6 +183,8 @@ def _write_parts(layout: Layout, plan: Plan) -> None:
 
 
 def _write_issuer(layout: Layout, user: str, services: list[str]) -> None:
+    from personalpool.store import issuer
+
     issuer.set_up(layout.root, user, services)
     code = f"import sys; from {issuer.__name__} import main; main(*sys.argv[1:])"
     command = [sys.executable, "-c", code, str(layout.root), user, ",".join(services)]

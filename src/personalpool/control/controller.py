@@ -1,47 +1,118 @@
-"""`PoolController`: one object's dealings with a pool. `relation.py` has the rules."""
+"""One object's dealings with a pool: whether a start or a stop applies, and what follows it."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import dataclasses
-import logging
+import enum
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
 
-from personalpool.control import deletion, handles, join, repair, start, stop
-from personalpool.control.config_writing import NO_CLOCK_FOR_WORKERS
-from personalpool.control.master import MasterHandle
-from personalpool.control.ownership import Ownership
+from personalpool.control import deletion, handles, repair, start, stop
+from personalpool.control.deletion import Disposal, ScratchDirectory
+from personalpool.control.htcondor2_personal import MasterHandle
 from personalpool.control.readiness import OnReady
-from personalpool.control.relation import RULES, Covers, Relation, Rules
-from personalpool.control.request import CHOSEN_OPTIONS, EVERY_OPTION, StartRequest, new_author
-from personalpool.control.scratch import Disposal, ScratchDirectory
 from personalpool.control.snapshot import Snapshot, observe
+from personalpool.control.start import (
+    CHOSEN_OPTIONS,
+    EVERY_OPTION,
+    Ownership,
+    StartRequest,
+    new_author,
+)
 from personalpool.errors import (
     AlreadyRunningError,
     DirectoryError,
     NotRunningError,
-    OptionError,
     PoolError,
 )
 from personalpool.htcondor import activation
 from personalpool.keeper import shutdown
+from personalpool.spec import layers
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.state import PersonalPoolState
-from personalpool.store.ticket import Ticket
+from personalpool.store import fragments
 from personalpool.system.waiting import Deadline
-
-log = logging.getLogger(__name__)
 
 _DELETE_STOP_SECONDS = 2  # its jobs are about to go anyway
 
-# The keeper would stop these anyway. Doing it at exit means that they are gone when Python is.
+# The pools to stop at exit. Their keepers would do it anyway, but only after Python has gone.
 _in_use: dict[PoolController, None] = {}
 
 
+class Relation(enum.Enum):
+    """What one Python object is to its pool."""
+
+    BYSTANDER = enum.auto()  # it only knows the directory; the copy of any object in a fork is one
+    OWNER = enum.auto()  # it started the pool, which ends with its process
+    DETACHED = enum.auto()  # the pool is to outlive it
+    ATTACHED = enum.auto()  # it uses a pool that someone else started
+
+
+class Covers(enum.Enum):
+    """To which run of the pool a rule applies."""
+
+    NO_RUN = enum.auto()
+    OWN_RUN = enum.auto()  # the one that the object started, and none that was started since
+    ANY_RUN = enum.auto()
+
+
+class Rules(NamedTuple):
+    start_accepts: Covers  # start() returns at once for such a pool, and refuses another
+    after_start: Relation
+    stop_ends: Covers  # with force, any run
+    after_stop: Relation
+    after_restart: Relation  # for a running pool; restarting a stopped one counts as a start
+    after_detach: Relation
+    stops_at_exit: bool
+
+
+RULES = {
+    Relation.BYSTANDER: Rules(
+        start_accepts=Covers.NO_RUN,
+        after_start=Relation.OWNER,
+        stop_ends=Covers.NO_RUN,
+        after_stop=Relation.BYSTANDER,
+        after_restart=Relation.ATTACHED,
+        after_detach=Relation.DETACHED,
+        stops_at_exit=False,
+    ),
+    Relation.OWNER: Rules(
+        start_accepts=Covers.OWN_RUN,
+        after_start=Relation.OWNER,
+        stop_ends=Covers.OWN_RUN,
+        after_stop=Relation.BYSTANDER,
+        after_restart=Relation.OWNER,
+        after_detach=Relation.DETACHED,
+        stops_at_exit=True,
+    ),
+    Relation.DETACHED: Rules(
+        start_accepts=Covers.OWN_RUN,
+        after_start=Relation.DETACHED,
+        stop_ends=Covers.NO_RUN,
+        after_stop=Relation.DETACHED,
+        after_restart=Relation.DETACHED,
+        after_detach=Relation.DETACHED,
+        stops_at_exit=False,
+    ),
+    Relation.ATTACHED: Rules(
+        start_accepts=Covers.ANY_RUN,
+        after_start=Relation.OWNER,
+        stop_ends=Covers.ANY_RUN,
+        after_stop=Relation.BYSTANDER,
+        after_restart=Relation.ATTACHED,
+        after_detach=Relation.DETACHED,
+        stops_at_exit=False,
+    ),
+}
+
+
 class PoolController:
+    """Starts and stops a pool for one `PersonalPool`, as far as `RULES` allow."""
+
     def __init__(self, request: StartRequest, relation: Relation) -> None:
         self.request = request
         self.layout = request.layout
@@ -86,7 +157,7 @@ class PoolController:
         return snapshot
 
     def configured(self) -> Snapshot:
-        """As `observe`, once a pool that never had a config has one."""
+        """As `observe`, but first write the config if the pool has never had one."""
         gone = self.scratch and self.scratch.disposal is Disposal.GONE
         if not (gone or self.layout.config_file.exists()):
             self.initialize(overwrite_config=True)
@@ -97,7 +168,7 @@ class PoolController:
         snapshot = self.observe()
         process = snapshot.record.master if snapshot.running else None
         if process and (self._master is None or self._master.pid != process.pid):
-            self._master = MasterHandle(snapshot, process)
+            self._master = MasterHandle(self.layout, snapshot.record, process)
         return self._master
 
     def initialize(self, overwrite_config: bool) -> None:
@@ -117,8 +188,8 @@ class PoolController:
         with self.lock:
             # A forked child may not stop its parent's pool, but may well use it.
             if not self._applies(RULES[self._relation].start_accepts, self.observe()):
-                with self._launching(self._rules.after_start):
-                    start.start(self.request, self._ownership, on_ready)
+                with self.launching() as ownership:
+                    start.start(self.request, ownership, on_ready)
 
     def ensure_running(self, launch: Callable[[], None]) -> None:
         """Accept a pool with the requested options, whoever started it. Otherwise `launch` one.
@@ -141,25 +212,6 @@ class PoolController:
                     return
         launch()
 
-    def check_as_worker(self) -> None:
-        """Raise for what is wrong with the options, before a head is asked for a ticket."""
-        spec, _ = self.request.resolve()
-        join.check(spec)
-        if spec.has_fast_clock:
-            raise OptionError(NO_CLOCK_FOR_WORKERS, remedy="Leave out clock, or give clock=1.")
-
-    def join(
-        self, ticket: Ticket, spec: PoolSpec, exist_ok: bool, on_ready: OnReady | None
-    ) -> None:
-        with self.lock:
-            request = join.with_ticket(self.request, ticket, spec)
-            if exist_ok and join.has_joined(self.layout, ticket):
-                self.observe().require_options(request.spec)
-                return
-            self.request = request
-            with self._launching(self._rules.after_start):
-                join.join(request, ticket, self._ownership, on_ready)
-
     def restart(self, spec: PoolSpec, reset: bool, own: bool, on_ready: OnReady | None) -> None:
         """A restart that is refused changes nothing. One that fails brings the old pool back."""
         with self.lock:
@@ -176,7 +228,7 @@ class PoolController:
             if not before.spec.listen:
                 self.stop_workers()  # the pool comes back on another port
             stop.stop(self.layout, self._stop_timeout(before))
-            with self._launching(Relation.OWNER if own else relation):
+            with self.launching(Relation.OWNER if own else relation):
                 self._start_or_fall_back(request, before, on_ready)
             self.request = dataclasses.replace(request, forget=self.request.forget)
 
@@ -198,7 +250,7 @@ class PoolController:
             self._become(self._rules.after_detach)
 
     def may_stop(self, force: bool) -> bool:
-        """Whether `stop` concerns this object at all. An unstarted scratch directory does."""
+        """Whether `stop` has anything to do. A bystander may have a temporary directory."""
         if force or self._rules.stop_ends is not Covers.NO_RUN:
             return True
         return self._pid == os.getpid() and self.relation is Relation.BYSTANDER
@@ -213,7 +265,7 @@ class PoolController:
     ) -> None:
         if not self.may_stop(force):
             return
-        # No lock yet: this may be what ends another thread's start.
+        # The lock is not taken yet, so that a stop can end another thread's start.
         before = self.observe()
         covers = Covers.ANY_RUN if force else self._rules.stop_ends
         try:
@@ -224,8 +276,10 @@ class PoolController:
             seconds = self._stop_timeout(before) if drain or timeout is None else timeout
             deadline = Deadline(seconds)
             try:
-                if self._applies(covers, before):
-                    stop.collect_checkpoints(before, Deadline(seconds * shutdown.GRACEFUL_SHARE))
+                if self._applies(covers, before) and fragments.exists(self.layout, layers.WORKERS):
+                    from personalpool.control import workers
+
+                    workers.collect_checkpoints(before, Deadline(seconds * shutdown.GRACEFUL_SHARE))
             finally:
                 if covers is Covers.ANY_RUN:
                     stop.stop(self.layout, deadline.left)
@@ -256,7 +310,7 @@ class PoolController:
             deletion.delete(self.layout)
 
     def stop_workers(self, spare: Collection[PoolController] = ()) -> bool:
-        """Returns whether there were any."""
+        """Stop the workers on this machine, except `spare`. Returns whether there were any."""
         leaving = [worker for worker in self.workers if worker not in spare]
         self.workers = [worker for worker in self.workers if worker not in leaving]
         for worker in reversed(leaving):
@@ -288,15 +342,17 @@ class PoolController:
             self.scratch.decide(Disposal.DELETE_UNLESS_FAILED)
 
     @contextlib.contextmanager
-    def _launching(self, relation: Relation) -> Iterator[None]:
+    def launching(self, relation: Relation | None = None) -> Iterator[Ownership]:
         """Around the start of a keeper, which this process owns until the pool is ready.
 
-        So an interrupted start leaves nothing. A start that never gets that far changes nothing.
+        So an interrupted start leaves nothing. Once a keeper was started, the object has `relation`
+        to the pool, by default the one that follows a start.
         """
+        relation = relation or self._rules.after_start
         self._will_use_directory()
         last_run = self._ownership.run_id
         try:
-            yield
+            yield self._ownership
         except BaseException as error:
             if self.scratch and not self.observe().running:
                 self._settle_failed_start(self.scratch, error)

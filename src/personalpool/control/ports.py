@@ -7,10 +7,9 @@ import random
 import socket
 from collections.abc import Collection
 
-from personalpool.errors import JoinError, OptionError, PortInUseError
+from personalpool.errors import OptionError, PortInUseError
 from personalpool.spec import units
 from personalpool.spec.pool_spec import PoolSpec
-from personalpool.system import shortages
 
 # Below the ports that the kernel gives to outgoing connections, so that it stays free while the
 # head is down.
@@ -41,10 +40,10 @@ def choose(spec: PoolSpec, kept: int | None, avoid: Collection[int], own: int | 
 
 
 def _is_free(address: str, port: int) -> bool:
-    with socket.socket() as trial:
-        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    with socket.socket() as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            trial.bind((address, port))
+            listener.bind((address, port))
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
                 return False
@@ -55,20 +54,3 @@ def _is_free(address: str, port: int) -> bool:
             what = f"port: {port} cannot be used: {error.strerror}."
             raise OptionError(what, remedy="Choose one from 1024 up.") from None
     return True
-
-
-def interface_to(head: str, timeout: float = 4) -> str:
-    """Connect to a head, and return the address of the interface that leads to it."""
-    host, _, port = head.rpartition(":")
-    try:
-        with (
-            shortages.explained(f"The head at {head} cannot be asked"),
-            socket.create_connection((host, int(port)), timeout) as connection,
-        ):
-            return str(connection.getsockname()[0])
-    except OSError as error:
-        raise JoinError(
-            f"The head at {head} is unreachable.",
-            [error.strerror or f"No answer in {timeout:.0f} s"],
-            "Check that it is up (`pool status` there), and that a firewall lets that port in.",
-        ) from None

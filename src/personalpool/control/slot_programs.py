@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from personalpool.htcondor import path_shims
 from personalpool.install.runtime import Runtime
+from personalpool.keeper.settings import Settings
 from personalpool.slot import setup, stand_in
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.store.layout import Layout
@@ -25,14 +27,11 @@ if [ "$1" = --version ]; then
     echo apptainer version 1; exit
 fi 2>/dev/null
 """
-_THEIR_IMPORTS = (
-    "__init__.py",
-    *(f"system/{name}.py" for name in ("__init__", "memory", "processes", "realtime", "storage")),
-)
+_OWN_IMPORT = re.compile(r"^ *from (personalpool[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def find_apptainer(runtime: Runtime) -> str:
-    """The machine's, or else the one in an official tarball."""
+    """The machine's Apptainer, or else the one in an official tarball, if there is one."""
     path = environ.current().get("PATH", os.defpath)
     found = shutil.which("apptainer", path=path) or shutil.which("singularity", path=path)
     for folder in ("libexec", "usr/libexec"):
@@ -41,7 +40,7 @@ def find_apptainer(runtime: Runtime) -> str:
 
 
 def write(
-    layout: Layout, runtime: Runtime, apptainer: str, spec: PoolSpec, shared: list[str]
+    layout: Layout, runtime: Runtime, apptainer: str, spec: PoolSpec, settings: Settings
 ) -> None:
     root, stand_ins = str(layout.root), spec.stand_ins or {}
     folder = Path(setup.directory(root))
@@ -58,22 +57,17 @@ def write(
             str(layout.config_file),
             str(folder / "bin"),
             *(spec.shared or ()),
-            *shared,
+            *settings.shared,
         ],
         stand_ins=stand_ins,
     )
     storage.save(setup.setup_file(root), told.to_json(), format=setup.FORMAT)
-    description = shlex.quote(stand_in.description(stand_ins))
-    for name, first in {
-        "container": _VERSION,
-        "stand_in": f'[ "$1" != -classad ] || {{ printf %s {description}; exit; }}\n',
-        "guard": "",
-        "gpus": "",
-    }.items():
+    programs = _programs(folder, stand_ins, settings)
+    for name, preamble in programs.items():
         module = f"personalpool.slot.{name}"
         command = shlex.join(processes.python_command(module, root, packages=str(folder / "lib")))
-        path_shims.write_script(folder / name, f'{first}exec {command} "$@"\n')
-    _copy_their_code(folder / "lib" / "personalpool")
+        path_shims.write_script(folder / name, f'{preamble}exec {command} "$@"\n')
+    _copy_modules([f"personalpool.slot.{name}" for name in programs], folder / "lib")
     (folder / "bin").mkdir(exist_ok=True)
     config = shlex.quote(str(layout.config_file))
     for tool in (runtime.libexec / "condor_chirp", runtime.program("condor_config_val")):
@@ -81,16 +75,45 @@ def write(
         path_shims.write_script(folder / "bin" / tool.name, body)
 
 
-def _copy_their_code(target: Path) -> None:
-    """So that the pool outlives the installation that started it."""
-    package = Path(processes.PACKAGES, "personalpool")
-    for source in (*package.glob("slot/*.py"), *(package / name for name in _THEIR_IMPORTS)):
-        copy = target / source.relative_to(package)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(source.read_bytes())
+def _programs(folder: Path, stand_ins: dict[str, str], settings: Settings) -> dict[str, str]:
+    """The programs that the pool needs, each with the shell lines that run before it."""
+    description = shlex.quote(stand_in.description(stand_ins))
+    programs = {
+        "container": _VERSION,
+        "gpus": "",
+        "stand_in": f'[ "$1" != -classad ] || {{ printf %s {description}; exit; }}\n',
+    }
+    job_wrapper = Path(settings.job_wrapper)
+    if job_wrapper.parent == folder:  # only a site's profile asks for ours
+        programs[job_wrapper.name] = ""
+    return programs
+
+
+def _copy_modules(modules: list[str], target: Path) -> None:
+    """Copy these modules and those of ours that they import, so the pool outlives this install."""
+    pending, seen = list(modules), set()
+    while pending:
+        module = pending.pop()
+        if not module or module in seen:
+            continue
+        seen.add(module)
+        pending.append(module.rpartition(".")[0])
+        stem = module.replace(".", "/")
+        is_package = Path(processes.PACKAGES, stem).is_dir()
+        file = f"{stem}/__init__.py" if is_package else f"{stem}.py"
+        source = Path(processes.PACKAGES, file)
+        if not source.exists():
+            continue  # the name of a class or a function
+        code = source.read_text(encoding="utf-8")
+        (target / file).parent.mkdir(parents=True, exist_ok=True)
+        (target / file).write_text(code, encoding="utf-8")
+        if not is_package:  # a package's own imports are only for type checkers
+            for parent, names in _OWN_IMPORT.findall(code):
+                pending += [f"{parent}.{name}" for name in re.findall(r"\w+", names)]
 
 
 def _callers_own(layout: Layout) -> list[str]:
+    """The directories that a site's profile hides from jobs."""
     environments = (environ.current().get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "PWD"))
     paths = ["/home", os.path.expanduser("~"), sys.prefix, tempfile.gettempdir(), str(layout.root)]
     return [path for path in (*paths, *environments) if path and os.path.isabs(path)]

@@ -5,18 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 from dataclasses import dataclass
-from pathlib import Path
 
+from personalpool.control import htcondor2_personal
 from personalpool.errors import AlreadyRunningError, NotRunningError, PoolError, PoolFailedError
-from personalpool.htcondor import config_reading
 from personalpool.htcondor.daemons import Daemons
 from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.tools import Tools
 from personalpool.install import find
-from personalpool.install.runtime import Runtime
 from personalpool.keeper.record import RUNNING_LOCK, RunRecord, lock_file
-from personalpool.keeper.settings import Settings
-from personalpool.spec import layers, versions
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.state import RUNNING, PersonalPoolState
 from personalpool.store import directory
@@ -53,7 +49,7 @@ class Snapshot:
         return Tools.of_pool(self.layout, self.record)
 
     def running_schedd(self, name: str | None = None) -> Schedd:
-        """Without a name, the first."""
+        """The schedd of that name, or else the first one. The pool must be running."""
         return self.require_running("SCHEDD").daemons.schedd_named(name)
 
     def running_now(self, schedd: Schedd) -> Schedd:
@@ -61,7 +57,7 @@ class Snapshot:
         return self.require_running("SCHEDD").daemons.now(schedd)
 
     def require_options(self, wanted: PoolSpec) -> None:
-        """Options that are asked of a running pool are never ignored."""
+        """Raise unless the running pool has the options that are asked of it."""
         if wanted.runtime:
             wanted = dataclasses.replace(wanted, runtime=str(find.named(wanted.runtime).root))
         if differences := wanted.differences(self.spec):
@@ -114,7 +110,9 @@ def observe(layout: Layout) -> Snapshot:
             if locked == processes.is_locked(lock_file(layout.root), RUNNING_LOCK):
                 break
         if not locked:
-            return _foreign(layout) or _at_rest(layout, record)
+            if foreign := htcondor2_personal.running_pool(layout):
+                return Snapshot(layout, foreign, PersonalPoolState.READY, foreign=True)
+            return _at_rest(layout, record)
     if record.state not in RUNNING:
         ending = record.keeper is not None and record.keeper.alive
         state = PersonalPoolState.STOPPING if ending else PersonalPoolState.STARTING
@@ -134,23 +132,3 @@ def _at_rest(layout: Layout, record: RunRecord) -> Snapshot:
     if record.state is PersonalPoolState.UNINITIALIZED and layout.queue_file.exists():
         return Snapshot(layout, record, PersonalPoolState.STOPPED)
     return Snapshot(layout, record, record.state, record.reason)
-
-
-def _foreign(layout: Layout) -> Snapshot | None:
-    try:
-        with layout.config_file.open(errors="replace") as config:
-            if config.readline().startswith(layers.HEADER[:25]):
-                return None
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    if not (masters := processes.masters_of(str(layout.config_file))):
-        return None
-    record = RunRecord()
-    record.master = masters[0]
-    runtime = Runtime.at(Path(processes.executable(masters[0])).parents[1]) or find.find()
-    record.runtime, record.version = str(runtime.root), runtime.version
-    record.settings = config_reading.needed(Tools(runtime, layout.config_file))
-    if not versions.binds_shared_port_id(record.version):  # its config has a shared port
-        unbound = {"SEC_FS_ENFORCE_CHANNEL_BINDING": "false"}
-        record.settings = Settings(record.settings.to_json() | unbound)
-    return Snapshot(layout, record, PersonalPoolState.READY, foreign=True)

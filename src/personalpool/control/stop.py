@@ -6,27 +6,22 @@ import contextlib
 import logging
 import signal
 
+from personalpool.control import htcondor2_personal
 from personalpool.control.snapshot import Snapshot, observe
-from personalpool.errors import PoolError, PoolFailedError
+from personalpool.errors import PoolFailedError
 from personalpool.htcondor.daemon import PoolDaemon
 from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.tools import NoAnswerError
 from personalpool.keeper import clock, shutdown, supervisor
 from personalpool.keeper.record import request_stop
-from personalpool.spec import layers
 from personalpool.state import RUNNING, Event, PersonalPoolState
-from personalpool.store import directory, fragments
+from personalpool.store import directory
 from personalpool.store.layout import Layout
 from personalpool.system import processes
 from personalpool.system.processes import Process
 from personalpool.system.waiting import Deadline
 
 log = logging.getLogger(__name__)
-
-# Only a worker is reached through the connection broker.
-_CHECKPOINTS_ON_A_WORKER = (
-    'JobStatus == 2 && WhenToTransferOutput == "ON_EXIT_OR_EVICT" && regexp("CCBID", StartdIpAddr)'
-)
 
 
 def stop(
@@ -40,7 +35,7 @@ def stop(
     snapshot = observe(layout)
     if snapshot.foreign:
         if not run_id:
-            _stop_foreign(snapshot, timeout)
+            htcondor2_personal.stop(snapshot.record.master, timeout)
         return
     # A keeper that has only just been started has not yet said who it is.
     while snapshot.running and not _keeper(snapshot) and not deadline.passed:
@@ -65,12 +60,12 @@ def stop(
 
 
 def kill(layout: Layout) -> None:
-    """End every process with no goodbye. All are frozen first, so none sees another die."""
+    """Kill every process. All are frozen first, so that none sees another die."""
     snapshot = observe(layout)
     if keeper := _keeper(snapshot):
         for process in (keeper, *processes.descendants(keeper.pid)):
             process.signal(signal.SIGSTOP)
-        _overrule(snapshot, keeper)
+        _kill_run(snapshot, keeper)
 
 
 def _keeper(snapshot: Snapshot) -> Process | None:
@@ -84,14 +79,15 @@ def _ask_keeper(snapshot: Snapshot, keeper: Process, deadline: Deadline, fault: 
     try:
         keeper.signal(signal.SIGTERM, signal.SIGCONT)
         if not Deadline(deadline.left + 1).until(lambda: not keeper.alive, 0.002):
-            _overrule(snapshot, keeper)
+            _kill_run(snapshot, keeper)
     except KeyboardInterrupt:
         keeper.signal(signal.SIGQUIT, signal.SIGCONT)
         Deadline(shutdown.HURRIED_SECONDS + 2).until(lambda: not keeper.alive, 0.002)
         raise
 
 
-def _overrule(snapshot: Snapshot, keeper: Process) -> None:
+def _kill_run(snapshot: Snapshot, keeper: Process) -> None:
+    """Kill the keeper and all the processes of its run."""
     processes.sweep(lambda: processes.descendants(keeper.pid) if keeper.alive else [])
     processes.sweep(lambda: [keeper] if keeper.alive else [])
     _sweep(snapshot.record.run_id)
@@ -119,42 +115,6 @@ def sweep_remains(snapshot: Snapshot) -> Snapshot:
     return snapshot
 
 
-def _stop_foreign(snapshot: Snapshot, timeout: float) -> None:
-    """With no subreaper above them, the master's descendants are noted as they are seen."""
-    master = snapshot.record.master
-    seen = {master} if master else set()
-
-    def everyone() -> list[Process]:
-        for process in [process for process in seen if process.alive]:
-            seen.update(processes.descendants(process.pid))
-        return [process for process in seen if process.alive]
-
-    everyone()
-    shutdown.escalate(master, everyone, timeout)
-
-
-def collect_checkpoints(snapshot: Snapshot, deadline: Deadline) -> None:
-    """Vacate the checkpointing jobs on workers, whose startds no stop of the head reaches."""
-    has_workers = fragments.exists(snapshot.layout, layers.WORKERS)
-    if snapshot.state is not PersonalPoolState.READY or not has_workers:
-        return
-
-    def runs_of(schedd: Schedd) -> set[tuple[str, int]]:
-        attributes = ["GlobalJobId", "NumShadowStarts"]
-        ads = schedd.query(_CHECKPOINTS_ON_A_WORKER, attributes, timeout=deadline.left)
-        return {(ad.text("GlobalJobId"), ad.integer("NumShadowStarts")) for ad in ads}
-
-    vacated: dict[Schedd, set[tuple[str, int]]] = {}
-    for schedd in snapshot.daemons.schedds:
-        with contextlib.suppress(PoolError):  # a silent schedd must not prevent the stop
-            if schedd.is_working and (runs := runs_of(schedd)):
-                vacate = ("condor_vacate_job", "-constraint", _CHECKPOINTS_ON_A_WORKER)
-                schedd.tools.run(*vacate, timeout=deadline.left)
-                vacated[schedd] = runs
-    with contextlib.suppress(PoolError):
-        deadline.until(lambda: not any(runs & runs_of(s) for s, runs in vacated.items()), 0.05)
-
-
 def drain(layout: Layout, deadline: Deadline) -> None:
     """Start no more jobs, and wait for the running ones."""
     snapshot = observe(layout)
@@ -163,7 +123,9 @@ def drain(layout: Layout, deadline: Deadline) -> None:
     # A schedd that is leaving peacefully starts nothing, on workers either.
     schedds = snapshot.daemons.schedds if "SCHEDD" in snapshot.daemons else []
     leaving: dict[PoolDaemon, Process] = {
-        it: process for it in schedds or snapshot.daemons.startds if (process := it.process)
+        daemon: process
+        for daemon in schedds or snapshot.daemons.startds
+        if (process := daemon.process)
     }
     for daemon in leaving:
         daemon.leave_peacefully()

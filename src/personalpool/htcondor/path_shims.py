@@ -14,7 +14,6 @@ import sys
 from pathlib import Path
 
 from personalpool.htcondor import bindings
-from personalpool.install import faketime
 from personalpool.install.runtime import Runtime
 from personalpool.keeper.settings import Settings
 from personalpool.spec.units import version_tuple
@@ -92,6 +91,8 @@ def fill(directory: Path, runtime: Runtime, caller: str, owner: str) -> None:
 
 def put_dagman_on_the_clock(directory: Path, runtime: Runtime, variables_file: str) -> None:
     """The loader preloads the library for DAGMan alone. LD_PRELOAD would reach its nodes too."""
+    from personalpool.install import faketime
+
     dagman, loader = str(runtime.program("condor_dagman")), faketime.loader(runtime)
     (directory / "condor_dagman").unlink()
     write_script(
@@ -108,7 +109,7 @@ def know_schedds_by_name(directory: Path, settings: Settings) -> None:
         for key in settings.schedds
     )
     (directory / "by-address").mkdir()
-    for tool in filter(Path.exists, (directory / f"condor_{it}" for it in _TAKE_A_SCHEDD)):
+    for tool in filter(Path.exists, (directory / f"condor_{name}" for name in _TAKE_A_SCHEDD)):
         inner = shlex.quote(str(tool.rename(directory / "by-address" / tool.name)))
         write_script(tool, _BY_NAME.format(configs=configs, tool=inner))
 

@@ -20,9 +20,8 @@ from personalpool.spec import profiles, versions
 from personalpool.spec.language import assignment, job_variable, literal
 from personalpool.spec.pool_spec import PoolSpec
 
-HEADER = (
-    "# Written by personalpool at each start. Later layers win; `pool config` shows the result."
-)
+SIGNATURE = "# Written by personalpool"  # how the config of every release begins
+HEADER = f"{SIGNATURE} at each start. Later layers win; `pool config` shows the result."
 _LAYER = "#### layer: "
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 WORKERS, PORTS, PARTS = "workers", "ports", "parts"  # the names of fragments

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from personalpool.control.config_checks import CannotHideWarning
 from personalpool.control.snapshot import observe
-from personalpool.control.unmet import CannotHideWarning
 from personalpool.errors import OptionError
 from personalpool.htcondor import queue as htcondor_queue
 from personalpool.pool import PersonalPool

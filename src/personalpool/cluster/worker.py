@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
-from personalpool.control import ports, start
-from personalpool.control.ownership import Ownership
+from personalpool.control import start, workers
+from personalpool.control.config_checks import require_real_clock
+from personalpool.control.controller import PoolController
 from personalpool.control.readiness import OnReady
-from personalpool.control.request import StartRequest
 from personalpool.control.snapshot import observe
+from personalpool.control.start import Ownership, StartRequest
 from personalpool.errors import AlreadyRunningError, DirectoryError, OptionError, PoolError
 from personalpool.spec import toml_profile
 from personalpool.spec.pool_spec import PoolSpec
@@ -19,35 +20,57 @@ from personalpool.store.ticket import Ticket
 from personalpool.system import storage
 
 
-def has_joined(layout: Layout, ticket: Ticket) -> bool:
+def join(
+    control: PoolController,
+    ticket: Ticket,
+    more: PoolSpec,
+    *,
+    exist_ok: bool = False,
+    on_ready: OnReady | None = None,
+) -> None:
+    """Start the pool as a worker of the head that issued `ticket`, with `more` options."""
+    with control.lock:
+        given = control.request.spec
+        _check(toml_profile.beneath(given))
+        spec = dataclasses.replace(more.over(given), head=ticket.head, worker_name=ticket.name)
+        if exist_ok and _has_joined(control.layout, ticket):
+            control.observe().require_options(spec)
+            return
+        control.request = dataclasses.replace(control.request, spec=spec)
+        with control.launching() as ownership:
+            _start(control.request, ticket, ownership, on_ready)
+
+
+def check_options(request: StartRequest) -> None:
+    """Raise for options that no worker can have, before a head is asked for a ticket."""
+    spec, _ = request.resolve()
+    _check(spec)
+    require_real_clock(spec)
+
+
+def _has_joined(layout: Layout, ticket: Ticket) -> bool:
     running = observe(layout).running and layout.token_file.exists()
     return running and layout.token_file.read_text().strip() == ticket.token
 
 
-def check(spec: PoolSpec) -> None:
+def _check(spec: PoolSpec) -> None:
     if spec.cpus == 0 or spec.listen or spec.port:
         raise OptionError(
             "A worker needs at least one CPU, and listens on no address or port of its own.",
-            remedy="Leave that option out.",
+            remedy="Leave out --cpus 0, --listen and --port.",
         )
     if spec.schedds or spec.machines or spec.tokens:
         what = "A worker is one machine, with no schedds, machines or tokens of its own."
         raise OptionError(what, remedy="Give those to its head.")
 
 
-def with_ticket(request: StartRequest, ticket: Ticket, more: PoolSpec) -> StartRequest:
-    check(toml_profile.beneath(request.spec))
-    spec = dataclasses.replace(more.over(request.spec), head=ticket.head, worker_name=ticket.name)
-    return dataclasses.replace(request, spec=spec)
-
-
-def join(
+def _start(
     request: StartRequest, ticket: Ticket, ownership: Ownership, on_ready: OnReady | None
 ) -> None:
-    """Start a worker. If that fails, its directory is as it was."""
+    """Start a worker. If that fails, its directory is left as it was."""
     layout = request.layout
     tokens.check_not_expired(ticket.token)
-    ports.interface_to(ticket.head)  # before a runtime is downloaded for nothing
+    workers.interface_to(ticket.head)  # before a runtime is downloaded for nothing
     is_new = directory.read_manifest(layout) is None and not layout.config_file.exists()
     with directory.opened(layout, ours=request.temporary) as manifest:
         snapshot = observe(layout)
