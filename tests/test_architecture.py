@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import inspect
+import json
 import re
 import subprocess
 import sys
@@ -19,7 +20,6 @@ LAYERS = [
     {"errors", "state"},
     {"system"},
     {"keeper", "slot"},
-    {"seal"},
     {"spec"},
     {"store", "workfiles"},
     {"install"},
@@ -30,6 +30,7 @@ LAYERS = [
     {"status", "scope"},
     {"pool"},
     {"report"},
+    {"seal"},
     {"checkup", "sites", "factory"},
     {"__init__", *personalpool.__all__},
     {"cli", "pytest_plugin"},
@@ -37,6 +38,27 @@ LAYERS = [
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
 SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
+# The modules that only sites, reports, faults, workers and tokens need.
+FEATURES = (
+    *("sites", "seal", "report", "faults", "install.faketime"),
+    *("cluster.head", "cluster.worker", "control.workers"),
+    *("store.ticket", "store.tokens", "store.issuer"),
+)
+PLAIN_STARTS = {
+    "with": """
+from personalpool import PersonalPool
+with PersonalPool.temporary() as pool:
+    directory = pool.local_dir
+""",
+    "pool up": """
+import contextlib
+from personalpool.cli.app import build
+directory = "pool"
+with contextlib.ExitStack() as stack:
+    stack.callback(build(["down"]), ["down", "-d", directory], standalone_mode=False)
+    build(["up"])(["up", "-d", directory], standalone_mode=False)
+""",
+}
 FRONT_ENDS = [file for file in SOURCES if file.startswith(("cli/", "pytest_plugin/"))]
 
 
@@ -49,14 +71,49 @@ def imports(source):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
+def parts_imported(tree):
+    names = (name for name in imports(tree) if name[0] == "personalpool")
+    return {name[1] for name in names if name[1:2] not in ([], ["__version__"])}
+
+
+def when_loaded(source):
+    """The module without its functions, and without what it imports only for type checkers."""
+
+    class Pruner(ast.NodeTransformer):
+        def visit_FunctionDef(self, node):
+            return None
+
+        def visit_If(self, node):
+            return None if ast.unparse(node.test).endswith("TYPE_CHECKING") else node
+
+    return Pruner().visit(ast.parse(source))
+
+
 def test_imports_point_downward():
     upward = []
     for file, source in SOURCES.items():
         own = re.split("[/.]", file)[0]
-        for name in imports(source):
-            if name[0] == "personalpool" and name[1:2] not in ([], [own], ["__version__"]):
-                upward += [(file, name[1])] if RANKS[name[1]] >= RANKS[own] else []
-    assert [(file, part) for file, part in upward if part != "report"] == []
+        # A function like Jobs.report() may import the report when it is called.
+        parts = parts_imported(source) - {"report"} | parts_imported(when_loaded(source))
+        upward += [(file, part) for part in parts - {own} if RANKS[part] >= RANKS[own]]
+    assert upward == []
+
+
+@pytest.mark.parametrize("start", PLAIN_STARTS.values(), ids=PLAIN_STARTS)
+def test_a_plain_start_loads_and_copies_no_feature(start, runtime):
+    code = f"""
+import json, pathlib, sys
+{start}
+    copied = [path.stem for path in pathlib.Path(directory).rglob("*.py")]
+print(json.dumps([list(sys.modules), copied]))
+"""
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    modules, copied = json.loads(output)
+    loaded = [name.removeprefix("personalpool.") for name in modules if "personalpool." in name]
+    assert "control.start" in loaded
+    assert [name for name in loaded if name.startswith(FEATURES)] == []
+    assert "container" in copied
+    assert not {"hiding", "holding", "credentials"} & set(copied)  # the job wrapper's
 
 
 def test_no_modules_import_each_other_in_a_circle():
