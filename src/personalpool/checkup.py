@@ -38,7 +38,7 @@ class Diagnosis:
 
 def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Diagnosis]]:
     """Each check's name with each of its findings, as they are made."""
-    chosen = functools.partial(runtimes.of_pool, layout, runtime)
+    chosen = functools.partial(runtimes.chosen_for, layout, runtime)
     checks: dict[str, Callable[[], Iterator[Diagnosis]]] = {
         "runtime": lambda: _runtime(chosen()),
         "bindings": lambda: _bindings(chosen()),
@@ -71,8 +71,9 @@ def _runtime(runtime: Runtime) -> Iterator[Diagnosis]:
     version = runtime.run_master()
     what, major = f"HTCondor {version} in {runtime.root}", units.version_tuple(version)[0]
     if versions.is_supported(version):
-        is_newer = major > versions.TESTED
-        yield Diagnosis("ok", what + ("; personalpool has not been tested on it" * is_newer))
+        if major > versions.TESTED:
+            what += "; personalpool has not been tested on it"
+        yield Diagnosis("ok", what)
         return
     newer = versions.oldest_supported()
     install = "pool runtime install" + (

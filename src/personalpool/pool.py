@@ -360,11 +360,6 @@ class PersonalPool:
         return status.of(self._control.observe())
 
     @property
-    def condor_master(self) -> MasterHandle | None:
-        """Like a `subprocess.Popen` of the master; None before the first start."""
-        return self._control.master()
-
-    @property
     def owner(self) -> str:
         """The `Owner` that this caller's jobs get. For root, that is not root.
 
@@ -408,14 +403,6 @@ class PersonalPool:
         Raises `NotRunningError`, or `PoolFailedError` if the collector does not come up.
         """
         return self._control.observe().require_running("COLLECTOR").daemons.collector.client()
-
-    def who(self) -> Any:
-        """`condor_who -quick` as a `classad2.ClassAd`, which is empty if no master is running.
-
-        Raises `PoolFailedError` if the tool gets no answer.
-        """
-        snapshot = self._control.observe()
-        return htcondor2_personal.who(snapshot.tools if snapshot.running else None)
 
     def get_config_val(self, macro: str, default: str | None = None) -> str:
         """A setting's expanded value. Without one, `default`, or else a `KeyError`.
@@ -481,7 +468,22 @@ class PersonalPool:
         Entering it raises `ConfigError` if the bindings cannot load the config.
         """
         path = self._control.observe().tools.path if self.config_file.exists() else []
-        return activation.of_pool(self.config_file, path)
+        return activation.for_pool(self.config_file, path)
+
+    # For programs that were written for htcondor2.personal
+
+    @property
+    def condor_master(self) -> MasterHandle | None:
+        """Like a `subprocess.Popen` of the master; None before the first start."""
+        return self._control.master()
+
+    def who(self) -> Any:
+        """`condor_who -quick` as a `classad2.ClassAd`, which is empty if no master is running.
+
+        Raises `PoolFailedError` if the tool gets no answer.
+        """
+        snapshot = self._control.observe()
+        return htcondor2_personal.who(snapshot.tools if snapshot.running else None)
 
     def run_command(
         self,

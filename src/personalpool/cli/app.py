@@ -89,7 +89,7 @@ def _add(group: typer.Typer, name: str, module_name: str) -> None:
     expanded = flags.expand(command)
 
     @functools.wraps(expanded)
-    def guarded(**arguments: Any) -> None:
+    def run_and_report_errors(**arguments: Any) -> None:
         try:
             host.require_linux()
             for number in (signal.SIGTERM, signal.SIGHUP):
@@ -112,7 +112,9 @@ def _add(group: typer.Typer, name: str, module_name: str) -> None:
     settings = {"allow_interspersed_args": name not in _PASSES_ON}
     summary = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]  # click would cut it short
     epilog = _PROFILES if name in ("up", "restart", "check", "rehearse") else None
-    group.command(name, short_help=summary, epilog=epilog, context_settings=settings)(guarded)
+    group.command(name, short_help=summary, epilog=epilog, context_settings=settings)(
+        run_and_report_errors
+    )
 
 
 def _show_version(wanted: bool) -> None:

@@ -24,7 +24,7 @@ class Choice:
     def refuse_with(self, flag: str) -> None:
         if self.flagged and self.flagged.name != DEFAULT_NAME:
             what = f"{flag} and a particular pool exclude each other."
-            raise OptionError(what, remedy="Give one.")
+            raise OptionError(what, remedy=f"Leave out {flag}, or else --name and --dir.")
 
     def open(self, **options: Unpack[StartOptions]) -> PersonalPool:
         self.point_out_another()
@@ -53,5 +53,5 @@ def _from_variables() -> Layout | None:
     name, directory = os.environ.get(NAME_VARIABLE), os.environ.get(DIR_VARIABLE)
     if name and directory:
         what = f"{NAME_VARIABLE} and {DIR_VARIABLE} are both set."
-        raise OptionError(what, remedy="Unset one.")
+        raise OptionError(what, remedy=f"Run `unset {DIR_VARIABLE}`, or unset the other.")
     return Layout.locate(directory or None, name or None) if name or directory else None

@@ -36,7 +36,7 @@ def invite(
 
 
 def join(
-    options: pool_flags.Machine,
+    options: pool_flags.Worker,
     timeout: flags.StartTimeout,
     choice: flags.Pool,
     source: Annotated[

@@ -21,7 +21,7 @@ _JOB_STYLES = {"running": "green", "held": "red", "unmatchable": "yellow", "stuc
 
 
 def state(status: PoolStatus) -> tuple[str, str]:
-    """The word for it, and its style."""
+    """The word for the pool's state, and the style in which to show it."""
     if status.state is PersonalPoolState.READY:
         return ("ready", "bold green") if status.healthy else ("degraded", "bold yellow")
     if status.state is PersonalPoolState.FAILED:

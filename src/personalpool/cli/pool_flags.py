@@ -4,7 +4,7 @@
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, cast
 
@@ -64,15 +64,20 @@ def _parameter(keyword: str, flag: Flag) -> inspect.Parameter:
     )
 
 
-def _group(table: dict[str, Flag]) -> flags.Group:
+def _group(table: dict[str, Flag], without: Collection[str] = ()) -> flags.Group:
     def read(**given: Any) -> PoolOptions:
-        values = {key: table[key].read(it) for key, it in given.items() if it not in (None, [])}
+        values = {
+            key: table[key].read(value) for key, value in given.items() if value not in (None, [])
+        }
         return cast(PoolOptions, values)
 
-    parameters = [_parameter(keyword, flag) for keyword, flag in table.items()]
+    parameters = [
+        _parameter(keyword, flag) for keyword, flag in table.items() if keyword not in without
+    ]
     vars(read)["__signature__"] = inspect.Signature(parameters)
     return flags.Group(read)
 
 
 Machine = Annotated[PoolOptions, _group(_OF_ANY_POOL)]
+Worker = Annotated[PoolOptions, _group(_OF_ANY_POOL, without=["clock"])]  # it keeps real time
 WholePool = Annotated[PoolOptions, _group(_OF_ANY_POOL | _OF_A_WHOLE_POOL)]

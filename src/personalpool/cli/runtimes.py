@@ -81,7 +81,7 @@ def path(
     \b
       ls "$(pool runtime path)/bin"
     """
-    print(runtimes.of_pool(choice.layout, runtime).root)
+    print(runtimes.chosen_for(choice.layout, runtime).root)
 
 
 def remove(

@@ -104,7 +104,9 @@ def revoke(snapshot: Snapshot, name: str) -> None:
         schedds = snapshot.daemons.schedds
         for schedd in schedds:
             schedd.tools.run("condor_vacate_job", "-fast", "-constraint", there)
-        Deadline(5).until(lambda: not any(it.query(there, ["ProcId"]) for it in schedds), 0.05)
+        Deadline(5).until(
+            lambda: not any(schedd.query(there, ["ProcId"]) for schedd in schedds), 0.05
+        )
     # A token is checked only when a session begins, and only a restart ends a collector's sessions.
     _restart_collector(snapshot)
 

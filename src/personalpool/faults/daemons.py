@@ -47,7 +47,9 @@ def outage(snapshot: Snapshot, part: str) -> Iterator[None]:
     undo = [[switch_on, *master, daemon.key.lower()] for daemon in found]
     with (
         _recorded(snapshot, "outage", part),
-        _undone_by(snapshot, found, undo, restarted=any(it.key == "STARTD" for it in found)),
+        _undone_by(
+            snapshot, found, undo, restarted=any(daemon.key == "STARTD" for daemon in found)
+        ),
         contextlib.ExitStack() as held,
     ):
         with _silenced(snapshot, lost) as silent:
@@ -56,7 +58,9 @@ def outage(snapshot: Snapshot, part: str) -> Iterator[None]:
                     snapshot.tools.output("condor_off", "-fast", *master, daemon.key.lower())
             finally:
                 processes.sweep(lambda: [process for process in silent if process.alive])
-        if not Deadline(_SECONDS).until(lambda: not any(it.alive for it in found.values())):
+        if not Deadline(_SECONDS).until(
+            lambda: not any(process.alive for process in found.values())
+        ):
             raise PoolTimeoutError(f"The {part} had not left after {_SECONDS} s.")
         for address in addresses:
             _reserve_port(address, held)
@@ -76,12 +80,14 @@ def frozen(snapshot: Snapshot, part: str) -> Iterator[None]:
         stack.enter_context(_undone_by(snapshot, found, thaw, restarted=False))
         for process in silent:
             process.signal(signal.SIGSTOP)
-        if not Deadline(_SECONDS).until(lambda: not any(it.working for it in silent), 0.001):
+        if not Deadline(_SECONDS).until(
+            lambda: not any(process.working for process in silent), 0.001
+        ):
             raise PoolTimeoutError(f"The {part} was not frozen after {_SECONDS} s.")
         with _silenced(snapshot, lost) as families:
             if families:
                 thaw = [["kill", "-CONT", *(str(process.pid) for process in families)]]
-                stack.enter_context(_guarded(snapshot, thaw))
+                stack.enter_context(_run_afterwards(snapshot, thaw))
         yield
 
 
@@ -150,7 +156,7 @@ def _find(snapshot: Snapshot, part: str) -> dict[PoolDaemon, Process]:
 
 def _require_procd(snapshot: Snapshot) -> None:
     if not Deadline(_THAW_SECONDS).until(lambda: "PROCD" not in snapshot.daemons.frozen()):
-        raise PoolFailedError(FROZEN_PROCD, remedy="Restart the pool.")
+        raise PoolFailedError(FROZEN_PROCD, remedy=f"Run `{snapshot.layout.command('restart')}`.")
 
 
 @contextlib.contextmanager
@@ -164,7 +170,7 @@ def _undone_by(
     """After the block the commands run, and the daemons are waited for."""
     offsets = {}
     try:
-        with _guarded(snapshot, commands):
+        with _run_afterwards(snapshot, commands):
             try:
                 yield
             finally:
@@ -189,9 +195,9 @@ def _same_run(snapshot: Snapshot) -> Snapshot | None:
 
 
 @contextlib.contextmanager
-def _guarded(snapshot: Snapshot, commands: list[list[str]]) -> Iterator[None]:
+def _run_afterwards(snapshot: Snapshot, commands: list[list[str]]) -> Iterator[None]:
     """The commands run when their input closes: after the block, or when this process is killed."""
-    guard = subprocess.Popen(
+    undoer = subprocess.Popen(
         ["/bin/sh", "-c", "; ".join(["read line", *map(shlex.join, commands)])],
         env=snapshot.tools.own_env(),
         stdin=subprocess.PIPE,
@@ -205,27 +211,27 @@ def _guarded(snapshot: Snapshot, commands: list[list[str]]) -> Iterator[None]:
         try:
             # A stop thaws what is frozen by itself, and no daemon may be started during one.
             if _same_run(snapshot):
-                _release(guard, snapshot)
+                _release(undoer, snapshot)
         finally:
-            if guard.poll() is None:
-                os.killpg(guard.pid, signal.SIGKILL)
-            guard.communicate()
+            if undoer.poll() is None:
+                os.killpg(undoer.pid, signal.SIGKILL)
+            undoer.communicate()
 
 
-def _release(guard: subprocess.Popen[bytes], snapshot: Snapshot) -> None:
-    assert guard.stdin
+def _release(undoer: subprocess.Popen[bytes], snapshot: Snapshot) -> None:
+    assert undoer.stdin
     with contextlib.suppress(BrokenPipeError):
-        os.write(guard.stdin.fileno(), b"\n")
-    if not Deadline(_SECONDS).until(lambda: guard.poll() is not None or not _same_run(snapshot)):
+        os.write(undoer.stdin.fileno(), b"\n")
+    if not Deadline(_SECONDS).until(lambda: undoer.poll() is not None or not _same_run(snapshot)):
         what = "A daemon could not be brought back: the master does not answer."
-        raise PoolTimeoutError(what, remedy="Restart the pool.")
+        raise PoolTimeoutError(what, remedy=f"Run `{snapshot.layout.command('restart')}`.")
 
 
 def _wait_until_back(snapshot: Snapshot, daemons: Collection[PoolDaemon]) -> None:
     _require_procd(snapshot)
     deadline, keys = Deadline(_READY_SECONDS), {daemon.key for daemon in daemons}
-    others = (it for key, it in snapshot.daemons.processes().items() if key not in keys)
-    if all(it and it.working for it in others) and readiness.has_its_head(snapshot):
+    others = (process for key, process in snapshot.daemons.processes().items() if key not in keys)
+    if all(process and process.working for process in others) and readiness.has_its_head(snapshot):
         readiness.wait(snapshot, deadline, None)
         return
 

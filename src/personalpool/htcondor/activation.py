@@ -49,7 +49,7 @@ class SetCondorConfig:
             bindings.reload()
 
     def unset(self) -> None:
-        """Undo `set`. Raises nothing."""
+        """Undo `set`."""
         with environ.lock:
             # `pool.use_config().unset()` undoes the `set` of an earlier object for the same file.
             mine = [saved for saved in _stack if saved.owner is self]
@@ -74,8 +74,8 @@ class SetCondorConfig:
         self.unset()
 
 
-def of_pool(config_file: Path, path: Sequence[str]) -> SetCondorConfig:
-    """For a config that has been checked. It also puts the pool's tools on PATH."""
+def for_pool(config_file: Path, path: Sequence[str]) -> SetCondorConfig:
+    """An activation of a pool's checked config, which also puts its tools on PATH."""
     if config_file.exists():
         bindings.trusted.add(str(config_file))
     activation = SetCondorConfig(config_file)
@@ -84,7 +84,7 @@ def of_pool(config_file: Path, path: Sequence[str]) -> SetCondorConfig:
 
 
 def latest_config() -> str | None:
-    """That of the latest block that is still open, whatever has been done to the environment."""
+    """The config file of the latest open block, whatever has been done to the environment."""
     with environ.lock:
         return str(_stack[-1].owner.config_file) if _stack else None
 

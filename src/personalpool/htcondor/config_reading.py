@@ -152,7 +152,7 @@ def _config_error(file: Path, complaint: str) -> ConfigError:
     ]
     found = re.search(r"Line (\d+) while reading .*?source (.*)", complaint)
     if not found or not os.path.isfile(found[2]):
-        return ConfigError("HTCondor rejects the config.", said[:5], "Correct it, then try again.")
+        return ConfigError("HTCondor rejects the config.", said[:5])
     text = Path(found[2]).read_text(errors="replace")
     number = min(int(found[1]), text.count("\n"))
     line = text.split("\n")[number - 1]
@@ -160,5 +160,5 @@ def _config_error(file: Path, complaint: str) -> ConfigError:
     return ConfigError(
         f"The config has an error in line {number} of {source}.",
         [line, *(extra for extra in said if "while reading" not in extra)],
-        "Correct it, then try again. A setting is written KEY = value.",
+        "A setting is written KEY = value.",
     )

@@ -122,7 +122,7 @@ def locked() -> Iterator[None]:
         is_the_caches = path.is_relative_to(cache.parent) or path in cache.parents
         if not (is_the_caches or error.errno in storage.DISK_FULL):
             what = f"The installation failed: {error}."
-            raise RuntimeUnavailableError(what, remedy="Correct that, then try again.") from None
+            raise RuntimeUnavailableError(what) from None
         raise CacheError(
             f"The runtime cache {cache} cannot be written.",
             [str(error)],

@@ -34,7 +34,8 @@ def find() -> Path:
 
 def _named() -> Path | None:
     if (given := os.environ.get(VARIABLE)) and not os.path.isfile(given):
-        raise RuntimeUnavailableError(f"{VARIABLE}: there is no {given}.", remedy="Correct it.")
+        remedy = f"Set it to the path of the library, or run `unset {VARIABLE}`."
+        raise RuntimeUnavailableError(f"{VARIABLE}: there is no {given}.", remedy=remedy)
     return Path(given).absolute() if given else None
 
 

@@ -27,7 +27,7 @@ def available() -> list[Available]:
     return found
 
 
-def of_pool(layout: Layout, choice: str | None) -> Runtime:
+def chosen_for(layout: Layout, choice: str | None) -> Runtime:
     """The runtime on which this pool would start."""
     return find.find(choice, directory.remembered_runtime(layout))
 

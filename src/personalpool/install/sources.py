@@ -45,7 +45,9 @@ def _cached(*, recent: bool) -> Runtime:
 
     One that upstream no longer supports gives way to one that it does.
     """
-    for entry in sorted(cache.entries(), key=lambda it: not versions.is_supported(it.version)):
+    for entry in sorted(
+        cache.entries(), key=lambda cached: not versions.is_supported(cached.version)
+    ):
         if versions.is_recent(entry.version) or not recent:
             return entry.runtime
     cache.require_readable()

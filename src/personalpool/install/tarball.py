@@ -60,7 +60,9 @@ def unpack(origin: str, sha256: str | None, scratch: Path) -> tuple[Path, str]:
     if is_url(origin):
         file = scratch / "download"
         download.fetch(origin, file, verified=sha256 is not None)
-        lists = (_published_checksums(origin, it, scratch) for it in _checksum_lists(origin, file))
+        lists = (
+            _published_checksums(origin, url, scratch) for url in _checksum_lists(origin, file)
+        )
         expected = expected or next(filter(None, lists), [])
         if not expected and origin.startswith(f"{SITE}/"):  # which lists every tarball
             raise RuntimeUnavailableError(

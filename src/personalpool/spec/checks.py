@@ -32,7 +32,9 @@ def job_env(variables: Mapping[str, object]) -> dict[str, str]:
     texts = {name: "" if value is None else str(value) for name, value in variables.items()}
     for name, text in texts.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
-            raise OptionError(f"job_env: {name!r} is not a variable's name.", remedy="Rename it.")
+            raise OptionError(
+                f"job_env: {name!r} is not a variable's name.", remedy="Use letters, digits and _."
+            )
         if re.search(r"[\0\r\n\ud800-\udfff]", text):
             what = f"job_env: the value of {name} has a line break, or is not text."
             raise OptionError(what, remedy="HTCondor cannot pass that on. Remove it.")

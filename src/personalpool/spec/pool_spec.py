@@ -104,7 +104,7 @@ class PoolSpec:
         return cls(**{name: check[name](value) for name, value in values.items()}).consistent()
 
     def consistent(self) -> PoolSpec:
-        """Itself. Raises `OptionError` for options that exclude each other."""
+        """Return this spec, or raise `OptionError` for options that exclude each other."""
         kinds = self.machines or {}
         if kinds and (sizes := [name for name in SIZES if getattr(self, name) is not None]):
             raise OptionError(
@@ -143,7 +143,9 @@ class PoolSpec:
             if given and isinstance(given, dict) and name != "machines":
                 replaced = {_key(name, key) for key in given}
                 earlier = getattr(remembered, name) or {}
-                kept = {key: it for key, it in earlier.items() if _key(name, key) not in replaced}
+                kept = {
+                    key: value for key, value in earlier.items() if _key(name, key) not in replaced
+                }
                 changes[name] = kept | given
         return dataclasses.replace(remembered, **changes)
 

@@ -86,7 +86,7 @@ def explaining_errors(layout: Layout) -> Iterator[None]:
             raise shortage from error
         if not _concerns(layout, error):
             what = f"{error.filename or 'A file'} cannot be used: {error.strerror or error}."
-            raise PoolError(what, remedy="Correct that, then try again.") from error
+            raise PoolError(what) from error
         full = error.errno in storage.DISK_FULL
         raise DirectoryError(
             f"The directory {layout.root} " + ("is full." if full else "cannot be used."),
@@ -98,11 +98,14 @@ def explaining_errors(layout: Layout) -> Iterator[None]:
 
 
 def _concerns(layout: Layout, error: OSError) -> bool:
+    """Whether the error is about the pool's directory, and not about some other file."""
     if not isinstance(error.filename, (str, os.PathLike)):  # a write or a lock names no file
         return error.errno in (*storage.DISK_FULL, errno.EIO, errno.ENOLCK)
     names = [Path(name) for name in (error.filename, error.filename2) if name]
     roots = (layout.root, layout.root.resolve())
-    return any(it.is_relative_to(root) or it in root.parents for it in names for root in roots)
+    return any(
+        path.is_relative_to(root) or path in root.parents for path in names for root in roots
+    )
 
 
 def require_space(layout: Layout) -> None:

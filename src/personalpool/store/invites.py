@@ -50,4 +50,8 @@ def revoked_ids(layout: Layout) -> list[str]:
 
 def usable_names(layout: Layout) -> set[str]:
     """The workers that have a ticket which still works."""
-    return {it.name for it in load(layout) if not it.revoked and it.expires > realtime.now()}
+    return {
+        invite.name
+        for invite in load(layout)
+        if not invite.revoked and invite.expires > realtime.now()
+    }

@@ -59,7 +59,9 @@ class Layout:
     @classmethod
     def locate(cls, local_dir: str | os.PathLike[str] | None, name: str | None) -> Layout:
         if local_dir is not None and name is not None:
-            raise OptionError("A pool has a name or a directory, not both.", remedy="Give one.")
+            raise OptionError(
+                "A pool has a name or a directory, not both.", remedy="Leave one of them out."
+            )
         if local_dir is None:
             named = name is not None and check_name(name) != DEFAULT_NAME
             local_dir = named_pools_dir() / str(name) if named else default_dir()

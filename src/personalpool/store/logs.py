@@ -67,7 +67,9 @@ def select(log_dir: Path, daemon: str | None, settings: Settings) -> LogReader:
         return LogReader(log_dir, {})
     name = daemon.lower().removeprefix("condor_")
     parts = {
-        word.lower(): [settings.name(it) for it in settings.daemons if word in _words(settings, it)]
+        word.lower(): [
+            settings.name(other) for other in settings.daemons if word in _words(settings, other)
+        ]
         for key in settings.daemons
         for word in _words(settings, key)
     }

@@ -123,7 +123,7 @@ def _read(path: str) -> str:
         with open(path, "rb", buffering=0) as file:
             return os.fsdecode(file.read())
     except (FileNotFoundError, ProcessLookupError, PermissionError):
-        return ""  # gone, or another user's. A lack of descriptors says nothing about it.
+        return ""  # gone, or another user's. Running out of descriptors is raised.
 
 
 def _stat(pid: int) -> list[str]:
@@ -143,17 +143,17 @@ def _living(pids: Iterable[int]) -> list[Process]:
 
 
 def child_lister() -> Callable[[int], list[int]]:
-    """Gives the pids of a process's children. On some kernels it knows only the present ones."""
+    """A function from a pid to its children's. On some kernels, it misses later processes."""
     if os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
 
-        def of(pid: int) -> list[int]:
+        def listed_by_kernel(pid: int) -> list[int]:
             try:
                 tasks = os.listdir(f"/proc/{pid}/task")
             except OSError:
                 return []
             return [int(n) for t in tasks for n in _read(f"/proc/{pid}/task/{t}/children").split()]
 
-        return of
+        return listed_by_kernel
     table: dict[int, list[int]] = {}
     for pid in _pids():
         if fields := _stat(pid):
@@ -178,7 +178,7 @@ def parent(pid: int) -> int:
 def variable(process: Process, name: str) -> str:
     """From the environment with which it started."""
     entries = _read(f"/proc/{process.pid}/environ").split("\0")
-    return next((it.partition("=")[2] for it in entries if it.startswith(f"{name}=")), "")
+    return next((entry.partition("=")[2] for entry in entries if entry.startswith(f"{name}=")), "")
 
 
 def children(pid: int) -> list[Process]:

@@ -1,4 +1,4 @@
-"""Telling a lack of descriptors, processes or memory from a fault of whatever was being used."""
+"""Telling a shortage of descriptors, processes or memory from a fault of what was being used."""
 
 from __future__ import annotations
 
