@@ -29,7 +29,7 @@ def raise_terminated(number: int, frame: object) -> NoReturn:
 
 
 def plain(text: object) -> str:
-    """With the characters that a terminal would obey made visible."""
+    """The text, with the control characters that a terminal would obey made visible."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
@@ -38,7 +38,7 @@ def is_terminal(*, stderr: bool = False) -> bool:
 
 
 def say(message: object, style: str = "") -> None:
-    """`style` is a colour, "bold", or both."""
+    """Print a message to stderr. `style` is a colour, "bold", or both."""
     text = plain(message)
     if style and is_terminal(stderr=True) and not os.environ.get("NO_COLOR"):
         colour = style.removeprefix("bold").strip() or None

@@ -112,7 +112,7 @@ def revoke(snapshot: Snapshot, name: str) -> None:
 
 
 def _admit_workers(snapshot: Snapshot) -> None:
-    """All but the revoked ones. The caller holds the editing lock."""
+    """Let in every worker that is not revoked. The caller holds the editing lock."""
     layout, daemons = snapshot.layout, snapshot.daemons
     text = layers.workers(invites.revoked_ids(layout))
     if fragments.save(layout, snapshot.record.settings, layers.WORKERS, text):

@@ -93,7 +93,7 @@ def frozen(snapshot: Snapshot, part: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _recorded(snapshot: Snapshot, fault: str, part: str) -> Iterator[None]:
-    """For the timeline of a report, and so that no repair ends the fault."""
+    """Record the fault for a report's timeline, and keep any repair from ending it."""
     record = snapshot.record
     values = {"fault": fault, "part": _word(part), "began": clock.daemons_time(record)}
     measurements.add(record.settings.log_dir, **values)
@@ -245,7 +245,7 @@ def _wait_until_back(snapshot: Snapshot, daemons: Collection[PoolDaemon]) -> Non
 
 
 def _port(address: str) -> tuple[str, int] | None:
-    """None behind a shared port, where a daemon keeps its address anyway."""
+    """The daemon's port, or None behind a shared port, where it keeps its address anyway."""
     found = re.match(r"<([\d.]+):(\d+)", address)
     return (found[1], int(found[2])) if found and "sock=" not in address else None
 

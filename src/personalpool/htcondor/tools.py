@@ -61,7 +61,7 @@ class Tools:
         return environ.for_pool(self.config_file, self.path, base)
 
     def own_env(self) -> dict[str, str]:
-        """For the daemons, and for the tools that personalpool itself runs."""
+        """The environment of the daemons, and of the tools that personalpool itself runs."""
         env = self.env()
         # The loader complains of a missing library on stderr, which the master takes for a failure.
         libraries = re.split("[: ]", env.pop("LD_PRELOAD", ""))

@@ -47,7 +47,7 @@ def directory() -> Path:
 
 
 def entries() -> list[Entry]:
-    """In the order in which they were installed."""
+    """The cached runtimes, in the order in which they were installed."""
     found = []
     for marker in directory().glob(f"*/{_MARKER}"):
         with contextlib.suppress(OSError, ValueError, KeyError, storage.NewerFormatError):
@@ -96,7 +96,7 @@ def scratch() -> Path:
 
 @contextlib.contextmanager
 def locked() -> Iterator[None]:
-    """Hold the cache for oneself."""
+    """Lock the cache against other processes."""
     cache = directory()
     try:
         cache.mkdir(parents=True, exist_ok=True)

@@ -37,7 +37,7 @@ def _downloaded() -> Runtime:
 
 
 def default() -> Runtime | None:
-    """What a new pool gets, if that needs no download."""
+    """The runtime that a new pool gets, or None if it would have to be downloaded."""
     choice = os.environ.get(host.RUNTIME_VARIABLE)
     return named(choice) if choice else sources.at_hand()
 

@@ -56,7 +56,7 @@ class Runtime:
         return shortage or self.broken(program, str(error))
 
     def broken(self, program: str, why: str) -> PoolError:
-        """The runtime is blamed only if `why` names no other cause."""
+        """The error to raise. It blames the runtime only if `why` names no other cause."""
         if shortage := shortages.reported_in(why, f"{program} cannot run"):
             return shortage
         if is_noexec(self.root):

@@ -57,7 +57,7 @@ def _has_a_pool(item: pytest.Item) -> bool:
 
 
 def _blocker(config: pytest.Config) -> Blocker:
-    """It is made when it is first needed, so that a run without pools is left alone."""
+    """The blocker is made when first needed, so that a run without pools is left alone."""
     if _BLOCKER not in config.stash:
         from personalpool.pytest_plugin.blocker import Blocker
 

@@ -158,6 +158,6 @@ class Blocker:
 
 
 def _stop(message: str) -> NoReturn:
-    """With an exception that `except Exception` does not swallow."""
+    """Fail the test, with an exception that `except Exception` does not swallow."""
     __tracebackhide__ = True
     pytest.fail(message)

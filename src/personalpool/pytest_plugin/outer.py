@@ -28,7 +28,7 @@ class Outer:
         self._why_not = why
 
     def pool(self, options: dict[str, Any]) -> PersonalPool | None:
-        """None if there is none, or it cannot be used. `options` are those of pytest's flags."""
+        """The outer pool, or None if none can be used. `options` are those of pytest's flags."""
         if self._directory is None:
             return None
         if not (why := self._why_not or _objection(PersonalPool.open(self._directory, **options))):

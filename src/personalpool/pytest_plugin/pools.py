@@ -202,7 +202,7 @@ def _ordered(value: Any) -> Any:
 
 
 def _with_causes(error: BaseException) -> list[BaseException]:
-    """All that its traceback shows, with the members of a group."""
+    """The error and every other that its traceback shows, including a group's members."""
     found = [error]
     for each in found:
         members = getattr(each, "exceptions", ())

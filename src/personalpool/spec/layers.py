@@ -245,7 +245,7 @@ def access_point(root: Path, config: Path) -> dict[str, object]:
 
 
 def _environment(variables: Mapping[str, str]) -> str:
-    """As a job's ad holds it."""
+    """The variables as the value of a job's `Environment` attribute."""
     quoted = {name: value.replace("'", "''") for name, value in variables.items()}
     return literal(" ".join(f"{name}='{value}'" for name, value in quoted.items()))
 

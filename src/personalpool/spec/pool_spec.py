@@ -46,14 +46,14 @@ class KeywordOptions(TypedDict, total=False):
 
 
 class PoolOptions(KeywordOptions, total=False):
-    """With the two that `PersonalPool()` also takes by position."""
+    """Adds the two options that `PersonalPool()` also takes by position."""
 
     config: Mapping[str, Any] | None
     raw_config: StrPath | None
 
 
 class StartOptions(PoolOptions, total=False):
-    """With the options that describe only one object's way of starting the pool."""
+    """Adds the options that describe only one object's way of starting the pool."""
 
     detach: bool
     use_config: bool
@@ -171,7 +171,7 @@ class PoolSpec:
 
 
 def _key(field: str, key: str) -> str:
-    """HTCondor's settings are the same in any case."""
+    """The key as it is compared. The names of HTCondor's settings ignore case."""
     return key.upper() if field == "config" else key
 
 

@@ -47,5 +47,5 @@ def can_pretend_disk(version: str) -> bool:
 
 
 def limits_releases(version: str) -> bool:
-    """Whether it heeds SYSTEM_MAX_RELEASES."""
+    """Whether this version obeys SYSTEM_MAX_RELEASES."""
     return version_tuple(version) >= (24, 7, 3)

@@ -258,7 +258,7 @@ def left_over(layout: Layout) -> list[Path]:
 
 
 def first_few(names: Sequence[str]) -> list[str]:
-    """For a message."""
+    """The first few names, as the details of a message."""
     more = len(names) - _MOST_NAMED
     return [*names[:_MOST_NAMED], f"and {more} more"] if more > 0 else list(names)
 

@@ -19,7 +19,7 @@ def exists(layout: Layout, name: str) -> bool:
 
 
 def save(layout: Layout, settings: Settings, name: str, text: str, *, append: bool = False) -> bool:
-    """Returns whether that changed anything. The caller holds the editing lock."""
+    """Write a fragment, and return whether it changed. The caller holds the editing lock."""
     if settings.includes_fragments:
         path = Path(fragment_file(layout.root, name))
         path.parent.mkdir(exist_ok=True)

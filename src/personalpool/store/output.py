@@ -92,7 +92,7 @@ class Output:
         self._stamp = _OVERWRITTEN
 
     def keep(self) -> None:
-        """Outlive the file. If it cannot be read, `open` will say so."""
+        """Copy the output, so that it outlives its file. If that fails, `open` will say so."""
         if self._kept is None:
             with (
                 contextlib.suppress(JobError, OSError),
@@ -129,7 +129,7 @@ class Output:
             ) from None
 
     def last_lines(self, count: int) -> list[str]:
-        """For a message, so none if there is no file."""
+        """The last lines, for a message. There are none if the file is missing."""
         with contextlib.suppress(JobError, OSError), self.open() as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             lines = file.read(_TAIL_BYTES).decode(errors="replace").splitlines()
@@ -138,7 +138,7 @@ class Output:
 
 
 def without_tokens(text: str) -> str:
-    """A job may print its JWT, which no report may hold."""
+    """Mask any JWT in the text. A job may print its token, which no report may hold."""
     return re.sub(r"eyJ[\w-]+\.[\w-]+\.[\w-]*", "<token>", text)
 
 

@@ -33,7 +33,7 @@ def cpus() -> int:
 
 
 def memory_mb() -> int | None:
-    """None if nothing limits it."""
+    """The memory that this process may use, or None if nothing limits it."""
     env = environ.current()
     limits = [
         _number(env.get("SLURM_MEM_PER_NODE")),
@@ -48,7 +48,7 @@ def memory_mb() -> int | None:
 
 
 def _own_slot(env: Mapping[str, str], resource: str) -> int:
-    """Inside a job of another HTCondor pool."""
+    """What this process's slot has, if it runs inside a job of another HTCondor pool."""
     ad = _read(Path(env["_CONDOR_MACHINE_AD"])) if "_CONDOR_MACHINE_AD" in env else ""
     found = re.search(rf"^{resource} = (\d+)$", ad, re.MULTILINE)
     return int(found[1]) if found else 0
@@ -70,5 +70,5 @@ def _read(path: Path) -> str:
 
 
 def _number(text: str | None) -> int:
-    """0 for "max", -1 and whatever else is no limit."""
+    """The limit as a number, or 0 for "max", -1 and whatever else means no limit."""
     return int(text) if text and text.isdecimal() else 0

@@ -109,7 +109,7 @@ def python_command(module: str, *args: object, packages: str = PACKAGES) -> list
 
 
 def running_main(module: str, first_argument: str) -> list[Process]:
-    """Those that were started with such a `python_command`, by any installation."""
+    """The processes that were started with such a `python_command`, by any installation."""
 
     def matches(pid: int) -> bool:
         argv = _read(f"/proc/{pid}/cmdline").split("\0")
@@ -166,17 +166,17 @@ def name(pid: int) -> str:
 
 
 def cpu_seconds(pid: int) -> float:
-    """With those of the children for which it has waited."""
+    """A process's CPU time, including that of the children for which it has waited."""
     return sum(map(int, _stat(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
 def parent(pid: int) -> int:
-    """0 if the process is gone."""
+    """The pid of a process's parent, or 0 if the process is gone."""
     return int(fields[1]) if (fields := _stat(pid)) else 0
 
 
 def variable(process: Process, name: str) -> str:
-    """From the environment with which it started."""
+    """A variable of the environment with which the process started."""
     entries = _read(f"/proc/{process.pid}/environ").split("\0")
     return next((entry.partition("=")[2] for entry in entries if entry.startswith(f"{name}=")), "")
 

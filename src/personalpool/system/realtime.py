@@ -23,5 +23,5 @@ def sleep(seconds: float) -> None:
 
 
 def cpu_time() -> float:
-    """Of the calling thread."""
+    """The CPU time of the calling thread."""
     return time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)

@@ -37,7 +37,7 @@ _REPORTS = {
 
 
 def error_for(number: int | None, subject: str) -> PoolError | None:
-    """None unless that errno is a shortage. `subject` is like "condor_q cannot run"."""
+    """The error if that errno is a shortage, or None. `subject` is like "condor_q cannot run"."""
     if number is None or number not in _CAUSES:
         return None
     cause, remedy = _CAUSES[number]

@@ -58,7 +58,7 @@ class Deadline:
             yield
 
     def until(self, condition: Callable[[], object], every: float = 0.005) -> bool:
-        """Poll. False if the deadline came first."""
+        """Poll until the condition holds. Returns False if the deadline came first."""
         return any(condition() for _ in self.ticks(every))
 
 
