@@ -33,7 +33,6 @@ _OTHER_KEYS = (
     "PERSONALPOOL_CLIENT_DOMAIN",
     "PERSONALPOOL_FRAGMENTS",
     "PERSONALPOOL_MACHINES",
-    "PERSONALPOOL_MACHINE_NAMES",
     "PERSONALPOOL_SHARED",
     "PERSONALPOOL_URLS",
     "PERSONALPOOL_USER",
@@ -42,8 +41,8 @@ _OTHER_KEYS = (
     "SYSTEM_MAX_RELEASES",
     "USER_JOB_WRAPPER",
 )
-# Those of named parts, and those by which a profile describes its kinds of machine.
-_PART_KEY = re.compile(r"PERSONALPOOL_(NAME|KIND|CONFIG)_|POOL_S(CHE|TART)D+_\d+_|SLOT\d+_")
+# The settings of named schedds and machines.
+_PART_KEY = re.compile(r"PERSONALPOOL_(NAME|KIND|CONFIG)_|POOL_(SCHEDD|STARTD)_\d+_")
 
 
 def role(daemon: str) -> str:
@@ -62,7 +61,7 @@ class Settings:
         self.daemons: list[str] = list(dict.fromkeys(["MASTER", *listed]))
         self.schedds = [daemon for daemon in self.daemons if role(daemon) == "SCHEDD"]
         self.startds = [daemon for daemon in self.daemons if role(daemon) == "STARTD"]
-        # No daemon makes these.
+        # No daemon makes these directories, so they must exist before the master starts.
         self.directories = {key: get(key, "") for key in _DIRECTORY_KEYS}
         self.local_dir = get("LOCAL_DIR", "")
         self.log_dir = get("LOG", "")
@@ -77,6 +76,7 @@ class Settings:
         self.job_wrapper = get("USER_JOB_WRAPPER", "")
         self.transfer_plugins = get("FILETRANSFER_PLUGINS", "")
         self.shared = re.findall(r"/[^,\s]*", get("PERSONALPOOL_SHARED", ""))
+        self.machine_count = get("PERSONALPOOL_MACHINES", "")  # read only to refuse it
         self.wants_stand_ins = "PERSONALPOOL_URLS" in values
         limit = get("SYSTEM_MAX_RELEASES", "")
         self.max_releases = int(limit) if limit.isdecimal() else None
@@ -87,7 +87,7 @@ class Settings:
     def chosen_from(cls, every: dict[str, str]) -> Settings:
         daemons = cls(every).daemons
         kinds = ("ADDRESS_FILE", "LOG", "ENVIRONMENT", "ARGS")
-        own = [f"{it}_{kind}" for it in (*daemons, "SHADOW") for kind in kinds]
+        own = [f"{daemon}_{kind}" for daemon in (*daemons, "SHADOW") for kind in kinds]
         own += filter(_PART_KEY.match, every)
         policies = [key for key in every if key.startswith("SYSTEM_PERIODIC_RE")]  # release, remove
         keys = (*_CLIENT_KEYS, *_DIRECTORY_KEYS, *_OTHER_KEYS, *daemons, *own, *policies)
@@ -106,7 +106,7 @@ class Settings:
         return self._values.get(f"{daemon}_LOG", "")
 
     def name(self, daemon: str) -> str:
-        """That which the user gave to a schedd or a machine, or an empty string."""
+        """The name that the user gave to a schedd or a machine, or an empty string."""
         return self._values.get(f"PERSONALPOOL_NAME_{daemon}", "")
 
     def kind(self, startd: str) -> str:
@@ -118,7 +118,7 @@ class Settings:
         return f"{word.replace('startd', 'machine')} {name}" if name else word
 
     def config_file(self, daemon: str) -> str:
-        """A named part's own, which includes the pool's."""
+        """A named part's own config file, which includes the pool's."""
         return self._values.get(f"PERSONALPOOL_CONFIG_{daemon}", "")
 
     def environment(self, daemon: str) -> str:
@@ -127,17 +127,6 @@ class Settings:
     def arguments(self, daemon: str) -> str:
         return self._values.get(f"{daemon}_ARGS", "")
 
-    def profiles_machines(self) -> dict[str, dict[str, str]]:
-        """The kinds that PERSONALPOOL_MACHINES counts, each with its `SLOTn_` settings."""
-        count = self._values.get("PERSONALPOOL_MACHINES", "")
-        names = dict(enumerate(self._values.get("PERSONALPOOL_MACHINE_NAMES", "").split(), 1))
-        numbers = range(1, int(count) + 1) if count.isdecimal() and int(count) > 1 else ()
-        keys = [key.partition("_")[2] for key in self._values if re.match(r"SLOT\d+_", key)]
-        return {
-            names.get(n, f"kind{n}"): {key: self._values.get(f"SLOT{n}_{key}", "") for key in keys}
-            for n in numbers
-        }
-
     def startd_log(self, startd: str = "STARTD") -> str:
         return self.log_file(startd) or os.path.join(self.log_dir, "StartLog")
 
@@ -145,23 +134,23 @@ class Settings:
         name = "@".join(filter(None, ["StarterLog", self.name(startd)]))
         return os.path.join(self.log_dir, f"{name}.{slot}")
 
-    def _of_schedd(self, schedd: str, key: str) -> str:
+    def _schedd_setting(self, schedd: str, key: str) -> str:
         return self._values.get(key if schedd == "SCHEDD" else f"{schedd}_{key}", "")
 
     def queue_file(self, schedd: str) -> str:
-        return self._of_schedd(schedd, "JOB_QUEUE_LOG")
+        return self._schedd_setting(schedd, "JOB_QUEUE_LOG")
 
     def history_file(self, schedd: str) -> str:
-        return self._of_schedd(schedd, "HISTORY")
+        return self._schedd_setting(schedd, "HISTORY")
 
     def ad_file(self, schedd: str) -> str:
-        return self._of_schedd(schedd, "SCHEDD_DAEMON_AD_FILE")
+        return self._schedd_setting(schedd, "SCHEDD_DAEMON_AD_FILE")
 
     def event_log(self, schedd: str) -> str:
-        """Empty also if the config has a log of its own, in another format than JSON."""
+        """The schedd's event log, or an empty string if it keeps none in JSON."""
         is_json = "JSON" in self._values.get("EVENT_LOG_FORMAT_OPTIONS", "").upper()
         is_kept = self._values.get("EVENT_LOG_MAX_SIZE") != "0"
-        return self._of_schedd(schedd, "EVENT_LOG") if is_json and is_kept else ""
+        return self._schedd_setting(schedd, "EVENT_LOG") if is_json and is_kept else ""
 
     def policy(self, action: str) -> dict[str, str]:
         """The expressions by which the schedd does `action`, "release" or "remove", by name."""

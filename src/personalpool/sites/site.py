@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from personalpool.errors import OptionError
 from personalpool.htcondor import bindings
 from personalpool.htcondor.config_reading import Setting
-from personalpool.keeper.settings import Settings
 from personalpool.slot import gpus, hiding, setup
-from personalpool.spec import language, profiles
+from personalpool.spec import language, machines, profiles
 from personalpool.spec.names import did_you_mean
 from personalpool.spec.pool_spec import PoolSpec
 
 # The profile's sizes are pretend ones. No site has a machine with more than these.
 _LARGEST = {"cpus": 1024, "gpus": 32, "memory": 3 * 2**20, "disk": 100 * 2**20}
+_UNLIMITED = 2**30  # a size that the config leaves open
+_RESOURCE = re.compile(r"MACHINE_RESOURCE_(?!NAMES$)(?:INVENTORY_)?(\w+)")
 _OUR_LAYERS = ("pool paths", "defaults", "options", "parts")
 
 
@@ -33,13 +33,15 @@ class Site:
         self.shared = [*self.listed("PERSONALPOOL_SHARED"), *(spec.shared or ())]
         limit = self.value("PERSONALPOOL_LARGEST_INPUT")
         self.largest_input_mb = int(limit) if limit.isdecimal() else 0
-        self._check([each.key.upper() for each in settings if each.layer not in _OUR_LAYERS])
+        self._refuse_mistyped_settings(
+            [each.key.upper() for each in settings if each.layer not in _OUR_LAYERS]
+        )
 
-    def _check(self, keys: list[str]) -> None:
+    def _refuse_mistyped_settings(self, keys: list[str]) -> None:
         known = set(re.findall(r"^PERSONALPOOL_\w+", profiles.read(profiles.SITE), re.MULTILINE))
         for key in keys:
-            is_odd = key.startswith("PERSONALPOOL_") and key not in known
-            if is_odd and (near := did_you_mean(key, known, 0.95)):
+            is_unknown = key.startswith("PERSONALPOOL_") and key not in known
+            if is_unknown and (near := did_you_mean(key, known, 0.95)):
                 raise OptionError(f"There is no setting {key}.", remedy=f"Did you mean {near}?")
         if expression(limit := self.value("PERSONALPOOL_MAX_RUN_TIME") or "0") is None:
             what = f"PERSONALPOOL_MAX_RUN_TIME: {limit!r} is not an expression."
@@ -58,21 +60,25 @@ class Site:
         return setup.stand_in_for(url, self.spec.stand_ins or {}) is not None
 
     def shares(self, path: str) -> bool:
-        """Whether jobs at the site may see it."""
+        """Whether jobs at the site may see this path."""
         if self.value("PERSONALPOOL_SHARED") == "unknown" and not os.path.exists(path):
             return not any(setup.is_within(path, folder) for folder in hiding.PRIVATE)
         return any(setup.is_within(path, folder) for folder in self.shared)
 
     @functools.cached_property
     def known_attributes(self) -> set[str]:
-        """Those of machines, in lower case, of which the profile has every value."""
-        kinds = (self.spec.machines or {}).values()
-        names = [name for kind in kinds for name in kind.get("attributes", ())]
-        if not kinds:
+        """The machine attributes, in lower case, of which the profile has every value."""
+        names = ["OpSys", "FileSystemDomain", "HasFileTransfer"]
+        if self.spec.machines:
+            for kind in self.spec.machines.values():
+                names += kind.get("attributes", ())
+        else:
             names += self.listed("PERSONALPOOL_KNOWN_ATTRS")
-        if kinds or self.spec.gpus is not None:
+        names += filter(self._user_gave, _LARGEST)
+        if self._user_gave("gpus"):
             names.append("AvailableGPUs")
-        return {name.lower() for name in (*names, "OpSys", "FileSystemDomain", "HasFileTransfer")}
+        names += (name for name, amount in _resources(self._values).items() if amount.isdecimal())
+        return {name.lower() for name in names}
 
     @functools.cached_property
     def attribute_names(self) -> list[str]:
@@ -80,55 +86,75 @@ class Site:
 
     def is_beyond_doubt(self, resource: str, wanted: float) -> bool:
         """Whether a request that no machine here meets would meet none at the site."""
-        is_described = self.spec.machines or getattr(self.spec, resource) is not None
-        return bool(is_described) or wanted > _LARGEST[resource]
+        return self._user_gave(resource) or wanted > _LARGEST[resource]
+
+    def _user_gave(self, size: str) -> bool:
+        return bool(self.spec.machines) or getattr(self.spec, size) is not None
 
     @functools.cached_property
     def machines(self) -> list[Any]:
-        """A ClassAd for each kind, with what the profile says of it."""
-        if self.spec.machines:
-            return [
-                self._machine(
-                    {name: language.literal(it) for name, it in kind.get("attributes", {}).items()},
-                    {"gpus": 0, **kind},
-                )
-                for kind in self.spec.machines.values()
-            ]
-        kinds = Settings(self._values).profiles_machines() or {"": {}}
-        return [self._machine(own, {}) for own in kinds.values()]
+        """A ClassAd for each kind of machine, made of the settings that its startd would get."""
+        kinds = machines.kinds(self.spec).values()
+        if not kinds:
+            return [_machine_ad(self._values)]
+        return [_machine_ad(self._over_the_config(machines.kind_settings(kind))) for kind in kinds]
 
-    def _machine(self, own: dict[str, str], sizes: dict[str, Any]) -> Any:
-        ad, own_values = bindings.classad().ClassAd(), {it.upper(): own[it] for it in own}
-        texts = {"OpSys": '"LINUX"', "Arch": '"X86_64"', "HasFileTransfer": "true"}
-        for name in (*self.listed("STARTD_ATTRS"), *(own if sizes else ())):
-            text = own_values.get(name.upper()) or self.value(f"STARTD.{name}") or self.value(name)
-            texts[name] = text
-        for name, key in (
-            ("Cpus", "NUM_CPUS"),
-            ("Memory", "MEMORY"),
-            ("Disk", "PERSONALPOOL_DISK"),
-        ):
-            texts[name] = str(sizes.get(name.lower()) or self.value(key) or 2**30)
-        texts["Disk"] = f"({texts['Disk']}) * 1024"
-        models = own_values.get("GPU_MODELS") if self.spec.gpus is None else None
-        devices = list(_devices(sizes.get("gpus", models or self.value("PERSONALPOOL_GPU_MODELS"))))
-        texts |= {"GPUs": str(len(devices)), "AvailableGPUs": "{" + ", ".join(devices) + "}"}
-        texts["FileSystemDomain"] = language.literal(self.value("STARTD.FILESYSTEM_DOMAIN"))
-        for name, text in texts.items():
-            if (value := expression(text)) is not None:
-                ad[name] = value
-        return ad
+    def _over_the_config(self, settings: Mapping[str, str]) -> dict[str, str]:
+        """The config with these settings last. They use no macro but themselves and DOLLAR."""
+        values = dict(self._values)
+        for key, text in settings.items():
+            values[key.upper()] = text.replace(f"$({key})", self.value(key)).replace(
+                "$(DOLLAR)", "$"
+            )
+        return values
 
 
-def _devices(models: int | str) -> Iterator[str]:
-    text = gpus.as_models(models)
-    with contextlib.suppress(KeyError):  # of which the startd complains
-        for count, model in gpus.parse_models(text) if text else ():
-            yield from [f"[ {gpus.facts(model)} ]"] * count
+def _machine_ad(config: Mapping[str, str]) -> Any:
+    """What a startd would advertise, as far as its config says. The keys are in upper case."""
+
+    def setting(key: str) -> str:
+        return config.get(f"STARTD.{key.upper()}") or config.get(key.upper(), "")
+
+    texts = {
+        "OpSys": '"LINUX"',
+        "Arch": language.literal(setting("ARCH")),
+        "HasFileTransfer": "true",
+    }
+    for name in language.split_list(setting("STARTD_ATTRS")):
+        texts[name] = setting(machines.ATTRIBUTE_PREFIX + name) or setting(name)
+    for name, amount in _resources(config).items():
+        texts[name] = amount if amount.isdecimal() else "undefined"
+    for size, key in machines.SIZE_SETTINGS.items():
+        texts[size.capitalize()] = setting(key) or str(_UNLIMITED)
+    texts["Disk"] = f"({texts['Disk']}) * 1024"  # in KiB
+    devices = _gpu_ads(setting(machines.GPU_SETTING))
+    texts["GPUs"] = str(len(devices))
+    texts["AvailableGPUs"] = "{" + ", ".join(devices) + "}"
+    texts["FileSystemDomain"] = language.literal(setting("FILESYSTEM_DOMAIN"))
+
+    ad = bindings.classad().ClassAd()
+    for name, text in texts.items():
+        if (value := expression(text)) is not None:
+            ad[name] = value
+    return ad
+
+
+def _resources(config: Mapping[str, str]) -> dict[str, str]:
+    """The custom resources but GPUs. Each has an amount, a list, or a program that counts it."""
+    matches = ((_RESOURCE.fullmatch(key), value) for key, value in config.items() if value)
+    return {key[1]: value for key, value in matches if key and key[1] != "GPUS"}
+
+
+def _gpu_ads(models: str) -> list[str]:
+    try:
+        counted = gpus.parse_models(models) if models else []
+    except KeyError:  # the startd reports an unknown model
+        return []
+    return [f"[ {gpus.properties(model)} ]" for count, model in counted for _ in range(count)]
 
 
 def expression(text: str) -> Any:
-    """None if it cannot be parsed."""
+    """The parsed ClassAd expression, or None if the text is not one."""
     classad = bindings.classad()
     try:
         return classad.ExprTree(text) if text else None

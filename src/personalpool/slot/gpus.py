@@ -40,7 +40,8 @@ def parse_models(text: str) -> list[tuple[int, str]]:
     return found
 
 
-def facts(model: str) -> str:
+def properties(model: str) -> str:
+    """A GPU's attributes, as the inside of a ClassAd."""
     name, capability, memory = MODELS[model]
     hardware = f'DeviceName="{name}"; Capability={capability}; GlobalMemoryMb={memory}'
     return f"{hardware}; {_DRIVER}; ECCEnabled=true"
@@ -51,12 +52,16 @@ def inventory(models: list[str]) -> str:
     lines = [f'DetectedGPUs="{", ".join(ids)}"' if ids else "DetectedGPUs=0"]
     for id, model in zip(ids, models, strict=True):
         uuid = f'DeviceUuid="{id[4:]}-0000-0000-0000-000000000000"'
-        lines.append(f'{id.replace("-", "_")}=[ id="{id}"; {facts(model)}; {uuid}; ]')
+        lines.append(f'{id.replace("-", "_")}=[ id="{id}"; {properties(model)}; {uuid}; ]')
     return "\n".join(lines)
 
 
 def main(root: str, machines: str, *words: str) -> None:
-    """`machines` is 1, except in a pool of 0.2.0, whose one startd stands for several."""
+    """Print the inventory of the GPU models in `words`.
+
+    `machines` is 1, except in the stored config of a 0.2.0 pool, where one startd stands for
+    several machines.
+    """
     try:
         counted = parse_models("".join(words)) if words else []
     except KeyError as error:

@@ -13,13 +13,14 @@ from personalpool.spec.names import unknown_key
 
 MOST_SCHEDDS, MOST_MACHINES, MOST_TOKENS = 20, 64, 20  # each daemon takes about 4 MB
 
+PROFILES_GPUS = "profile"  # as a kind's `gpus`, it stands for the GPUs that the profile pretends
+
 # `outage` and `logs` take these words too.
 _RESERVED = {
     *("master", "collector", "negotiator", "schedd", "startd", "shadow", "starter", "credd"),
     *("procd", "keeper", "shared_port", "localhost"),
 }
-# The startd sets these itself.
-_ITS_OWN = {
+_SET_BY_THE_STARTD = {
     *("cpus", "memory", "disk", "gpus", "name", "machine", "myaddress", "mytype", "state"),
     *("activity", "requirements", "start", "rank", "slotid"),
 }
@@ -38,18 +39,21 @@ class MachineOptions(TypedDict, total=False):
 
 
 def schedds(names: Iterable[str]) -> list[str]:
-    return _listed(names, "schedds", MOST_SCHEDDS, '["ap1", "ap2"]')
+    return _checked_names(names, "schedds", MOST_SCHEDDS, '["ap1", "ap2"]')
 
 
 def tokens(services: Iterable[str]) -> list[str]:
-    return _listed(services, "tokens", MOST_TOKENS, '["scitokens"]')
+    return _checked_names(services, "tokens", MOST_TOKENS, '["scitokens"]')
 
 
-def _listed(names: Iterable[str], option: str, most: int, example: str) -> list[str]:
+def _checked_names(names: Iterable[str], option: str, most: int, example: str) -> list[str]:
     if not isinstance(names, (list, tuple)):
         raise OptionError(f"{option} must be a list of names.", remedy=f"Write it like {example}.")
     if len(names) > most:
-        raise OptionError(f"{option}: a pool has at most {most}.", remedy="Name fewer.")
+        raise OptionError(
+            f"{option}: a pool has at most {most}.",
+            remedy=f"Remove {len(names) - most} of the names.",
+        )
     require_distinct([_name(name, option) for name in names])
     return list(names)
 
@@ -60,12 +64,12 @@ def _name(name: object, option: str) -> str:
         raise OptionError(f"{option}: {name!r} is not a name.", remedy=remedy)
     if name.lower().removeprefix("condor_") in _RESERVED:
         what = f"{option}: {name!r} is the name of a daemon, or is reserved."
-        raise OptionError(what, remedy="Choose another.")
+        raise OptionError(what, remedy=f"Choose another, like '{name}1'.")
     return name
 
 
 def require_distinct(names: Iterable[str]) -> None:
-    """HTCondor compares names in any case."""
+    """Refuse names that differ only in case, which HTCondor ignores."""
     seen = set()
     for name in names:
         if name.lower() in seen:
@@ -79,8 +83,12 @@ def machines(kinds: Mapping[str, MachineOptions]) -> dict[str, dict[str, Any]]:
         remedy = 'Write it like {"gpu": {"cpus": 16, "gpus": "4xA100"}}.'
         raise OptionError("machines must be a mapping.", remedy=remedy)
     checked = {_name(kind, "machines"): _machine(kind, given) for kind, given in kinds.items()}
-    if sum(options.get("count", 1) for options in checked.values()) > MOST_MACHINES:
-        raise OptionError(f"machines: a pool has at most {MOST_MACHINES}.", remedy="Name fewer.")
+    total = sum(options.get("count", 1) for options in checked.values())
+    if total > MOST_MACHINES:
+        raise OptionError(
+            f"machines: a pool has at most {MOST_MACHINES}.",
+            remedy=f"Lower the counts, which add up to {total}.",
+        )
     return checked
 
 
@@ -104,8 +112,9 @@ def attributes(given: Mapping[str, Any]) -> dict[str, Any]:
         raise OptionError("attributes: it must be a mapping.", remedy='Give {"HasAvx": True}.')
     for name in given:
         if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII) or name.lower() in _KEYWORDS:
-            raise OptionError(f"attributes: {name!r} is not a name.", remedy="Rename it.")
-        if name.lower() in _ITS_OWN:
+            remedy = "Use letters, digits and '_', as in HasAvx, and no keyword of ClassAds."
+            raise OptionError(f"attributes: {name!r} is not a name.", remedy=remedy)
+        if name.lower() in _SET_BY_THE_STARTD:
             remedy = "Leave it out. Sizes have keys of their own: cpus, memory, disk and gpus."
             raise OptionError(f"attributes.{name}: the machine sets it itself.", remedy=remedy)
     return {name: _value(name, value) for name, value in given.items()}
@@ -130,7 +139,7 @@ _CHECKS: dict[str, Any] = {
     "cpus": lambda value: units.count(value, "cpus", 1),
     "memory": units.size_mib,
     "disk": lambda value: units.size_mib(value, "disk"),
-    "gpus": checks.gpus,
+    "gpus": lambda value: value if value == PROFILES_GPUS else checks.gpus(value),
     "count": lambda value: units.count(value, "count", 1, MOST_MACHINES),
     "attributes": attributes,
 }

@@ -1,4 +1,4 @@
-"""The config files that ship with the package."""
+"""Finding and reading profiles, and the config files that ship with the package."""
 
 from __future__ import annotations
 
@@ -90,6 +90,13 @@ def chain(profile: str) -> dict[str, str]:
             raise OptionError(what, remedy=f"Choose from {', '.join(names())}.")
         texts |= chain(name)
     return texts | {profile: _DURATION.sub(_in_seconds, _INCLUDE.sub("", text))}
+
+
+def machines_file(profile: str) -> Path | None:
+    """The TOML file with the machines of the shipped site that this profile is, or builds on."""
+    shipped = [name for name in chain(profile) if name in names()]
+    files = (_DIR / f"{name}.toml" for name in reversed(shipped))
+    return next((file for file in files if file.exists()), None)
 
 
 def _in_seconds(setting: re.Match[str]) -> str:

@@ -13,7 +13,7 @@ from personalpool.spec.names import unknown_key
 from personalpool.spec.pool_spec import KeywordOptions, PoolSpec
 
 _KEYS = (*KeywordOptions.__annotations__, "config")
-_TEXTS = ("profile", "runtime", "listen")
+_TEXT_KEYS = ("profile", "runtime", "listen")
 
 
 def beneath(spec: PoolSpec) -> PoolSpec:
@@ -24,7 +24,7 @@ def beneath(spec: PoolSpec) -> PoolSpec:
 
 
 def options(path: str) -> dict[str, Any]:
-    """Those of the file, as keywords."""
+    """The options in the file, as keywords."""
     return _read(path).to_json()
 
 
@@ -45,14 +45,17 @@ def _parse(key: str, value: Any, folder: str) -> PoolSpec:
     """A relative path in the file is relative to the file."""
     if key not in _KEYS:
         raise unknown_key("", key, _KEYS)
-    if key in _TEXTS and not isinstance(value, str):
+    if key in _TEXT_KEYS and not isinstance(value, str):
         raise OptionError(f"{key}: {value!r} is not text.", remedy="Put it in quotes.")
     if key == "profile":
         value = profiles.base_of(value, folder)
     elif key == "runtime" and "/" in value:
         value = os.path.join(folder, os.path.expanduser(value))
     elif key == "stand_ins" and isinstance(value, dict):
-        value = {it: os.path.join(folder, os.path.expanduser(str(value[it]))) for it in value}
+        value = {
+            prefix: os.path.join(folder, os.path.expanduser(str(path)))
+            for prefix, path in value.items()
+        }
     elif key == "config" and isinstance(value, dict):
         value = _flattened(value)
     return PoolSpec.parse(**{key: value})
@@ -62,13 +65,18 @@ def _flattened(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML takes a setting like SCHEDD.NAME for a table."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        is_a_table = isinstance(value, dict)
-        flat |= _flattened(value, f"{prefix}{key}.") if is_a_table else {prefix + key: value}
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat
 
 
 def _line_of(message: str, key: str, text: str) -> int:
-    """The parser keeps no places. A message begins with a key's path, like machines.gpu.cpus."""
+    """Find the line that an error is about, since the TOML parser keeps no line numbers.
+
+    A message begins with a key's path, like machines.gpu.cpus.
+    """
     path = re.match(rf"{re.escape(key)}[\w.-]*", message)
     quoted = re.findall(r"'([^']+)'", message)[:1]
     position = 0
