@@ -31,7 +31,11 @@ def test_each_machine_has_its_own_resources_attributes_and_name(personal_pool):
         {"requirements": 'Machine == "cpu-2"', "request_disk": "1T"},
     ):
         personal_pool.submit(shell_job("true", **commands))
-    assert [it.machine for it in personal_pool.jobs().wait(PATIENCE)] == ["gpu", "gpu", "cpu-2"]
+    assert [result.machine for result in personal_pool.jobs().wait(PATIENCE)] == [
+        "gpu",
+        "gpu",
+        "cpu-2",
+    ]
 
 
 @three_machines
@@ -83,7 +87,7 @@ def test_the_reset_frees_the_slots_of_every_machine(personal_pool):
 def test_a_sites_kinds_are_machines_and_its_worker_keeps_its_rules():
     secret = write("host.txt", "data")
     with PersonalPool.temporary(profile="chtc") as pool:
-        assert {it.host for it in pool.status().slots} == {"el8", "el9", "el10"}
+        assert {slot.host for slot in pool.status().slots} == {"el8", "el9", "el10"}
         pool.add_worker("big", cpus=100)
         pool.submit({"executable": "/bin/cat", "arguments": secret, "request_cpus": 100})
         pool.submit(shell_job("true", requirements="OpSysMajorVer == 10"))

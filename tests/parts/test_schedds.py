@@ -19,15 +19,15 @@ def test_each_schedd_has_its_own_jobs_events_and_ids(personal_pool):
     second = personal_pool.submit(shell_job("echo two"), schedd="ap2")
     results = personal_pool.jobs().wait(PATIENCE)
     ids = [f"{first.cluster}.0", f"ap2#{second.cluster}.0"]
-    assert [(it.id, it.schedd, it.stdout, it.exit_code) for it in results] == [
+    assert [(result.id, result.schedd, result.stdout, result.exit_code) for result in results] == [
         (ids[0], "ap1", "one\n", 3),
         (ids[1], "ap2", "two\n", 0),
     ]
     assert {event.job for event in second.events()} == {ids[1]}
-    assert [it.id for it in personal_pool.jobs(ids[1]).info()] == [ids[1]]
+    assert [job.id for job in personal_pool.jobs(ids[1]).info()] == [ids[1]]
     assert personal_pool.jobs(second.cluster, schedd="ap2").ids == [ids[1]]
     assert personal_pool.jobs(constraint="ExitCode == 0").ids == [ids[1]]
-    assert [it.ids for it in personal_pool.jobs().explain()] == [(ids[0],)]
+    assert [group.ids for group in personal_pool.jobs().explain()] == [(ids[0],)]
     assert personal_pool.run_job(["echo", "hi"], schedd="ap2").schedd == "ap2"
 
 
@@ -64,7 +64,7 @@ def test_waits_status_reports_logs_and_the_reset_cover_every_schedd(personal_poo
     assert (status.jobs["total"], status.stuck[0].ids, status.healthy) == (3, (held,), True)
     assert f"Job {held} held" in scope.report()
     assert "Problems" not in scope.report()
-    assert {it.file for it in personal_pool.logs("ap2")} >= {"SchedLog@ap2", "ShadowLog@ap2"}
+    assert {log.file for log in personal_pool.logs("ap2")} >= {"SchedLog@ap2", "ShadowLog@ap2"}
     assert scope.reset()
     assert [schedd.query() for schedd in personal_pool.schedds.values()] == [[], []]
 
@@ -76,7 +76,7 @@ def test_a_dag_and_a_local_job_submit_to_their_own_schedd(personal_pool):
     for universe in ("local", "scheduler"):
         job = shell_job("condor_submit $FILE", universe=universe, environment='"FILE=child.sub"')
         assert personal_pool.submit(job, schedd="ap2").wait(PATIENCE)[0].succeeded
-    assert [it.schedd for it in personal_pool.jobs().wait(PATIENCE)] == ["ap2"] * 6
+    assert [result.schedd for result in personal_pool.jobs().wait(PATIENCE)] == ["ap2"] * 6
 
 
 @two_schedds
@@ -125,7 +125,7 @@ def test_each_queue_outlasts_a_drain_and_no_restart_drops_one(new_pool):
     assert (pool.status().jobs["idle"], pool.status().jobs["total"]) == (1, 1)
     with pytest.raises(PoolInUseError):
         pool.delete()
-    assert [it.succeeded for it in pool.start().jobs().wait(PATIENCE)] == [True, True]
+    assert [result.succeeded for result in pool.start().jobs().wait(PATIENCE)] == [True, True]
     assert dict(pool.restart(schedds=[]).schedds) == {}
 
 

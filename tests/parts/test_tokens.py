@@ -61,7 +61,9 @@ def test_the_bindings_get_a_token_and_no_log_or_report_has_a_secret(new_pool):
     assert "stdout: <token>" in scope.report()
     signature = Path("out").read_text().rpartition(".")[2]
     assert not [record for record in pool.logs() if signature in record.text]
-    assert not [it for it in (pool.run_dir / "issuer").rglob("*") if it.stat().st_mode & 0o077]
+    assert not [
+        path for path in (pool.run_dir / "issuer").rglob("*") if path.stat().st_mode & 0o077
+    ]
     assert pool.restart().token_key == key
 
 

@@ -62,12 +62,12 @@ def test_the_twin_takes_and_matches_the_same_jobs(cli):
     text = Path("twin.toml").read_text()
     assert "Transform 2, which" in said
     assert [
-        it for it in ("example.org", str(site.local_dir), "127.0.0.1", "r7") if it in text
+        word for word in ("example.org", str(site.local_dir), "127.0.0.1", "r7") if word in text
     ] == []
     with PersonalPool.temporary(profile="twin.toml") as twin:
         assert {file: fate(twin, file) for file in files} == files
     assert [check(file, profile="twin.toml").passed for file in files] == [
-        it == "ran" for it in files.values()
+        content == "ran" for content in files.values()
     ]
 
 
@@ -142,10 +142,11 @@ def test_many_slots_fold_into_few_kinds():
     machines, left_out = captured_machines.fold(slots, ())
     assert len(machines) <= 24
     kept = {
-        (it["attributes"]["OpSysMajorVer"], it["attributes"]["HasTea"]) for it in machines.values()
+        (kind["attributes"]["OpSysMajorVer"], kind["attributes"]["HasTea"])
+        for kind in machines.values()
     }
     assert kept == {(8, True), (9, True)}
-    assert max(it["cpus"] for it in machines.values()) == 63
+    assert max(kind["cpus"] for kind in machines.values()) == 63
     assert "HAS_" in left_out[2]
 
 

@@ -22,7 +22,7 @@ def test_a_job_over_its_memory_is_held_and_runs_once_it_has_more():
         jobs = pool.submit(write(fill(200, "print 1"), "request_memory = 128MB"))
         with pytest.raises(JobHeldError, match=r"exceeded request_memory \(128 MiB\)"):
             jobs.wait(60)
-        [ad], [hold] = jobs.ads(), [it for it in jobs.events() if it.kind == "hold"]
+        [ad], [hold] = jobs.ads(), [event for event in jobs.events() if event.kind == "hold"]
         assert (ad["HoldReasonCode"], hold["HoldReasonCode"]) == (34, 34)
         assert 128 < ad.eval("MemoryUsage") < 220
         pool.run_command(["condor_qedit", jobs.cluster, "RequestMemory", 512], check=True)

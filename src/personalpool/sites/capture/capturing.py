@@ -44,7 +44,7 @@ def capture(attributes: Collection[str] = (), schedd: str | None = None) -> tupl
     return f"{heading}\n{tomli_w.dumps(table, multiline_strings=True)}", left_out
 
 
-def _tool(name: str) -> str:
+def _find_tool(name: str) -> str:
     if not (path := shutil.which(name)):
         raise PoolError(
             f"There is no {name} on PATH.", remedy="Run this on the site's access point."
@@ -52,15 +52,15 @@ def _tool(name: str) -> str:
     return path
 
 
-def _failure(tool: str, said: str) -> PoolError:
-    lines = [line for line in said.splitlines() if line.strip()][:4]
+def _failure(tool: str, output: str) -> PoolError:
+    lines = [line for line in output.splitlines() if line.strip()][:4]
     return PoolError(f"{tool} failed.", lines, "Run this where condor_q and condor_status work.")
 
 
 def _run(tool: str, *arguments: str) -> str:
     try:
         done = subprocess.run(
-            [_tool(tool), *arguments],
+            [_find_tool(tool), *arguments],
             capture_output=True,
             text=True,
             errors="replace",
@@ -74,8 +74,8 @@ def _run(tool: str, *arguments: str) -> str:
 
 
 def _slots() -> Iterator[str]:
-    """Each one's ad, as it comes. A large pool's would not fit into memory."""
-    command = [_tool("condor_status"), "-constraint", "DynamicSlot =!= true", "-long"]
+    """Each slot's ad as it comes, since all the ads of a large pool would not fit into memory."""
+    command = [_find_tool("condor_status"), "-constraint", "DynamicSlot =!= true", "-long"]
     with tempfile.TemporaryFile("w+") as errors:
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=errors, text=True, errors="replace"

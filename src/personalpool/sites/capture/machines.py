@@ -19,7 +19,7 @@ _DESCRIPTIONS = (
 )
 _FLAGS = r"(?:Has|HAS|has|Is|IS|is)(?:_|[A-Z])\w*"
 # These tell of HTCondor's own features, which the twin has by itself.
-_HTCONDORS = re.compile(
+_HTCONDOR_FEATURES = re.compile(
     r"Has(FileTransfer\w*|IOProxy|JIC\w+|JobDeferral|MPI|PerFile\w+|Reconnect|TDP|VM|Encrypt\w+"
     r"|SelfCheckpoint\w+|Transfer\w+|JobTransfer\w+|Common\w+|Container|Singularity|SIF|Sandbox\w+"
     r"|Docker\w*|\w+Namespaces|Rotational\w+|Sshd|DiskEnf\w+|JobNet\w+)|HAS_SINGULARITY|Is(LocalStartd|Wake\w+|ValidCheck\w+|Owner)",
@@ -42,15 +42,18 @@ def fold(
     also: Collection[str],
     is_personal: Callable[[str], bool] = lambda word: False,
 ) -> tuple[dict[str, Any], list[str]]:
-    """As the option `machines`, with what was left out.
+    """The slots as the option `machines`, and notes on what was left out.
 
+    `also` are more attributes to copy.
     `is_personal` says whether a word holds the name of a user or a project.
     """
-    names = "|".join([_DESCRIPTIONS, *(f"(?i:{re.escape(it)})" for it in also)])
+    names = "|".join([_DESCRIPTIONS, *(f"(?i:{re.escape(name)})" for name in also)])
     wanted = re.compile(rf"^(?:({names}) = (.*)|({_FLAGS}) = (true|false))$", re.MULTILINE)
-    seen = Counter((tuple(wanted.findall(it)), _model(it), _sizes(it)) for it in slots)
+    seen = Counter((tuple(wanted.findall(slot)), _model(slot), _sizes(slot)) for slot in slots)
     if not seen:
-        raise PoolError("The pool has no machine now.", remedy="Try again when it has.")
+        raise PoolError(
+            "The pool has no machine now.", remedy="Try again when condor_status lists one."
+        )
     left_out = [
         "The machines' START expressions, and their attributes other than those of the system and"
         " flags like HasX. Add one with --attribute NAME."
@@ -69,13 +72,15 @@ def fold(
     folded, dropped = _without_lesser(kinds), []
     if len(folded) > _MOST_KINDS:
         left_out.append("The sizes of single machines. Each kind has the largest of each size.")
-    while len(folded) > _MOST_KINDS and len(folded := _merged(folded)) > _MOST_KINDS:
-        dropped.append(name := _most_varied(folded))
+        folded = _merged(folded)
+    while len(folded) > _MOST_KINDS:
+        name = _most_varied(folded)
+        dropped.append(name)
         kinds = Counter()
         for kind, count in folded.items():
             rest = frozenset(pair for pair in kind.attributes if pair[0] != name)
             kinds[kind._replace(attributes=rest)] += count
-        folded = kinds
+        folded = _merged(kinds)
     if dropped:
         left_out.append(f"Attributes that vary too much: {', '.join(sorted(dropped))}.")
     if any(kind.model for kind in folded):
@@ -86,20 +91,21 @@ def fold(
 
 def _attributes(pairs: Iterable[tuple[str, ...]]) -> frozenset[tuple[str, Any]]:
     found: dict[str, Any] = {}
-    for name, text in ((it[0] or it[2], it[1] or it[3]) for it in pairs):
+    for description, description_text, flag, flag_text in pairs:
+        name, text = description or flag, description_text or flag_text
         value: Any = {"true": True, "false": False}.get(text)
         if re.fullmatch(r"-?\d+(\.\d+)?", text):
             value = float(text) if "." in text else int(text)
         elif _WORDS.fullmatch(text) and not _ADDRESS.search(text):
             value = text[1:-1]
-        if value is not None and not _HTCONDORS.fullmatch(name):
+        if value is not None and not _HTCONDOR_FEATURES.fullmatch(name):
             with contextlib.suppress(OptionError):  # the machine sets it itself
                 found |= parts.attributes({name: value})
     return frozenset(found.items())
 
 
 def _sizes(slot: str) -> tuple[int, ...]:
-    """Of a slot that can be split, the whole."""
+    """A slot's sizes. A partitionable one counts with all that it has, in use or not."""
     most: dict[str, int] = {}
     for name, text in _SIZES.findall(slot):
         most[name] = max(most.get(name, 0), int(float(text)))
@@ -108,11 +114,12 @@ def _sizes(slot: str) -> tuple[int, ...]:
 
 
 def _model(slot: str) -> str:
+    """The known GPU model that is nearest to the slot's, or an empty string."""
     if "GlobalMemoryMb" not in slot:
         return ""
     found = _DEVICE.findall(slot)
-    capability = max((float(it) for it, _ in found if it), default=0)
-    memory = max((int(it) for _, it in found if it), default=0)
+    capability = max((float(text) for text, _ in found if text), default=0)
+    memory = max((int(text) for _, text in found if text), default=0)
 
     def distance(model: str) -> tuple[float, int]:
         _, its_capability, its_memory = gpus.MODELS[model]
@@ -125,36 +132,39 @@ def _without_lesser(kinds: Counter[Kind]) -> Counter[Kind]:
     """A machine that is like another, and nowhere larger, matches no job that the other does
     not."""
     found, largest = Counter[Kind](), dict[object, list[Kind]]()
-    for kind in sorted(kinds, key=lambda it: it.sizes, reverse=True):
-        alike = largest.setdefault(kind[:2], [])
-        larger = next((it for it in alike if all(map(int.__ge__, it.sizes, kind.sizes))), kind)
-        alike += [kind] if larger is kind else []
+    for kind in sorted(kinds, key=lambda kind: kind.sizes, reverse=True):
+        alike = largest.setdefault((kind.attributes, kind.model), [])
+        larger = next((other for other in alike if _is_as_large(other, kind)), kind)
+        if larger is kind:
+            alike.append(kind)
         found[larger] += kinds[kind]
     return found
 
 
+def _is_as_large(kind: Kind, other: Kind) -> bool:
+    return all(own >= others for own, others in zip(kind.sizes, other.sizes, strict=True))
+
+
 def _merged(kinds: Counter[Kind]) -> Counter[Kind]:
+    """Kinds that differ only in their sizes become one, with the largest of each size."""
     alike: dict[tuple[Any, ...], list[Kind]] = {}
     for kind in kinds:
-        alike.setdefault(kind[:2], []).append(kind)
-    return Counter(
-        {
-            same[0]._replace(
-                sizes=tuple(map(max, zip(*(it.sizes for it in same), strict=True)))
-            ): sum(kinds[it] for it in same)
-            for same in alike.values()
-        }
-    )
+        alike.setdefault((kind.attributes, kind.model), []).append(kind)
+    merged = Counter[Kind]()
+    for same in alike.values():
+        largest = tuple(map(max, zip(*(kind.sizes for kind in same), strict=True)))
+        merged[same[0]._replace(sizes=largest)] = sum(kinds[kind] for kind in same)
+    return merged
 
 
 def _most_varied(kinds: Counter[Kind]) -> str:
-    """Flags go before the system's attributes, and those with the most even split first."""
+    """The attribute to drop next: a flag before the system's, and the most evenly split first."""
     counts = Counter(pair for kind in kinds for pair in kind.attributes)
     commonest: dict[str, int] = {}
     for (name, _), count in counts.items():
         commonest[name] = max(commonest.get(name, 0), count)
     varied = sorted(name for name, count in commonest.items() if count < len(kinds))
-    return min(varied, key=lambda it: (bool(re.fullmatch(_DESCRIPTIONS, it)), commonest[it]))
+    return min(varied, key=lambda name: (bool(re.fullmatch(_DESCRIPTIONS, name)), commonest[name]))
 
 
 def _options(kind: Kind) -> dict[str, Any]:

@@ -50,7 +50,7 @@ _DEEPEST, _LONGEST = 8, 40
 
 
 class UnsafeError(Exception):
-    """With what is in doubt, but never its text."""
+    """A rule cannot be copied safely. The message says why, and never quotes the rule."""
 
 
 def choose(settings: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
@@ -70,7 +70,7 @@ def choose(settings: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
 
 
 def names_in(settings: Mapping[str, str]) -> Names:
-    """Those that the schedd's rules give away."""
+    """The names of users and projects that the schedd's rules give away."""
     rules = {}
     for key, text in _with_submit_attributes(settings).items():
         if key in _PLAIN_SETTINGS or key.startswith(("JOB_TRANSFORM_", "SUBMIT_REQUIREMENT_")):
@@ -124,7 +124,7 @@ class _PolicyCopy:
             self._inexact.update(_ASSIGNED.findall(self._settings[key].lower()))
 
     def copy_requirements(self) -> None:
-        """One that the twin cannot judge as the site does only warns."""
+        """A requirement that the twin cannot judge as the site does only warns."""
         for number, key in self._rules("SUBMIT_REQUIREMENT"):
             try:
                 original = self._expression(self._settings[key])
@@ -144,7 +144,7 @@ class _PolicyCopy:
                 self.config[f"{own_key}_IS_WARNING"] = "true"
 
     def _rules(self, kind: str) -> Iterator[tuple[int, str]]:
-        """Each one's place and key. A rule is often called after the person that it is for."""
+        """Each rule's place and key. A rule is often called after the person that it is for."""
         listed = self._settings.get(f"{kind}_NAMES", "")
         names = _MACRO.sub(lambda macro: self._settings.get(macro[1].upper(), ""), listed)
         keys = (f"{kind}_{name}".upper() for name in language.split_list(names))
@@ -205,22 +205,24 @@ def _replacements(statements: list[str]) -> str:
 
 
 def _with_submit_attributes(settings: Mapping[str, str]) -> dict[str, str]:
-    """As a first transform. Copied as settings, their names could be those of any other."""
+    """The settings, with each of SUBMIT_ATTRS as a transform that comes before the site's own.
+
+    Copied as a setting, an attribute could have the name of any other setting.
+    """
     names = language.split_list(
         f"{settings.get('SUBMIT_ATTRS', '')} {settings.get('SUBMIT_EXPRS', '')}"
     )
-    values = {
-        it: settings[it.upper()]
-        for it in (it.lstrip("+") for it in names)
-        if settings.get(it.upper())
-    }
-    more = {f"JOB_TRANSFORM_{it.upper()}_DEFAULT": f"DEFAULT {it} {values[it]}" for it in values}
-    order = [*(f"{it}_Default" for it in values), settings.get("JOB_TRANSFORM_NAMES", "")]
+    transforms = {}
+    for name in (name.lstrip("+") for name in names):
+        if value := settings.get(name.upper()):
+            transforms[f"{name}_Default"] = f"DEFAULT {name} {value}"
+    more = {f"JOB_TRANSFORM_{name.upper()}": text for name, text in transforms.items()}
+    order = [*transforms, settings.get("JOB_TRANSFORM_NAMES", "")]
     return {**settings, **more, "JOB_TRANSFORM_NAMES": " ".join(order)}
 
 
 def _expanded(text: str, settings: Mapping[str, str]) -> str:
-    """HTCondor's own expansion would also take $(MY.Name) away."""
+    """Expand the macros but $(MY.Name), which HTCondor's own expansion would take away."""
 
     def value(macro: re.Match[str]) -> str:
         if _NOT_A_VALUE.match(macro[1]):
