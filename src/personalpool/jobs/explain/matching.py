@@ -1,7 +1,7 @@
-"""Telling a job that is waiting its turn from one that no slot could ever run.
+"""Matching a job to machines, for explanations and for the check of a site alike.
 
-HTCondor reports the two alike. Here each slot is pictured empty, and the job's requirements are
-evaluated against it clause by clause.
+HTCondor reports a job that is waiting its turn like one that no slot could ever run. To tell them
+apart, each slot is pictured empty, and the job's requirements are evaluated clause by clause.
 """
 
 from __future__ import annotations
@@ -10,31 +10,129 @@ import functools
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 from personalpool.htcondor import bindings, queue
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.daemons import Daemons
 from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs.explain import reasons
+from personalpool.jobs.explain.expressions import (
+    clauses,
+    could_hold,
+    could_meet,
+    machine_attributes,
+    may_change,
+    readable,
+    references,
+)
 from personalpool.jobs.explain.reasons import Lack, Obstacle, Reason, Unmatchable
 from personalpool.store import invites
 
-_WORKER_SECONDS = 25  # for one that has a good ticket, and is missing, to come back
-_ADDED_WORKER_SECONDS = 6  # on this machine, it advertises every 5 s
+_WORKER_SECONDS = 25  # how long a missing worker with a good ticket may take to come back
+_ADDED_WORKER_SECONDS = 6  # a worker on this machine advertises every 5 s
 
-# A clause that depends on one of these attributes or functions may turn true by itself.
-_CHANGING = re.compile(
-    r"CurrentTime|ServerTime|Clock(Min|Day)|\w*LoadAvg|\w+Idle|State|Activity|Entered\w+"
-    r"|MyCurrentTime|NumDynamicSlots|Child\w+|SlotType|DynamicSlot|Total\w+Running",
-    re.IGNORECASE,
-)
-_CHANGING_CALL = re.compile(r"\b(time|random)\(", re.IGNORECASE)
-# The library has no way to take an expression apart, so this finds the && in what it prints.
-_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|&&|\|\||=\?=|[(){}\[\]?]')
-# It prints 10.1 as 1.010000000000000E+01. The first part passes over text.
-_REAL = re.compile(r'("(?:\\.|[^"\\])*")|\b\d\.\d+E[+-]\d+\b')
+
+# The sizes that every machine has. Each unit is what a ClassAd's number is divided by: disk is in
+# KiB there, and in MiB in a reason.
+SIZE_UNITS = {"cpus": 1, "gpus": 1, "memory": 1, "disk": 1024}
+
+
+class NoSuchResource(NamedTuple):
+    """The job requests a resource that no machine has, as with `request_walltime = 3600`."""
+
+    resource: str
+    clause: str  # that condor_submit made of the request
+
+
+class SetAside(NamedTuple):
+    """No machine meets the clause, but it depends on attributes whose values are not all known."""
+
+    clause: str
+    unknown: frozenset[str]
+
+
+Mismatch = reasons.TooLarge | NoSuchResource | reasons.UnmetClause | SetAside
+
+
+class Match(NamedTuple):
+    mismatches: list[Mismatch]
+    machines: list[Any]  # that meet every clause which is not among the mismatches
+
+
+def match(
+    job: Any, machines: list[Any], unknown_in: Callable[[str], Collection[str]] = lambda clause: ()
+) -> Match:
+    """Find all that keeps a job from the machines, of which there must be at least one.
+
+    If the machines are only examples of a site's, `unknown_in` gives the attributes in a clause
+    that may have other values there. Such a clause is judged after the rest, so that it never makes
+    another look unmet, and it is set aside if no machine meets it.
+    """
+    too_large = _too_large(job, machines)
+    mismatches: list[Mismatch] = [*too_large]
+    reported = {f"request{reason.resource}" for reason in too_large}
+    unknown = {clause: frozenset(unknown_in(clause)) for clause in requirement_clauses(job)}
+    candidates = machines
+    for clause in sorted(unknown, key=lambda clause: bool(unknown[clause])):
+        if reported & _names_in(clause):
+            continue
+        if fitting := could_meet(clause, job, candidates):
+            candidates = fitting
+        elif resource := _missing_resource(clause, job, machines):
+            mismatches.append(NoSuchResource(resource, readable(clause)))
+        elif unknown[clause]:
+            mismatches.append(SetAside(readable(clause), unknown[clause]))
+        else:
+            is_met_alone = bool(could_meet(clause, job, machines))
+            mismatches.append(reasons.UnmetClause(readable(clause), is_met_alone))
+    return Match(mismatches, candidates)
+
+
+def requirement_clauses(job: Any) -> list[str]:
+    return list(clauses(str(job.get("Requirements", "true"))))
+
+
+def _names_in(clause: str) -> set[str]:
+    return {name.lower() for _, name in references(clause)}
+
+
+def _too_large(job: Any, machines: list[Any]) -> list[reasons.TooLarge]:
+    found = []
+    for resource, unit in SIZE_UNITS.items():
+        wanted = _number(job, f"Request{resource}")
+        most = max(_number(machine, resource) for machine in machines)
+        if wanted > most:
+            found.append(reasons.TooLarge(resource, wanted / unit, most / unit))
+    return found
+
+
+def _missing_resource(clause: str, job: Any, machines: list[Any]) -> str | None:
+    """For `request_x`, condor_submit adds a clause that compares RequestX with the machine's X."""
+    for name in sorted(machine_attributes(clause, job)):
+        is_requested = f"request{name.lower()}" in _names_in(clause)
+        if is_requested and not any(name in machine for machine in machines):
+            return name
+    return None
+
+
+def obstacle(job: Any, slots: list[Any]) -> Obstacle | None:
+    """The first reason why none of a pool's slots could run the job, or None if one could."""
+    mismatches, candidates = match(job, slots)
+    if not mismatches:
+        if any(could_hold("START", slot, job) for slot in candidates):
+            return None
+        return reasons.RefusedByStart(str(candidates[0].get("Start")))
+    first = mismatches[0]
+    if isinstance(first, reasons.TooLarge):
+        return first
+    is_met_alone = isinstance(first, reasons.UnmetClause) and first.is_met_alone
+    if re.search(r"\bHas(Container|Singularity)\b", first.clause) and not is_met_alone:
+        return Lack.APPTAINER
+    if "FileSystemDomain" in first.clause:
+        return Lack.SHARED_FILE_SYSTEM
+    return reasons.UnmetClause(first.clause, is_met_alone)
 
 
 class Matcher:
@@ -67,7 +165,7 @@ class Matcher:
     def lacks_a_machine(self) -> bool:
         """Whether a named machine has no slot in the collector, as just after its return."""
         hosts = {slot.get("Machine") for slot in self._slots}
-        return any(it.name and it.name not in hosts for it in self._daemons.startds)
+        return any(startd.name and startd.name not in hosts for startd in self._daemons.startds)
 
     def _by_kind(self, job: Any) -> tuple[tuple[str, Obstacle], ...]:
         settings = self._schedd.settings
@@ -75,11 +173,15 @@ class Matcher:
         slots: dict[str, list[Any]] = {kind: [] for kind in kinds.values() if kind}
         for slot in self._slots:
             slots.get(kinds.get(slot.get("Machine"), ""), []).append(slot)
-        found = [(kind, obstacle(job, its)) for kind, its in slots.items() if its]
-        return tuple((kind, its) for kind, its in found if its) if found[1:] else ()
+        found = {kind: obstacle(job, own) for kind, own in slots.items() if own}
+        if len(found) <= 1:
+            return ()
+        return tuple((kind, reason) for kind, reason in found.items() if reason)
 
     def _seconds_for_workers(self) -> float:
-        present = {Ad(it.get).text("AuthenticatedIdentity").partition("@")[0] for it in self._slots}
+        present = {
+            Ad(slot.get).text("AuthenticatedIdentity").partition("@")[0] for slot in self._slots
+        }
         if invites.usable_names(self._daemons.layout) <= present:
             return 0
         return _WORKER_SECONDS if self._daemons.spec.listen else _ADDED_WORKER_SECONDS
@@ -88,7 +190,8 @@ class Matcher:
         dedicated = [slot for slot in self._slots if slot.get("DedicatedScheduler")]
         if self._slots and not dedicated:
             return reasons.NoDedicatedSlot(self._scheduler(job))
-        wanted, room = int(_number(job, "MinHosts")), sum(_room_for(job, it) for it in dedicated)
+        wanted = int(_number(job, "MinHosts"))
+        room = sum(_room_for(job, slot) for slot in dedicated)
         return reasons.TooManyNodes(wanted, room) if dedicated and wanted > room else None
 
     def _scheduler(self, job: Any) -> str:
@@ -107,7 +210,7 @@ class Matcher:
         schedd["Memory"] = self._daemons.spec.memory or schedd.get("DetectedMemory", 0)
         schedd["Disk"] = shutil.disk_usage(self._daemons.layout.root).free // 1024
         schedd["Arch"], schedd["OpSys"] = self._daemons.master.settings.arch, "LINUX"
-        for clause in clauses(str(job.get("Requirements", "true"))):
+        for clause in requirement_clauses(job):
             if not could_hold(clause, job, schedd):
                 return reasons.ScheddTooSmall(readable(clause), schedd["Cpus"], schedd["Memory"])
         is_local = job["JobUniverse"] == queue.LOCAL
@@ -122,58 +225,13 @@ def _room_for(job: Any, slot: Any) -> int:
     if not slot.get("PartitionableSlot"):
         return 1
     shares = (
-        _number(slot, it) // max(1, _number(job, f"Request{it}")) for it in ("Cpus", "Memory")
+        _number(slot, size) // max(1, _number(job, f"Request{size}")) for size in ("Cpus", "Memory")
     )
     return int(min(shares))
 
 
-def obstacle(job: Any, slots: list[Any]) -> Obstacle | None:
-    """Why none of the slots could run the job, or None if one could."""
-    if shortage := _shortage(job, slots):
-        return shortage
-    candidates = slots
-    for clause in clauses(str(job.get("Requirements", "true"))):
-        fitting = [slot for slot in candidates if could_hold(clause, job, slot)]
-        if not fitting:
-            alone = any(could_hold(clause, job, slot) for slot in slots)
-            if re.search(r"\bHas(Container|Singularity)\b", clause) and not alone:
-                return Lack.APPTAINER
-            if "FileSystemDomain" in clause:
-                return Lack.SHARED_FILE_SYSTEM
-            return reasons.UnmetClause(readable(clause), alone)
-        candidates = fitting
-    if not any(could_hold("START", slot, job) for slot in candidates):
-        return reasons.RefusedByStart(str(candidates[0].get("Start")))
-    return None
-
-
-def readable(clause: str) -> str:
-    return _REAL.sub(lambda found: found[1] or str(float(found[0])), clause)
-
-
-def clauses(expression: str) -> Iterator[str]:
-    """The parts of a conjunction, however they are nested in parentheses."""
-    text = expression.strip()
-    depth, cuts, first_close = 0, [], None
-    for token in _TOKEN.finditer(text):
-        depth += (token[0] in "({[") - (token[0] in ")}]")
-        if depth == 0 and token[0] in ("||", "?"):  # these bind less tightly than &&
-            yield text
-            return
-        if depth == 0 and token[0] == "&&":
-            cuts.append(token.start())
-        if depth == 0 and token[0] == ")" and first_close is None:
-            first_close = token.end()
-    if cuts:
-        for start, end in zip([-2, *cuts], [*cuts, len(text)], strict=True):
-            yield from clauses(text[start + 2 : end])
-    elif text.startswith("(") and first_close == len(text):
-        yield from clauses(text[1:-1])
-    else:
-        yield text
-
-
 def emptied(slot: Any) -> Any:
+    """A copy of a slot's ad, with the resources that it has while it runs no job."""
     slot = bindings.classad().ClassAd(str(slot))
     slot["GPUsInUse"] = slot.get("GPUs", 0) != slot.get("TotalSlotGPUs", 0)
     for resource in str(slot.get("MachineResources", "")).split():
@@ -186,50 +244,12 @@ def _number(ad: Any, attribute: str) -> float:
     return Ad.evaluating(ad).number(attribute) or 0
 
 
-def _shortage(job: Any, slots: list[Any]) -> reasons.TooLarge | None:
-    for resource, unit in (("Cpus", 1), ("GPUs", 1), ("Memory", 1), ("Disk", 1024)):
-        wanted, most = _number(job, f"Request{resource}"), max(_number(s, resource) for s in slots)
-        if wanted > most:
-            return reasons.TooLarge(resource.lower(), wanted / unit, most / unit)
-    return None
-
-
-def could_hold(clause: str, mine: Any, target: Any) -> bool:
-    """Whether `clause`, as an expression of `mine`, is true of `target` or might become so."""
-    classad = bindings.classad()
-    trial = classad.ClassAd(str(mine))
-    trial["Requirements"] = classad.ExprTree(clause)
-    if target.matches(trial):
-        return True
-    # Slots list only the GPUs that are free, so a busy one's properties cannot be checked.
-    if "AvailableGPUs" in clause and target.get("GPUsInUse"):
-        return True
-    return _may_change(trial, "Requirements", target, set())
-
-
-def _may_change(ad: Any, name: str, other: Any, seen: set[tuple[int, str]]) -> bool:
-    """Whether an attribute depends on something that changes by itself, in either ad."""
-    if _CHANGING.fullmatch(name):
-        return True
-    if (id(ad), name.lower()) in seen or not isinstance(ad.get(name), bindings.classad().ExprTree):
-        return False
-    seen.add((id(ad), name.lower()))
-    expression = ad.lookup(name)
-    own = ad.internalRefs(expression)
-    others = [reference.rpartition(".")[2] for reference in ad.externalRefs(expression)]
-    return (
-        bool(_CHANGING_CALL.search(str(expression)))
-        or any(_may_change(ad, reference, other, seen) for reference in own)
-        or any(_may_change(other, reference, ad, seen) for reference in others)
-    )
-
-
 def closed_window(job: Any) -> float | None:
     """When the time passed in which a deferred job could start. A cron job gets another."""
     ad = Ad.evaluating(job)
     start, now = ad.number("DeferralTime"), ad.number("ServerTime")
     is_cron = any(name.lower().startswith("cron") for name in job.keys())  # noqa: SIM118
-    if start is None or now is None or is_cron or _may_change(job, "DeferralTime", job, set()):
+    if start is None or now is None or is_cron or may_change(job, "DeferralTime", job, set()):
         return None
     end = start + (ad.number("DeferralWindow") or 0)
     return end if now > end else None

@@ -12,7 +12,7 @@ from personalpool.control.snapshot import observe
 from personalpool.errors import OptionError
 from personalpool.jobs.submit import description
 from personalpool.pool import PersonalPool
-from personalpool.sites.check import adapting, dry_run, lint_dag, lint_text, policy, work
+from personalpool.sites.check import adapting, dry_run, lint_dag, lint_site, lint_text, policy, work
 from personalpool.sites.check.dry_run import Batch
 from personalpool.sites.check.lint_files import FileLint
 from personalpool.sites.check.work import Work
@@ -135,7 +135,8 @@ def survey(
     tools = observe(Layout(pool.local_dir)).tools
     with tempfile.TemporaryDirectory(dir=pool.run_dir) as scratch:
         batches = dry_run.batches(work, tools, site.spec, Path(scratch), command_wrapper)
-        policy.look_at(batches, site, tools, Path(scratch), notes)
+        judgement = policy.judge(batches, site, tools, Path(scratch))
+    lint_site.look_at(judgement, batches, site, notes)
     lint_dag.look_at(work, tools, notes)
     for batch in batches:
         _note_errors(batch, site, notes)

@@ -8,6 +8,7 @@ import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from personalpool.control.handles import of_pool as handles_of_pool
 from personalpool.control.snapshot import observe
@@ -21,7 +22,8 @@ from personalpool.errors import (
 )
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId, Selection
-from personalpool.jobs.explain import matching, reasons
+from personalpool.jobs.explain import expressions, matching, reasons
+from personalpool.jobs.explain.matching import SetAside
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.handle import Jobs, Progress, reasons_of
 from personalpool.jobs.result import JobResult, failures
@@ -29,7 +31,7 @@ from personalpool.jobs.submit import dag, send
 from personalpool.pool import PersonalPool
 from personalpool.seal import plan as plans
 from personalpool.seal.plan import Attempt
-from personalpool.sites.check import policy
+from personalpool.sites.check import lint_site, policy
 from personalpool.sites.check.checking import Survey
 from personalpool.sites.findings import Finding, Findings, as_a_lack
 from personalpool.sites.rehearse import causes, judging, lacks, refusals, runs
@@ -94,8 +96,10 @@ class Trial:
         return send.submit(schedd, handles, file, None, None, macros, capture)
 
     def _set_requirements_aside(self) -> bool:
-        """Drop the clauses that no slot here meets and the site may. Returns whether there was
-        one."""
+        """Drop the clauses that the check sets aside and no slot here meets.
+
+        Returns whether there was one.
+        """
         daemons, has_changed = observe(self._layout).daemons, False
         schedd = daemons.schedds[0]
         slots = list(map(matching.emptied, daemons.collector.whole_slots(_ANSWER_SECONDS)))
@@ -107,15 +111,33 @@ class Trial:
             for run in runs.collect(self._layout.root, self._survey, ads, [], []):
                 alike.setdefault(str(run.ad.get("Requirements")), []).append(run)
             for first, *others in alike.values():
-                policy.match(first.ad, first.source, self._survey.site, self._notes, first.label)
-                if self._notes.findings or self._notes.obstacles:
-                    return False
-                requirements, dropped = policy.without_unmet_clauses(first.ad, slots)
-                if dropped:
+                if (requirements := self._without_set_aside(first, slots)) is not None:
                     jobs = frozenset(JobId.of(Ad(run.ad.get)) for run in (first, *others))
                     schedd.edit(Selection(jobs=jobs), {"Requirements": requirements})
                     has_changed = True
+                if self._notes.findings or self._notes.obstacles:
+                    return False
         return has_changed
+
+    def _without_set_aside(self, run: Run, slots: list[Any]) -> str | None:
+        """The job's new requirements, or None if they stay. The report names what is dropped."""
+        site, notes = self._survey.site, self._notes
+        # The queued ad is judged, since the check cannot see a job whose file a DAG makes later.
+        at_the_site = policy.mismatches(run.ad, site)
+        lint_site.note_mismatches(at_the_site, run.ad, run.source, site, notes, run.label)
+        if notes.findings or notes.obstacles or not slots:
+            return None
+        unknown = {each.clause: each.unknown for each in at_the_site if isinstance(each, SetAside)}
+        here = matching.match(
+            run.ad, slots, lambda clause: unknown.get(expressions.readable(clause), ())
+        )
+        dropped = {each.clause: each for each in here.mismatches if isinstance(each, SetAside)}
+        if not dropped:
+            return None
+        notes.unchecked += map(lint_site.not_checked, dropped.values())
+        clauses = matching.requirement_clauses(run.ad)
+        kept = [clause for clause in clauses if expressions.readable(clause) not in dropped]
+        return " && ".join(f"({clause})" for clause in kept) or "true"
 
     def _note(self, into: Findings, finding: Finding, run: Run | None = None) -> None:
         is_hindered = (run.id if run else None) in self._hindered
