@@ -143,8 +143,8 @@ class _Printer:
         if self._path is None and time.monotonic() >= self._next_look:
             with contextlib.suppress(PoolFailedError):  # the schedd may be restarting
                 for ad in self._job.ads():
-                    if is_written_in_place(Ad(ad.get), self._stream):
-                        self._path = path_of(Ad(ad.get), self._stream)
+                    if is_written_in_place(Ad.evaluating(ad), self._stream):
+                        self._path = path_of(Ad.evaluating(ad), self._stream)
             self._next_look = time.monotonic() + _LOOK_EVERY
         if self._path and self._path.exists():
             with self._path.open("rb") as file:

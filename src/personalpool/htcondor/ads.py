@@ -1,29 +1,38 @@
-"""Reading an ad's attributes by type. A job may set any of them to anything."""
+"""Reading an ad's attributes by type, whether it came as JSON, as a ClassAd or as text."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
 class Ad:
-    """An attribute that is missing, or has another type, reads as empty."""
+    """A job may set any attribute to anything, so a missing or mistyped one reads as empty.
+
+    `lookup` gives an attribute's value, or None. For a tool's JSON, that is the dict's `get`.
+    """
 
     __slots__ = ("get",)
 
-    def __init__(self, get: Callable[[str], Any]) -> None:
-        self.get = get
-
-    @classmethod
-    def from_lines(cls, text: str) -> Ad:
-        """The plain values among lines of `Name = value`. That needs no ClassAd library."""
-        return cls(functools.partial(_literal, f"\n{text}\n"))
+    def __init__(self, lookup: Callable[[str], Any]) -> None:
+        self.get = lookup
 
     @classmethod
     def evaluating(cls, classad: Any) -> Ad:
+        """A `classad2.ClassAd`, whose expressions are evaluated."""
         return cls(lambda name: classad.eval(name) if name in classad else None)
+
+    @classmethod
+    def from_lines(cls, text: str) -> Ad:
+        """Lines of `Name = value`. It needs no ClassAd library, so expressions read as empty."""
+        return cls(functools.partial(_find_literal, f"\n{text}\n"))
+
+    @classmethod
+    def from_expressions(cls, expressions: Mapping[str, str]) -> Ad:
+        """As `from_lines`, for lines that are already split into names and values."""
+        return cls(lambda name: _literal(expressions.get(name, "")))
 
     def text(self, name: str) -> str:
         value = self.get(name)
@@ -40,11 +49,14 @@ class Ad:
         return self.get(name) is True
 
 
-def _literal(lines: str, name: str) -> str | float | bool | None:
-    start = lines.find(f"\n{name} = ")
+def _find_literal(lines: str, name: str) -> str | float | bool | None:
+    start = lines.find(prefix := f"\n{name} = ")
     if start < 0:
         return None
-    value = lines[start + len(name) + len("\n = ") : lines.find("\n", start + 1)]
+    return _literal(lines[start + len(prefix) : lines.find("\n", start + 1)])
+
+
+def _literal(value: str) -> str | float | bool | None:
     if value.startswith('"'):
         return value[1:-1].replace('\\"', '"')
     if value in ("true", "false"):

@@ -23,7 +23,7 @@ class JobId(NamedTuple):
         return f"{self.cluster}.{self.proc}"
 
     @classmethod
-    def of(cls, ad: Ad) -> JobId:
+    def from_ad(cls, ad: Ad) -> JobId:
         return cls(ad.integer("ClusterId"), ad.integer("ProcId"))
 
 

@@ -63,10 +63,10 @@ class Queued(NamedTuple):
     holds: int = 0
 
     @classmethod
-    def of(cls, ad: Ad) -> Queued:
+    def from_ad(cls, ad: Ad) -> Queued:
         group = ad.integer("AutoClusterId")
         return cls(
-            id=JobId.of(ad),
+            id=JobId.from_ad(ad),
             status=status_of(ad),
             universe=ad.integer("JobUniverse"),
             group=group,
@@ -93,7 +93,7 @@ class Factory(NamedTuple):
     limit: float | None = None  # max_materialize
 
     @classmethod
-    def of(cls, ad: Ad) -> Factory:
+    def from_ad(cls, ad: Ad) -> Factory:
         # 1 is a hold of the factory, and below 0 an error. 2 and 3 are ways to be finished.
         mode = ad.integer("JobMaterializePaused")
         is_paused = mode == 1 or mode < 0
@@ -147,7 +147,7 @@ def stored_ads(file: Path, attributes: Collection[str]) -> dict[JobId, Ad]:
     found = {}
     for job in (job for job in ads if job.cluster and job.proc >= 0):
         values = ads.get(JobId(job.cluster, -1), {}) | ads[job]
-        found[job] = Ad.from_lines("\n".join(map(" = ".join, values.items())))
+        found[job] = Ad.from_expressions(values)
     return found
 
 

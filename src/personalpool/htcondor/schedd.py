@@ -121,7 +121,7 @@ class Schedd(PoolDaemon):
 
     def queued(self, constraint: str, *flags: str, timeout: float = 30) -> list[Queued]:
         ads = self.query(constraint, queue.QUEUED_ATTRIBUTES, *flags, timeout=timeout)
-        return sorted(map(Queued.of, ads))
+        return sorted(map(Queued.from_ad, ads))
 
     def with_nodes(self, selection: Selection, timeout: float = 30) -> list[Queued]:
         """The selected jobs, and the nodes of any DAG among them, in job order."""
@@ -140,7 +140,7 @@ class Schedd(PoolDaemon):
         ads = self.query(
             selection.constraint, queue.FACTORY_ATTRIBUTES, "-factory", timeout=timeout
         )
-        return {ad.integer("ClusterId"): Factory.of(ad) for ad in ads}
+        return {ad.integer("ClusterId"): Factory.from_ad(ad) for ad in ads}
 
     def staying(self, selection: Selection, timeout: float) -> list[str]:
         """The ads of ended jobs that stay in the queue, and so are not in the history yet."""
@@ -156,14 +156,14 @@ class Schedd(PoolDaemon):
         few = len(jobs) <= IDS_PER_CALL
         which = next(wanted.arguments()) if few else ["-constraint", wanted.constraint]
         ads = bindings.parse_ads(self._condor_q(*which, "-long:new", timeout=timeout))
-        return {job: ad for ad in ads if (job := JobId.of(Ad(ad.get))) in wanted}
+        return {job: ad for ad in ads if (job := JobId.from_ad(Ad.evaluating(ad))) in wanted}
 
     def search_history(self, constraint: str, most_read: int) -> list[JobId]:
         search = ("-constraint", constraint, "-scanlimit", str(most_read))
         ads = self.tools.ads(
             "condor_history", *search, attributes=("ClusterId", "ProcId"), timeout=_HISTORY_SECONDS
         )
-        return [JobId.of(ad) for ad in ads]
+        return [JobId.from_ad(ad) for ad in ads]
 
     def peek(self, job: JobId, stream: str, timeout: float, *, as_a_file: bool) -> str:
         """The end of a running job's "stdout" or "stderr", or of its file of that name."""

@@ -62,7 +62,7 @@ def describe(follower: Follower) -> list[JobInfo]:
         snapshot = observe(follower.schedd.layout)
         if snapshot.running or len(follower.ledger) > len(follower.results):
             for ad in snapshot.running_now(follower.schedd).query(selection.constraint, ATTRIBUTES):
-                if (job := JobId.of(ad)) in selection:
+                if (job := JobId.from_ad(ad)) in selection:
                     found[job] = of_queued(follower.schedd, job, ad)
     follower.follow()
     for job, ended in list(follower.results.items()):

@@ -87,7 +87,9 @@ def with_nodes(snapshot: Snapshot, follower: Follower) -> Follower:
     """A follower that also has the nodes of this one's DAGs, at any depth."""
     if follower.selection.first is not None:  # it takes in every later job anyway
         return follower
-    dags = [JobId.of(ad).cluster for _, ad, _ in _ads(snapshot, follower) if dag_log.path_of(ad)]
+    dags = [
+        JobId.from_ad(ad).cluster for _, ad, _ in _ads(snapshot, follower) if dag_log.path_of(ad)
+    ]
     if not dags:
         return follower
     clusters = set(dags)
@@ -147,7 +149,7 @@ def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, 
     if snapshot.running and schedd.is_working:
         with contextlib.suppress(PoolError):
             ads = schedd.query(follower.selection.constraint, _ATTRIBUTES, timeout=_ANSWER_SECONDS)
-            queued = {JobId.of(ad): ad for ad in ads}
+            queued = {JobId.from_ad(ad): ad for ad in ads}
     if queued is None:
         queued = queue.stored_ads(schedd.queue_file, set(_ATTRIBUTES))
     follower.follow()

@@ -38,7 +38,7 @@ def so_far(follower: Follower, dagman: Ad, log: Path) -> DagRunning:
 
 
 def _run_of(dagman: Ad, log: Path) -> DagRun:
-    return DagRun(log, JobId.of(dagman), Path(dagman.text("Iwd")))
+    return DagRun(log, JobId.from_ad(dagman), Path(dagman.text("Iwd")))
 
 
 def _failed_nodes(follower: Follower, run: DagRun, depth: int) -> tuple[FailedNode, ...]:

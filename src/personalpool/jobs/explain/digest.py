@@ -69,7 +69,7 @@ def _of_queued(snapshot: Snapshot, follower: Follower, job: Queued) -> list[str]
     name = f"Job {follower.schedd.prefix}{job.id}"
     with contextlib.suppress(PoolError, KeyError):  # the latter if it has just left
         schedd = snapshot.daemons.now(follower.schedd)
-        ad = Ad(schedd.classads([job.id], _ANSWER_SECONDS)[job.id].get)
+        ad = Ad.evaluating(schedd.classads([job.id], _ANSWER_SECONDS)[job.id])
         groups = queued.of_followed(
             snapshot.daemons, follower, [job], _ANSWER_SECONDS, in_depth=True
         )

@@ -53,7 +53,7 @@ def exit_on_record(layout: Layout, ad: Ad) -> Exit | None:
 
 def _exit_in_the_starters_log(text: str, ad: Ad) -> Exit | None:
     """Of the job's last run that ended by itself. Starters share the log, and sign with a pid."""
-    own_id, exit, starter = str(JobId.of(ad)), None, ""
+    own_id, exit, starter = str(JobId.from_ad(ad)), None, ""
     for pid, job, how, number in _STARTERS_LINE.findall(text):
         if job == own_id:
             starter = pid
@@ -104,7 +104,9 @@ def said_so_far(schedd: Schedd, ad: Ad, deadline: Deadline) -> Said | None:
             return found
         for _ in deadline.ticks(_PEEK_EVERY):  # a job that has just started cannot be reached yet
             with contextlib.suppress(NoAnswerError):
-                text = schedd.peek(JobId.of(ad), stream, deadline.left + 1, as_a_file=is_a_command)
+                text = schedd.peek(
+                    JobId.from_ad(ad), stream, deadline.left + 1, as_a_file=is_a_command
+                )
                 return Output("", kept=text.encode()).last_lines(_LINES)
         return []
 

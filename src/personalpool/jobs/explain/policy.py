@@ -23,7 +23,7 @@ _NOW = re.compile(r'("(?:\\.|[^"\\])*")|\btime\(\)|\b(?:MY\.)?CurrentTime\b', re
 
 def outlook(job: Any, settings: Settings, version: str) -> HoldOutlook | Policy:
     """What will take a job off hold. `job` is its ClassAd."""
-    ad = Ad(job.get)
+    ad = Ad.evaluating(job)
     if status_of(ad) != HELD:  # its ad is newer than our last look
         return HoldOutlook.HAS_ENDED
     code = ad.integer("HoldReasonCode")
@@ -64,17 +64,18 @@ def _becomes_true(job: Any, expression: str, horizons: tuple[int, ...]) -> bool:
 def _value_in(job: Any, expression: str, seconds: int) -> bool:
     """The expression, and the attributes that it uses, with the schedd's clock put forward."""
     classad = bindings.classad()
-    trial = classad.ClassAd(str(job))
+    later = classad.ClassAd(str(job))
     try:
-        trial["PersonalPoolPolicy"] = classad.ExprTree(expression)
+        later["PersonalPoolPolicy"] = classad.ExprTree(expression)
     except (classad.ClassAdException, SyntaxError, ValueError):
         return False  # the schedd passes over it too
-    then = str(job["ServerTime"] + seconds) if "ServerTime" in job else f"(time() + {seconds})"
-    for name in ["PersonalPoolPolicy", *trial.internalRefs(trial.lookup("PersonalPoolPolicy"))]:
-        if name in trial:
-            text = _NOW.sub(lambda found: found[1] or then, _as_written(trial, name))
-            trial[name] = classad.ExprTree(text)
-    value = trial.eval("PersonalPoolPolicy")
+    now = Ad.evaluating(job).integer("ServerTime")
+    then = str(now + seconds) if now else f"(time() + {seconds})"
+    for name in ["PersonalPoolPolicy", *later.internalRefs(later.lookup("PersonalPoolPolicy"))]:
+        if name in later:
+            text = _NOW.sub(lambda found: found[1] or then, _as_written(later, name))
+            later[name] = classad.ExprTree(text)
+    value = later.eval("PersonalPoolPolicy")
     return type(value) in (bool, int, float) and bool(value)
 
 
@@ -86,7 +87,8 @@ def _as_written(ad: Any, name: str) -> str:
 
 def _loops(job: Any, expression: str) -> bool:
     """Released again and again, with no count to end that, and never started."""
-    if job.get("NumJobStarts") or Ad(job.get).integer("NumHolds") < _POINTLESS_HOLDS:
+    ad = Ad.evaluating(job)
+    if ad.integer("NumJobStarts") or ad.integer("NumHolds") < _POINTLESS_HOLDS:
         return False
     used = job.internalRefs(bindings.classad().ExprTree(expression))
     return not any(

@@ -58,12 +58,12 @@ def _deepened(
         if reasons.key(group.reason) == reasons.key(reasons.Running()):
             ads = schedd.classads(group.ids[:_MOST_LOOKED_INTO], timeout).values()
             deadline = Deadline(min(timeout, _PEEK_SECONDS))
-            said = (last_run.said_so_far(schedd, Ad(ad.get), deadline) for ad in ads)
+            said = (last_run.said_so_far(schedd, Ad.evaluating(ad), deadline) for ad in ads)
             yield group._replace(reason=reasons.Running(next(filter(None, said), None)))
         elif group.reason is Usual.RUNNING_BESIDE_THE_SCHEDD:
             rest = dict.fromkeys(group.ids)
             for job, classad in schedd.classads(group.ids[:_BATCH], timeout).items():
-                if log := dag_log.path_of(ad := Ad(classad.get)):
+                if log := dag_log.path_of(ad := Ad.evaluating(classad)):
                     del rest[job]
                     yield JobGroup(dags.so_far(follower, ad, log), [job])
             yield from [group._replace(ids=list(rest))] if rest else ()
@@ -169,13 +169,13 @@ class _Judge:
             return self._held(job, classad)
         if _keeps_failing(job, state):
             return self._crash_loop(state)
-        if classad and _may_be_looping(job) and (loop := self._loop(job, Ad(classad.get))):
+        if classad and _may_be_looping(job) and (loop := self._loop(job, Ad.evaluating(classad))):
             return loop
         if job.status == IDLE:
             return self._missing_daemon(job) or self._idle(job, classad)
         if job.status != RUNNING:
             return Usual.SUSPENDED
-        if classad and (again := self._runs_again(job, Ad(classad.get))):
+        if classad and (again := self._runs_again(job, Ad.evaluating(classad))):
             return again
         if job.starts > 1:
             return reasons.Restarted(job.starts)
@@ -189,7 +189,7 @@ class _Judge:
         if classad is None:
             return reasons.Held(job.hold_reason, HoldOutlook.NOT_ANALYSED)
         ad, outlook = (
-            Ad(classad.get),
+            Ad.evaluating(classad),
             policy.outlook(classad, self._schedd.settings, self._schedd.version),
         )
         is_wanted = ad.integer("HoldReasonCode") in _WANTED_HOLDS
@@ -238,7 +238,7 @@ class _Judge:
     def _idle(self, job: Queued, classad: Any) -> Reason:
         if classad is None or job.universe == queue.GRID:
             return reasons.NotAnalysed(is_for_a_grid=job.universe == queue.GRID)
-        ad = Ad(classad.get)
+        ad = Ad.evaluating(classad)
         again = self._runs_again(job, ad)
         if closed_at := matching.closed_window(classad):
             return reasons.MissedDeferral(closed_at, self._daemons.spec.has_fast_clock)

@@ -90,7 +90,7 @@ def _check_constraint(constraint: str) -> None:
 
 def _satisfying(schedd: Schedd, follower: Follower, constraint: str) -> set[JobId]:
     """The queue first, so that a job which ends in between is found in the history."""
-    found = {JobId.of(ad) for ad in schedd.query(constraint, ("ClusterId", "ProcId"))}
+    found = {JobId.from_ad(ad) for ad in schedd.query(constraint, ("ClusterId", "ProcId"))}
     follower.follow()
     if follower.history_length:
         found.update(schedd.search_history(constraint, follower.history_length + _SCAN_MARGIN))

@@ -111,7 +111,9 @@ class Follower:
         texts = schedd.staying(self.selection, timeout) if any_ended else []
         with self.lock:
             self.follow()
-            staying = {JobId.of(Ad.from_lines(it)): self._final_ad(it.encode()) for it in texts}
+            staying = {
+                JobId.from_ad(Ad.from_lines(it)): self._final_ad(it.encode()) for it in texts
+            }
             self.ledger.take_answer(question, QueueAnswer(factories, queued, staying))
             self._make_results()
             self._check_writers()

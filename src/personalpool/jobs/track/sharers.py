@@ -48,7 +48,7 @@ def started_jobs(
         ads = schedd.query("JobCurrentStartDate > 0", _ATTRIBUTES, timeout=_QUERY_SECONDS)
     except PoolError:  # second best, because a schedd may be late in writing down a start
         ads = queue.stored_ads(schedd.queue_file, _ATTRIBUTES).values()
-    return [ad for ad in ads if JobId.of(ad) in sharers]
+    return [ad for ad in ads if JobId.from_ad(ad) in sharers]
 
 
 @functools.lru_cache(_MOST_QUEUES)
@@ -93,6 +93,6 @@ class _FileIndex:
                 del self._jobs[file]
         if job.proc >= 0 and job in self._values:
             values = self._values.get(JobId(job.cluster, -1), {}) | self._values[job]
-            self._files[job] = files_of(Ad.from_lines("\n".join(map(" = ".join, values.items()))))
+            self._files[job] = files_of(Ad.from_expressions(values))
             for file in self._files[job]:
                 self._jobs.setdefault(file, set()).add(job)

@@ -97,9 +97,9 @@ def _turn(ad: Ad, stream: str) -> _Turn | None:
     started, completed = ad.number("JobCurrentStartDate"), ad.number("CompletionDate")
     has_exited = ad.number("ExitCode") is not None or ad.is_true("ExitBySignal")
     if started and output.is_written_in_place(ad, stream):
-        return _Turn(started, bool(completed), JobId.of(ad), completed or 0)
+        return _Turn(started, bool(completed), JobId.from_ad(ad), completed or 0)
     if started and has_exited:
-        return _Turn(completed or started, bool(completed), JobId.of(ad), completed or 0)
+        return _Turn(completed or started, bool(completed), JobId.from_ad(ad), completed or 0)
     return None
 
 

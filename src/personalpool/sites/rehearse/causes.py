@@ -45,12 +45,14 @@ def missing_files(run: Run) -> Iterator[Finding]:
 
 def _input(run: Run, name: str, said: str) -> Finding:
     arrived = [it for it in run.seen.get("arrived", ()) if _base(it) == _base(name)]
-    sent = [os.path.normpath(it.strip()) for it in run.text("TransferInput").split(",") if it]
+    sent = [
+        os.path.normpath(it.strip()) for it in run.values.text("TransferInput").split(",") if it
+    ]
     folder = next((it for it in sent if setup.is_within(name, it)), "")
     if arrived and (folder or _base(name) in map(_base, sent)):
         cause = f"The job wanted {name}, which arrived as {arrived[0]}."
         remedy = f"Use it as {arrived[0]}, or add: preserve_relative_paths = true"
-        if f"{folder}/" in map(str.strip, run.text("TransferInput").split(",")):
+        if f"{folder}/" in map(str.strip, run.values.text("TransferInput").split(",")):
             remedy = f"{folder}/ sends what is in the directory. Drop the slash to send it whole."
     else:
         cause, remedy = f"The job wanted {name}, which was not sent with it.", _SEND
@@ -79,10 +81,12 @@ def _host_file(run: Run, path: str, details: tuple[str, ...]) -> Iterator[Findin
 
 
 def _was_left_behind(run: Run, name: str) -> bool:
-    written = {_base(run.text(it)) for it in ("Cmd", "Out", "Err", "UserLog")}
+    written = {_base(run.values.text(it)) for it in ("Cmd", "Out", "Err", "UserLog")}
     there = (*run.seen.get("made", ()), *run.seen.get("arrived", ()), *written)
     was_there = any(setup.is_within(it, os.path.normpath(name)) for it in there)
-    is_here = os.path.exists(run.folder / name) or os.path.exists(Path(run.text("Iwd"), name))
+    is_here = os.path.exists(run.folder / name) or os.path.exists(
+        Path(run.values.text("Iwd"), name)
+    )
     return (
         bool(name.strip("./"))
         and bool(run.seen.get("hidden") or run.seen.get("not_hidden"))
@@ -97,7 +101,7 @@ def failure(run: Run) -> Iterator[Finding]:
     text = "\n".join(run.stderr)
     if software := list(missing_software(run)):
         yield from software
-    elif _NO_PATH.search(text) and "PATH=" not in run.text("Environment"):
+    elif _NO_PATH.search(text) and "PATH=" not in run.values.text("Environment"):
         remedy = 'Set one: environment = "PATH=/usr/local/bin:/usr/bin:/bin"'
         yield finding(
             "path", "The job gets no PATH at the site.", remedy, "environment", details=said
@@ -161,7 +165,7 @@ def hidden_crash(run: Run) -> Iterator[Finding]:
 
 
 def too_many_cpus(run: Run) -> Iterator[Finding]:
-    seconds, asked = run.seen.get("seconds", 0), run.number("RequestCpus") or 1
+    seconds, asked = run.seen.get("seconds", 0), run.values.integer("RequestCpus") or 1
     if seconds > 1 and (used := run.seen["cpu_seconds"] / seconds) > asked * _SPARE_CPUS:
         cause = (
             f"The job kept {used:.1f} CPUs busy, and asks for {asked}. A site would slow or"
@@ -190,8 +194,8 @@ def _software(run: Run) -> str:
 
 def paths_in(run: Run) -> list[str]:
     """The absolute ones among its arguments and in its script, for a job that failed in silence."""
-    texts = [run.text("Arguments"), run.text("Args")]
-    program = run.folder / run.text("Cmd")
+    texts = [run.values.text("Arguments"), run.values.text("Args")]
+    program = run.folder / run.values.text("Cmd")
     if program.is_file() and program.stat().st_size < 2**16:
         texts.append(re.sub(r"(?m)^\s*#.*", "", program.read_text(errors="replace")))
     paths = re.findall(r"(?<![\w/.}])/[\w./+-]+", "\n".join(texts))
@@ -209,7 +213,8 @@ def lost_output(run: Run, own_streams: Path) -> tuple[Finding, bool] | None:
     if not lost:
         return None
     is_named = (
-        not Path(run.text("Out")).is_relative_to(own_streams) and run.text("Out") != os.devnull
+        not Path(run.values.text("Out")).is_relative_to(own_streams)
+        and run.values.text("Out") != os.devnull
     )
     has_more = bool(back or (run.seen["printed"] and is_named))
     tops = list(dict.fromkeys(it if it[0] == "/" else re.sub("/.*", "/", it) for it in lost))
@@ -240,14 +245,16 @@ def _as_the_job_names_it(name: str, run: Run) -> str | None:
             name = "/tmp/" + name.removeprefix(prefix)
     is_litter = re.search(r"(^|/)(\.|__pycache__/|_condor_)|^(condor_exec|var_tmp/)", name)
     is_the_pools = re.match(r"/tmp/.*(/condor_config|/execute/)", name)
-    is_a_stream = name in (os.path.basename(run.text(it)) for it in ("Out", "Err"))
+    is_a_stream = name in (os.path.basename(run.values.text(it)) for it in ("Out", "Err"))
     return None if is_litter or is_the_pools or is_a_stream else name
 
 
 def _comes_back(name: str, run: Run) -> bool:
     if "TransferOutput" not in run.ad:
         return "/" not in name
-    wanted = [os.path.normpath(it.strip()) for it in run.text("TransferOutput").split(",") if it]
+    wanted = [
+        os.path.normpath(it.strip()) for it in run.values.text("TransferOutput").split(",") if it
+    ]
     return any(
         it == "." or fnmatch.fnmatch(name, it) or name.startswith(f"{it}/") or _is_beside(name, it)
         for it in wanted
@@ -267,8 +274,8 @@ def overwritten_outputs(runs: list[Run]) -> Iterator[tuple[Run, Finding]]:
             continue
         for name in run.seen.get("made", ()):
             is_kept = "/" not in name and _as_the_job_names_it(name, run)
-            is_moved = name in run.text("TransferOutputRemaps")
-            key = (run.folder, name, run.source, run.text("DAGParentNodeNames"))
+            is_moved = name in run.values.text("TransferOutputRemaps")
+            key = (run.folder, name, run.source, run.values.text("DAGParentNodeNames"))
             if is_kept and not is_moved and first.setdefault(key, run).ad is not run.ad:
                 cause = f"Several jobs bring back {name}, so all results but one are lost."
                 remedy = f'Add: transfer_output_remaps = "{name} = $(Cluster).$(Process).{name}"'

@@ -63,7 +63,7 @@ def of_job(run: Run) -> Iterator[Finding]:
     elif run.hold and (run.is_held or was_removed):
         yield from list(causes.missing_software(run)) or [_hold(run)]
     elif was_removed:
-        cause = f"The job was removed: {run.text('RemoveReason')}"
+        cause = f"The job was removed: {run.values.text('RemoveReason')}"
         yield run.finding("failed", cause, "", "periodic_remove")
     else:
         yield from causes.failure(run)
@@ -93,7 +93,7 @@ def _breach(run: Run) -> Finding:
 
 
 def _cannot_start(run: Run, reason: str) -> Finding:
-    program, finding = run.folder / run.text("Cmd"), run.finding
+    program, finding = run.folder / run.values.text("Cmd"), run.finding
     first = ""
     with contextlib.suppress(OSError), program.open("rb") as file:
         first = file.readline(256).decode(errors="replace").strip()
@@ -121,7 +121,7 @@ def _hold(run: Run) -> Finding:
     code, reason = run.hold.get("HoldReasonCode"), str(run.hold.get("HoldReason"))
     finding, said = run.finding, tuple(run.stderr[-3:])
     if code in _RAN_TOO_LONG:
-        limit = run.number("AllowedExecuteDuration" if code == 47 else "AllowedJobDuration")
+        limit = run.values.integer("AllowedExecuteDuration" if code == 47 else "AllowedJobDuration")
         cause = f"The job ran longer than the {units.format_duration(limit)} that it is allowed."
         remedy = "Ask for a longer class of job, or split the work."
         return finding("run-time", cause, remedy, "allowed_execute_duration", *_DURATION)
@@ -143,7 +143,7 @@ def _hold(run: Run) -> Finding:
     )
     if name and code == _INPUT_FAILED:
         path = name[1].removeprefix(setup.view(run.setup.root))
-        is_the_program = os.path.basename(path) == os.path.basename(run.text("Cmd"))
+        is_the_program = os.path.basename(path) == os.path.basename(run.values.text("Cmd"))
         place = finding("input", "", "", "executable" if is_the_program else command)
         return paths.missing(place, "input", path, run.folder)
     if name and code == _OUTPUT_FAILED and "from file" in name[0]:
@@ -200,4 +200,5 @@ def usage(runs: list[Run]) -> Iterator[Usage]:
 
 def _requested(run: Run, resource: str) -> int:
     """Before the site has rounded it up."""
-    return run.number(f"UsersRequest{resource}") or run.number(f"Request{resource}")
+    asked = run.values.number(f"UsersRequest{resource}") or run.values.number(f"Request{resource}")
+    return math.ceil(asked or 0)

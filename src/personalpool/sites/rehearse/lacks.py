@@ -63,7 +63,7 @@ def behind(run: Run) -> Finding | None:
             return as_a_lack(
                 run.finding("site-file", cause, remedy, path, "executable", details=details)
             )
-    asked = [name for name in run.ad if run.text(name) or run.number(name)]
+    asked = [name for name in run.ad if run.values.text(name) or run.values.number(name)]
     errors = [line for line in run.stderr if line == run.stderr[-1] or _ERROR.search(line)]
     for attribute, words, lack, remedy in _COMPLAINTS:
         lines = [line for line in errors if re.search(words, line, re.IGNORECASE)]

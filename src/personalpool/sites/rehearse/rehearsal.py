@@ -217,11 +217,11 @@ def _unchecked(ran: list[Run], survey: Survey, refused: list[str]) -> Iterator[s
     else:
         yield "Run time on the site's machines, which may be slower."
     for run in ran:
-        if run.number("RequestGPUs"):
+        if run.values.integer("RequestGPUs"):
             yield "The GPU. It is a pretend one, so nothing was tried on the site's models."
         if reason := run.seen.get("not_hidden"):
             yield f"Use of this machine's files, which cannot be hidden here ({reason})."
-        if run.number("JobUniverse") in htcondor_queue.BESIDE_THE_SCHEDD:
+        if run.values.integer("JobUniverse") in htcondor_queue.BESIDE_THE_SCHEDD:
             yield "Files and limits of jobs in the local and scheduler universes."
         elif run.succeeded and not run.seen:
             yield "Host files, memory, disk and lost output: USER_JOB_WRAPPER was replaced."

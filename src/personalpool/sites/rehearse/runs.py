@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.events import JobEvent
-from personalpool.htcondor.queue import HELD, STATUS_NAMES
+from personalpool.htcondor.ids import JobId
+from personalpool.htcondor.queue import HELD, status_of
 from personalpool.jobs.result import JobResult, artifacts
 from personalpool.sites.check.checking import Survey
 from personalpool.sites.check.dry_run import job_label
@@ -23,7 +24,7 @@ from personalpool.workfiles.submit import SubmitFile
 @dataclass(frozen=True)
 class Run:
     id: str
-    ad: Any
+    ad: Any  # its ClassAd
     node_name: str
     source: SubmitFile
     result: JobResult | None  # None while it is in the queue
@@ -33,31 +34,27 @@ class Run:
     site: Site
 
     @property
+    def values(self) -> Ad:
+        return Ad.evaluating(self.ad)
+
+    @property
     def succeeded(self) -> bool:
         return bool(self.result and self.result.succeeded)
 
     @property
     def is_held(self) -> bool:
-        return STATUS_NAMES.get(self.number("JobStatus")) == HELD
+        return status_of(self.values) == HELD
 
     @property
     def folder(self) -> Path:
         """The user's own directory, of which it had a copy."""
-        return Path(self.text("Iwd").removeprefix(setup.view(self.setup.root)))
+        return Path(self.values.text("Iwd").removeprefix(setup.view(self.setup.root)))
 
     def finding(
         self, kind: str, cause: str, remedy: str, *clues: str, details: tuple[str, ...] = ()
     ) -> Finding:
         """It points at the first of `clues` that the job's description has."""
         return in_file(self.source, kind, cause, remedy, *clues, details=details)
-
-    def text(self, name: str) -> str:
-        value = self.ad.eval(name) if name in self.ad else None
-        return value if isinstance(value, str) else ""
-
-    def number(self, name: str) -> int:
-        value = self.ad.eval(name) if name in self.ad else None
-        return math.ceil(value) if type(value) in (int, float) and value else 0
 
     @property
     def stderr(self) -> list[str]:
@@ -72,8 +69,10 @@ class Run:
 
     @property
     def label(self) -> str:
-        process = self.number("PersonalPoolProcess") or self.number("ProcId")
-        return job_label(self.node_name, process, self.text("Arguments") or self.text("Args"))
+        process = self.values.integer("PersonalPoolProcess") or self.values.integer("ProcId")
+        return job_label(
+            self.node_name, process, self.values.text("Arguments") or self.values.text("Args")
+        )
 
     def is_hidden(self, path: str) -> bool:
         is_covered = any(setup.is_within(path, hidden) for hidden in self.seen.get("hidden", ()))
@@ -91,10 +90,11 @@ def collect(
     prefixes: dict[int, str] = {}
     runs, told = [], setup.Setup.load(str(root))
     for ad in ads:
-        id, name = f"{ad['ClusterId']}.{ad['ProcId']}", str(ad.get("DAGNodeName", ""))
-        name = prefixes.get(ad.get("DAGManJobId"), "") + name
-        prefixes[ad["ClusterId"]] = name and f"{name}/"
-        report = setup.report_file(str(root), ad["GlobalJobId"])
+        values = Ad.evaluating(ad)
+        id = str(JobId.from_ad(values))
+        name = prefixes.get(values.integer("DAGManJobId"), "") + values.text("DAGNodeName")
+        prefixes[values.integer("ClusterId")] = name and f"{name}/"
+        report = setup.report_file(str(root), values.text("GlobalJobId"))
         seen = storage.load(report, format=setup.FORMAT) or {}
         source = nodes[name].source if name in nodes else unknown
         runs.append(

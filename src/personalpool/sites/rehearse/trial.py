@@ -20,7 +20,6 @@ from personalpool.errors import (
     PoolTimeoutError,
     SubmitError,
 )
-from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId, Selection
 from personalpool.jobs.explain import expressions, matching, reasons
 from personalpool.jobs.explain.matching import SetAside
@@ -112,7 +111,7 @@ class Trial:
                 alike.setdefault(str(run.ad.get("Requirements")), []).append(run)
             for first, *others in alike.values():
                 if (requirements := self._without_set_aside(first, slots)) is not None:
-                    jobs = frozenset(JobId.of(Ad(run.ad.get)) for run in (first, *others))
+                    jobs = frozenset(JobId.from_ad(run.values) for run in (first, *others))
                     schedd.edit(Selection(jobs=jobs), {"Requirements": requirements})
                     has_changed = True
                 if self._notes.findings or self._notes.obstacles:
@@ -160,7 +159,7 @@ class Trial:
         with contextlib.suppress(JobError, PoolTimeoutError):
             results += everything.as_completed(0) if ads else ()
         found = runs.collect(self._layout.root, self._survey, ads, results, everything.events())
-        self.runs = [run for run in found if not run.text("Cmd").endswith("/condor_dagman")]
+        self.runs = [run for run in found if not run.values.text("Cmd").endswith("/condor_dagman")]
         self._note_refusals(has_failed=bool(error or failures(results)))
         for run in self.runs:
             # A DAG may succeed although a node failed, by a retry or a POST script.
@@ -188,7 +187,7 @@ class Trial:
             self._note(notes.findings, self._unexplained(error, groups))
 
     def _note_refusals(self, *, has_failed: bool) -> None:
-        by_job = {run.text("GlobalJobId"): run for run in self.runs}
+        by_job = {run.values.text("GlobalJobId"): run for run in self.runs}
         attempts: dict[str, list[Attempt]] = {}
         for attempt in plans.read_attempts(self._view.plan.root):
             attempts.setdefault(attempt.job if attempt.job in by_job else "", []).append(attempt)
