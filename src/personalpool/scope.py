@@ -45,7 +45,7 @@ class _QueueAtStart(NamedTuple):
     later_jobs: Selection
 
     @classmethod
-    def of(cls, schedd: Schedd) -> _QueueAtStart:
+    def now(cls, schedd: Schedd) -> _QueueAtStart:
         return cls(_stamp(schedd.queue_file), schedd.now(), Selection(first=schedd.next_cluster()))
 
 
@@ -62,8 +62,8 @@ class Scope:
         self._layout = controller.layout
         self._as_found = _fingerprint(snapshot)
         self._earlier_workers = list(controller.workers)
-        self._queues = {it.prefix: _QueueAtStart.of(it) for it in snapshot.daemons.schedds}
-        self._startd_logs = {it.key: _stamp(it.log_file) for it in snapshot.daemons.startds}
+        self._queues = {each.prefix: _QueueAtStart.now(each) for each in snapshot.daemons.schedds}
+        self._startd_logs = {each.key: _stamp(each.log_file) for each in snapshot.daemons.startds}
         offsets = logs.offsets(log_dir)
         self._log_offsets = offsets
         self._commands = logs.LogReader(log_dir, offsets, _MEDDLED_WITH)
@@ -115,7 +115,7 @@ class Scope:
     def reset(self) -> bool:
         """Remove the jobs and workers of this scope, and none before it, and free their slots.
 
-        Raises nothing, and returns False if the pool is not as it was.
+        Returns False if the pool is not as it was.
         """
         try:
             # Their slots would linger in the collector.
@@ -150,7 +150,11 @@ class Scope:
 
     def _clear(self, daemons: Daemons) -> bool:
         """Whether the queues and the slots are free of this scope's jobs now."""
-        used = [it for it in daemons.schedds if _stamp(it.queue_file) != self._start(it).stamp]
+        used = [
+            schedd
+            for schedd in daemons.schedds
+            if _stamp(schedd.queue_file) != self._start(schedd).stamp
+        ]
         if not used or _activity(daemons) == self._cleared_at:
             return True
         deadline = Deadline(_RESET_SECONDS)
@@ -162,7 +166,11 @@ class Scope:
                 return False
         stamps = _activity(daemons)
         logs_before = self._startd_logs
-        claimed = (it for it in daemons.startds if _stamp(it.log_file) != logs_before.get(it.key))
+        claimed = (
+            startd
+            for startd in daemons.startds
+            if _stamp(startd.log_file) != logs_before.get(startd.key)
+        )
         is_free = all(removal.free_idle_slots(startd, deadline) for startd in claimed)
         self._cleared_at = stamps if is_free else []
         return is_free
@@ -180,14 +188,16 @@ class Scope:
     def report(self) -> str:
         """The jobs of this scope, the telling ones first, and the problems in the logs.
 
-        Secrets are masked. Raises nothing, whatever state the pool is in.
+        Secrets are masked. It works whatever state the pool is in.
         """
         snapshot = observe(self._layout)
         lines = []
         if not snapshot.running:
             lines.append(f"The pool is {snapshot.state.name}. {snapshot.reason}".strip())
         followers = map(self._follower, snapshot.daemons.schedds)
-        lines += [line for it in followers for line in digest.lines(snapshot, it)] or ["No jobs."]
+        lines += [line for follower in followers for line in digest.lines(snapshot, follower)] or [
+            "No jobs."
+        ]
         records = logs.LogReader(snapshot.daemons.log_dir, self._log_offsets).read()
         if problems := list(dict.fromkeys(str(line) for line in records if line.is_problem)):
             lines += ["Problems in the logs:", *(f"  {p}" for p in problems[-_MOST_PROBLEMS:])]
@@ -220,7 +230,9 @@ def leave_page(scope: Scope, path: Path) -> str:
 
 
 def _activity(daemons: Daemons) -> list[object]:
-    files = [it.queue_file for it in daemons.schedds] + [it.log_file for it in daemons.startds]
+    files = [schedd.queue_file for schedd in daemons.schedds] + [
+        startd.log_file for startd in daemons.startds
+    ]
     return [_stamp(file) for file in files]
 
 

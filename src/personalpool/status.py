@@ -74,7 +74,7 @@ class PoolStatus:
     stuck: tuple[Stuck, ...]
 
     def as_dict(self) -> dict[str, Any]:
-        """Ready for `json.dumps`. Raises nothing."""
+        """Ready for `json.dumps`."""
         return dataclasses.asdict(self) | {"dir": str(self.dir), "state": self.state.value}
 
 
@@ -109,8 +109,8 @@ def of(snapshot: Snapshot) -> PoolStatus:
                 counts += schedd.stored_counts()
                 continue
             try:
-                its_counts, its_stuck = _jobs(snapshot.daemons, schedd)
-                counts, stuck = counts + its_counts, stuck + its_stuck
+                own_counts, own_stuck = _jobs(snapshot.daemons, schedd)
+                counts, stuck = counts + own_counts, stuck + own_stuck
             except PoolError:
                 problems.append(f"The {schedd.label} does not answer.")
         try:
@@ -145,10 +145,7 @@ def of(snapshot: Snapshot) -> PoolStatus:
 
 
 def list_pools() -> list[PoolStatus]:
-    """The default pool and the named ones.
-
-    Raises nothing: a pool that cannot be read is logged and left out.
-    """
+    """The default pool and the named ones. A pool that cannot be read is logged and left out."""
 
     def look(layout: Layout) -> PoolStatus | None:
         try:
@@ -170,7 +167,7 @@ def _head_problems(snapshot: Snapshot) -> list[str]:
 
 
 def _jobs(daemons: Daemons, schedd: Schedd) -> tuple[Counter[str], list[Stuck]]:
-    """A large queue is listed whole only if jobs in its crowd may be stuck."""
+    """A large queue is listed whole only if a sample shows that idle jobs may be stuck."""
     if schedd.queue_file.stat().st_size > _LARGE_QUEUE_BYTES:
         jobs, total = large_queue.sample(schedd, _ANSWER_SECONDS)
         stuck = _stuck(daemons, schedd, jobs)
@@ -186,7 +183,7 @@ def _stuck(daemons: Daemons, schedd: Schedd, jobs: list[Queued]) -> list[Stuck]:
     for group in queued.of_jobs(daemons, schedd, waiting, {}, _ANSWER_SECONDS):
         status = reasons.status_of(group.reason)
         if status in (HELD, reasons.UNMATCHABLE, reasons.STUCK):
-            sentence, details, _ = words.of(group.reason, daemons.layout)
+            sentence, details, _ = words.describe(group.reason, daemons.layout)
             ids = group._replace(ids=group.ids[:_SAMPLE_IDS]).names
             found.append(Stuck(status, " ".join([sentence, *details[:2]]), group.size, ids))
     return sorted(found, key=lambda group: -group.count)

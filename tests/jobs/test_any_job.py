@@ -89,7 +89,7 @@ def test_success_is_the_jobs_own_exit_code(personal_pool):
 
 def test_a_removed_factory_has_results_only_for_the_jobs_that_it_made(personal_pool):
     jobs = personal_pool.submit(shell_job("sleep 600", max_materialize=1), 5)
-    with pytest.raises(TimeoutError, match=r"4 idle: .*max_materialize"):
+    with pytest.raises(TimeoutError, match=r"Jobs (\S+, ){3}\S+ idle: .*max_materialize"):
         jobs.wait(3)
     jobs.remove()
     assert [result.removed for result in jobs.wait(PATIENCE)] == [True]

@@ -57,5 +57,5 @@ def test_a_reason_has_words_and_one_that_ends_a_wait_has_a_remedy(kind, data):
 
 
 def test_a_job_that_was_not_analysed_is_not_said_to_wait_for_its_turn():
-    assert "not known" in words.of(reasons.NotAnalysed(), LAYOUT).sentence
+    assert "not known" in words.describe(reasons.NotAnalysed(), LAYOUT).sentence
     assert reasons.patience(reasons.NotAnalysed()) is None

@@ -87,7 +87,7 @@ def test_a_time_out_removes_the_job_with_its_children(new_pool, left, monkeypatc
         passed = property(lambda self: self.left <= 0 or self.seconds > 500)
         monkeypatch.setattr(Deadline, "passed", passed)
 
-    with pytest.raises(subprocess.TimeoutExpired, match="1 running") as caught:
+    with pytest.raises(subprocess.TimeoutExpired, match=r"Job \S+ running: ") as caught:
         pool.run_job(["sh", "-c", script], timeout=600, on_output=run_out_of_time)
     assert isinstance(caught.value, TimeoutError)
     assert (caught.value.output, pool.schedd.query()) == ("begun", [])

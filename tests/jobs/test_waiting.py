@@ -57,7 +57,7 @@ def test_a_job_that_can_never_match_names_the_clause(personal_pool, commands, cl
 def test_a_job_that_is_only_queued_keeps_waiting_and_a_time_out_says_so(personal_pool):
     gated_job(personal_pool, request_cpus=2, request_memory=1024)
     queued = personal_pool.submit(shell_job("true", request_cpus=2, request_memory=1024))
-    with pytest.raises(TimeoutError, match=f"1 idle: {queued.ids[0]}"):
+    with pytest.raises(TimeoutError, match=f"Job {queued.ids[0]} idle: "):
         queued.wait(3)
     Path("gate").touch()
     assert queued.wait(PATIENCE)[0].exit_code == 0

@@ -84,7 +84,7 @@ def test_a_time_out_gives_each_group_its_reason(personal_pool):
     personal_pool.submit(released_later).wait_for("held", PATIENCE)
     with pytest.raises(TimeoutError) as caught:
         personal_pool.jobs().wait(2)
-    for part in ("1 running", "a slot that fits", "periodic_release will release it"):
+    for part in (".0 running: ", "a slot that fits", "periodic_release will release it"):
         assert part in str(caught.value)
 
 
@@ -135,7 +135,7 @@ def test_a_job_that_fails_in_a_loop_is_called_that(personal_pool, commands, word
     for _ in range(8):  # it is idle, running or held in turn
         with pytest.raises(TimeoutError, match=words) as caught:
             jobs.wait(0.3)
-        assert "Fix why it fails" in caught.value.remedy
+        assert "To limit its runs" in caught.value.remedy
 
 
 @pytest.mark.parametrize("universe", ["vanilla", "local", "scheduler"])

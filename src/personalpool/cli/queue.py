@@ -92,7 +92,7 @@ def why(choice: flags.Pool, ids: flags.Ids = None) -> None:
     if not (explanations or ids):
         explanations = pool.jobs().explain()[-3:]
     for explanation in explanations:
-        print(console.plain("\n".join(verdict.lines(explanation))))
+        print(console.plain(explanation))
     if not explanations:
         print("Succeeded." if ids else "No job is waiting, and none has failed.")
 

@@ -1,10 +1,10 @@
-"""Waiting for jobs in view, and saying how they did."""
+"""Waiting for jobs with a progress bar, and saying how they did."""
 
 import contextlib
 import time
 import warnings
 
-from personalpool import Explanation, JobError, Jobs, NoJobsWarning, PersonalPool, Progress
+from personalpool import JobError, Jobs, NoJobsWarning, PersonalPool, Progress
 from personalpool.cli import console
 from personalpool.cli.progress import LazyBar
 from personalpool.htcondor.ids import abbreviate
@@ -40,16 +40,11 @@ def wait(jobs: Jobs, layout: Layout, limit: float | None, *, is_dag: bool = Fals
     if failed := [each.id for each in result.failures(results)]:
         if successes + len(failed) < len(results):
             jobs = PersonalPool.open(layout.root).jobs(*failed)
-        details = [line for each in jobs.explain()[:_MOST_REASONS] for line in lines(each)]
+        details = [
+            line for each in jobs.explain()[:_MOST_REASONS] for line in str(each).split("\n")
+        ]
         raise JobError(f"{len(failed)} of {everything} failed, in {took}.", details)
     subject = "The DAG" if is_dag else units.counted(successes, "job")
     console.say(f"{subject} succeeded, in {took}.", "green")
     if successes < len(results):
         console.say(f"{len(results) - successes} more failed, in a DAG that succeeded anyway.")
-
-
-def lines(explanation: Explanation) -> list[str]:
-    count = len(explanation.ids) + explanation.unlisted
-    first = f"{abbreviate(explanation.ids, total=count)} {explanation.status}: {explanation.reason}"
-    rest = filter(None, (*explanation.details, explanation.remedy))
-    return [first, *(f"  {line}" for line in rest)]

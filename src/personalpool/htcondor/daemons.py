@@ -27,7 +27,9 @@ class Daemons:
         self._record = record
         self.master = PoolDaemon(layout, record, "MASTER")
         self.collector = Collector(layout, record, "COLLECTOR")
-        self.schedds = [Schedd(layout, record, it) for it in record.settings.schedds or ["SCHEDD"]]
+        self.schedds = [
+            Schedd(layout, record, key) for key in record.settings.schedds or ["SCHEDD"]
+        ]
         self.schedd = self.schedds[0]
         self.startds = [Startd(layout, record, key) for key in record.settings.startds]
         self.log_dir = Path(record.settings.log_dir or layout.log_dir)

@@ -60,7 +60,7 @@ class JobEvent:
         return name in self.attributes
 
     def get(self, name: str, default: Any = None) -> Any:
-        """An attribute, or `default` if the event has none of that name. Raises nothing."""
+        """An attribute, or `default` if the event has none of that name."""
         return self.attributes.get(name, default)
 
     def __getattr__(self, name: str) -> Any:

@@ -29,7 +29,7 @@ class FinalAd:
         self._sample = sample
         self.is_whole = is_whole
         values = Ad.from_lines(text.decode(errors="replace"))
-        status, before = (STATUS_NAMES.get(values.integer(it)) for it in _STATUS_ATTRIBUTES)
+        status, before = (STATUS_NAMES.get(values.integer(name)) for name in _STATUS_ATTRIBUTES)
         # Removal is how a spooled job leaves the queue after it has completed.
         was_removed = status == REMOVED and before != COMPLETED
         self.status: JobStatus = REMOVED if was_removed else COMPLETED

@@ -70,7 +70,11 @@ class Schedd(PoolDaemon):
         """Those that look after these jobs. One that has gone on to another job is missed."""
         process, names = self.process, set(map(str, jobs))
         children = processes.children(process.pid) if process else []
-        return [it for it in children if it.program == "condor_shadow" and names & set(it.argv)]
+        return [
+            child
+            for child in children
+            if child.program == "condor_shadow" and names & set(child.argv)
+        ]
 
     # Its files
 

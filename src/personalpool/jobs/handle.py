@@ -229,17 +229,17 @@ class Jobs:
                     counts += follower.ledger.counts()
                     knows_all &= follower.ledger.knows_all
             needed = least or max(1, counts.total())
-            have = sum(counts[it] for it in enough)
+            have = sum(counts[name] for name in enough)
             if have >= needed and (least or knows_all):
                 if wanted != REMOVED and not least:
                     self._require_all_made()
                 return
             if wanted != REMOVED:
                 self._require_all_made()
-            over = [it for it in ENDED if counts[it] and it not in enough]
+            over = [name for name in ENDED if counts[name] and name not in enough]
             if over and not least:
                 raise JobError(f"A job of {self} will never be {wanted}: it is {over[0]}.")
-            candidates = counts.total() - sum(counts[it] for it in over)
+            candidates = counts.total() - sum(counts[name] for name in over)
             if candidates < needed and knows_all and not self._is_open:
                 what = f"{self} has {units.counted(candidates, 'job')} that could be {wanted}"
                 raise JobError(f"{what}, and the wait is for {needed}.")
@@ -301,7 +301,9 @@ class Jobs:
 
     def info(self) -> list[JobInfo]:
         """A short description of each. Raises `JobError` for an id that names no job."""
-        return [job for it in self._followers for job in listing.describe(self._checked(it))]
+        return [
+            job for follower in self._followers for job in listing.describe(self._checked(follower))
+        ]
 
     def explain(self) -> list[Explanation]:
         """Why those that have not succeeded are where they are. DAGs' nodes are included.
@@ -380,7 +382,7 @@ class Jobs:
         return observe(self._layout).running_now(follower.schedd)
 
     def _queues(self) -> list[tuple[Schedd, Follower]]:
-        return [(self._schedd(it), self._checked(it)) for it in self._followers]
+        return [(self._schedd(follower), self._checked(follower)) for follower in self._followers]
 
 
 def reasons_of(jobs: Jobs) -> list[JobGroup]:

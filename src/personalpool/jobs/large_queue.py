@@ -15,17 +15,17 @@ _MOST_SAMPLES = 4  # after which the rest is listed
 
 
 def sample(schedd: Schedd, timeout: float) -> tuple[list[Queued], int]:
-    """Every job, but of a crowd that only waits, a few of each group. Also their number."""
+    """Every job, but of those that only wait, a few of each kind. Also the number of all."""
     with ThreadPoolExecutor(2) as threads:
-        crowd_size = threads.submit(schedd.count, _ONLY_WAITS, timeout)
+        idle_count = threads.submit(schedd.count, _ONLY_WAITS, timeout)
         others = threads.submit(schedd.queued, f"!({_ONLY_WAITS})", timeout=timeout)
-        crowd: list[Queued] = []
+        idle: list[Queued] = []
         for limit in [*[_A_FEW] * _MOST_SAMPLES, ()]:
-            seen = ", ".join(map(str, {job.group for job in crowd}))
+            seen = ", ".join(map(str, {job.group for job in idle}))
             unseen = f"{_ONLY_WAITS} && !member(AutoClusterId, {{{seen}}})"
             more = schedd.queued(unseen, *limit, timeout=timeout)
             if not more:
                 break
-            crowd += more
-    jobs = sorted({job.id: job for job in crowd + others.result()}.values())
-    return jobs, len(jobs) + max(0, crowd_size.result() - len(crowd))
+            idle += more
+    jobs = sorted({job.id: job for job in idle + others.result()}.values())
+    return jobs, len(jobs) + max(0, idle_count.result() - len(idle))

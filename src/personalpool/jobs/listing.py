@@ -47,7 +47,7 @@ class JobInfo:
     machine: str | None = None  # where it runs, or last ran
 
     def as_dict(self) -> dict[str, Any]:
-        """Ready for `json.dumps`. Raises nothing."""
+        """Ready for `json.dumps`."""
         return vars(self) | {
             "submitted_at": self.submitted_at and self.submitted_at.isoformat(),
             "stdout_file": self.stdout_file and str(self.stdout_file),

@@ -132,7 +132,9 @@ class JobResult:
             raise error
 
 
-def of(schedd: Schedd, job: JobId, ad: FinalAd, values: Ad, outputs: Outputs) -> JobResult:
+def from_final_ad(
+    schedd: Schedd, job: JobId, ad: FinalAd, values: Ad, outputs: Outputs
+) -> JobResult:
     removed = ad.status == REMOVED
     signalled = values.is_true("ExitBySignal")
     exit_code = None if removed or signalled else values.integer("ExitCode")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from personalpool.control.snapshot import Snapshot, observe
@@ -34,7 +35,7 @@ class Watch:
     def __init__(
         self, followers: Sequence[Follower], deadline: Deadline, *, stuck_is_fine: bool = False
     ) -> None:
-        self._schedds = [_ScheddWatch(it, deadline, stuck_is_fine) for it in followers]
+        self._schedds = [_ScheddWatch(each, deadline, stuck_is_fine) for each in followers]
         self._layout = followers[0].schedd.layout
         self._deadline = deadline
         self._last_end = 0.0
@@ -48,7 +49,9 @@ class Watch:
     def rounds(self) -> Iterator[None]:
         """Yield whenever a ledger may have changed, until the caller has seen enough."""
         deadline, schedds = self._deadline, self._schedds
-        next_observation = 0.0 if any(it.query_is_due() for it in schedds) else _OBSERVE_EVERY
+        next_observation = (
+            0.0 if any(schedd.query_is_due() for schedd in schedds) else _OBSERVE_EVERY
+        )
         while True:
             self._follow()
             yield
@@ -83,9 +86,14 @@ class Watch:
     def _timed_out(self) -> PoolTimeoutError:
         details, remedies = [self.shortage] if self.shortage else [], []
         for schedd in self._schedds:
-            told = [words.explanation(group, self._layout) for group in schedd.groups]
-            details += [it for each in told for it in str(each).splitlines()] or schedd.statuses()
-            remedies += [each.remedy for each in told if each.remedy]
+            for group in schedd.groups:
+                explanation = words.explanation(group, self._layout)
+                # The error ends with one remedy, that of the most urgent group.
+                details += str(dataclasses.replace(explanation, remedy="")).splitlines()
+                if explanation.remedy:
+                    remedies.append(explanation.remedy)
+            if not schedd.groups:
+                details += schedd.statuses()
         if all(schedd.has_no_job for schedd in self._schedds):
             details.append("No job has been submitted to this pool.")
             remedies.append("Check that the code which submits runs with this pool's config.")

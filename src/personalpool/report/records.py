@@ -93,11 +93,11 @@ def with_nodes(snapshot: Snapshot, follower: Follower) -> Follower:
     if not dags:
         return follower
     clusters = set(dags)
-    for _, ad, _ in _ads(snapshot, follower.of_others(Selection(first=min(dags)))):
+    for _, ad, _ in _ads(snapshot, follower.for_others(Selection(first=min(dags)))):
         if ad.integer("DAGManJobId") in clusters:
             clusters.add(ad.integer("ClusterId"))
     own = follower.selection
-    return follower.of_others(Selection(own.clusters | clusters, own.jobs))
+    return follower.for_others(Selection(own.clusters | clusters, own.jobs))
 
 
 def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:

@@ -43,7 +43,7 @@ def _run_of(dagman: Ad, log: Path) -> DagRun:
 
 def _failed_nodes(follower: Follower, run: DagRun, depth: int) -> tuple[FailedNode, ...]:
     nodes = run.failed_nodes()
-    quoted = [run.failed_jobs[it.name] for it in nodes if it.name in run.failed_jobs]
+    quoted = [run.failed_jobs[node.name] for node in nodes if node.name in run.failed_jobs]
     results = (
         follower.ended_ever(Selection(jobs=frozenset(quoted[:_MOST_QUOTED]))) if quoted else {}
     )

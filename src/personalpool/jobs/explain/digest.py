@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 
 from personalpool.control.snapshot import Snapshot
@@ -31,15 +32,16 @@ def lines(snapshot: Snapshot, follower: Follower) -> list[str]:
         if snapshot.running or follower.ledger.pending:
             found.append(f"The jobs of the {follower.schedd.label} are not known: {error.what}")
     by_id = {job.id: job for job in waiting}
-    found += [_of_group(snapshot, group) for group in ended.never_made(follower)]
-    found += [_of_group(snapshot, group) for group in groups if group.ids[0] not in by_id]
+    unmade = [group for group in groups if group.ids[0] not in by_id]
+    for group in (*ended.never_made(follower), *unmade):
+        found.append(str(words.explanation(group, snapshot.layout)))
     jobs = list(_in_order([group for group in groups if group.ids[0] in by_id], follower))
     judge = ended.EndJudge(snapshot, follower)
     for job in jobs[:_MOST_JOBS]:
         if job in follower.results:
-            found.append("\n  ".join(_of_ended(snapshot, follower, judge, job)))
+            found.append(_describe_ended(snapshot, follower, judge, job))
         else:
-            found.append("\n  ".join(_of_queued(snapshot, follower, by_id[job])))
+            found.append(_describe_queued(snapshot, follower, by_id[job]))
     if len(jobs) > _MOST_JOBS:
         found.append(f"and {len(jobs) - _MOST_JOBS} more jobs")
     return found
@@ -49,8 +51,8 @@ def _in_order(groups: list[JobGroup], follower: Follower) -> Iterator[JobId]:
     """One job of each group comes before the second of any, so that no reason is crowded out."""
     with follower.lock:
         results = dict(follower.results)
-    stuck = [it.ids for it in groups if reasons.patience(it.reason) is not None]
-    under_way = [it.ids for it in groups if reasons.patience(it.reason) is None]
+    stuck = [group.ids for group in groups if reasons.patience(group.reason) is not None]
+    under_way = [group.ids for group in groups if reasons.patience(group.reason) is None]
     ways: dict[object, list[JobId]] = {}
     for job, each in sorted(results.items()):
         if not each.succeeded:
@@ -61,38 +63,41 @@ def _in_order(groups: list[JobGroup], follower: Follower) -> Iterator[JobId]:
     yield from (job for job, each in results.items() if each.succeeded)
 
 
-def _of_group(snapshot: Snapshot, group: JobGroup) -> str:
-    return str(words.explanation(group, snapshot.layout))
-
-
-def _of_queued(snapshot: Snapshot, follower: Follower, job: Queued) -> list[str]:
-    name = f"Job {follower.schedd.prefix}{job.id}"
-    with contextlib.suppress(PoolError, KeyError):  # the latter if it has just left
+def _describe_queued(snapshot: Snapshot, follower: Follower, job: Queued) -> str:
+    with contextlib.suppress(PoolError, KeyError):  # the latter if it has just left the queue
         schedd = snapshot.daemons.now(follower.schedd)
         ad = Ad.evaluating(schedd.classads([job.id], _ANSWER_SECONDS)[job.id])
         groups = queued.of_followed(
             snapshot.daemons, follower, [job], _ANSWER_SECONDS, in_depth=True
         )
-        [told] = [words.explanation(it, snapshot.layout) for it in groups if it.ids == [job.id]]
-        return [f"{name} {told.status}: {told.reason}", *told.details, *_facts(ad)]
-    return [f"{name} {job.status}"]
+        [group] = [group for group in groups if group.ids == [job.id]]
+        return _explained(snapshot, group, ad)
+    return f"Job {follower.schedd.prefix}{job.id} {job.status}"
 
 
-def _of_ended(
+def _describe_ended(
     snapshot: Snapshot, follower: Follower, judge: ended.EndJudge, job: JobId
-) -> list[str]:
+) -> str:
     each = follower.results[job]
     ad = result.artifacts(each).ad.values()
-    node = [f"Node: {ad.text('DAGNodeName')}"] if ad.text("DAGNodeName") else []
-    how = f"signal {each.signal}" if each.signal else f"exit code {each.exit_code}"
-    first = f"Job {each.id} " + ("removed" if each.removed else f"completed, {how}")
+    node = ad.text("DAGNodeName")
     reason = None if each.succeeded else judge.reason([job])
-    if reason is None or isinstance(reason, reasons.Failed):
-        details = words.quoted(last_run.of_ended(snapshot.layout, each).said)
-    else:
-        sentence, details, _ = words.of(reason, snapshot.layout)
-        first += f": {sentence}"
-    return [first, *node, *details, *_facts(ad)]
+    if reason is not None and not isinstance(reason, reasons.Failed):
+        group = JobGroup(
+            reason, [job], nodes=(node,) if node else (), prefix=follower.schedd.prefix
+        )
+        return _explained(snapshot, group, ad)
+    # A job that simply exited needs no explanation, only its status and its last output.
+    how = f"signal {each.signal}" if each.signal else f"exit code {each.exit_code}"
+    output = words.quoted(last_run.of_ended(snapshot.layout, each).said)
+    node_line = f"Node: {node}" if node else ""
+    return words.paragraph(f"Job {each.id} completed, {how}", node_line, *output, *_facts(ad))
+
+
+def _explained(snapshot: Snapshot, group: JobGroup, ad: Ad) -> str:
+    """Without the remedy, since the pool of a failed test is gone by the time that it is read."""
+    explanation = dataclasses.replace(words.explanation(group, snapshot.layout), remedy="")
+    return words.paragraph(str(explanation), *_facts(ad))
 
 
 def _facts(ad: Ad) -> list[str]:

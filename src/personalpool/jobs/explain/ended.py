@@ -38,7 +38,8 @@ def of_followed(snapshot: Snapshot, follower: Follower) -> list[JobGroup]:
         reason = judge.reason(ids)
         groups.setdefault(reasons.key(reason), JobGroup(reason, [])).ids.extend(ids)
     found = [
-        it._replace(ids=sorted(it.ids), prefix=follower.schedd.prefix) for it in groups.values()
+        group._replace(ids=sorted(group.ids), prefix=follower.schedd.prefix)
+        for group in groups.values()
     ]
     return sorted([*found, *never_made(follower)], key=lambda group: group.ids[0])
 
@@ -63,7 +64,7 @@ class EndJudge:
             return job
         if not ended.removed:
             return result.exit_of(ended), bool(self._made_good_by(job))
-        requests = [ad.number(f"Request{it}") for it in ("Cpus", "Memory", "GPUs")]
+        requests = [ad.number(f"Request{name}") for name in ("Cpus", "Memory", "GPUs")]
         never_ran = (job.cluster, *requests) if _only_waited(ad) else None
         return (
             ad.text("RemoveReason"),
@@ -82,7 +83,9 @@ class EndJudge:
             held = hold_before_removal(ad)
             return reasons.Removed(ad.text("RemoveReason"), held, None, reasons.LastRun(), dag)
         # If they shared a file, only the last to end still has it.
-        sample = (self._follower.results[it] for it in (*alike[:_MOST_READ], *alike[-_MOST_READ:]))
+        sample = (
+            self._follower.results[job] for job in (*alike[:_MOST_READ], *alike[-_MOST_READ:])
+        )
         runs = (last_run.of_ended(self._layout, each) for each in sample)
         run = next((run for run in runs if run.said), last_run.of_ended(self._layout, first))
         if first.removed:

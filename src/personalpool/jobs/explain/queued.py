@@ -47,8 +47,12 @@ def of_followed(
     if in_depth:
         found = list(_deepened(schedd, follower, found, timeout))
     paths = _node_paths(jobs)
-    named = [it._replace(nodes=tuple(paths[id] for id in it.ids if id in paths)) for it in found]
-    return sorted((it._replace(prefix=schedd.prefix) for it in (*named, *unmade)), key=urgency)
+    named = [
+        group._replace(nodes=tuple(paths[id] for id in group.ids if id in paths)) for group in found
+    ]
+    return sorted(
+        (group._replace(prefix=schedd.prefix) for group in (*named, *unmade)), key=urgency
+    )
 
 
 def _deepened(

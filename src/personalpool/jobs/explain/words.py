@@ -1,4 +1,4 @@
-"""Making English of reasons. Waits, `pool why`, `pool status` and pytest's report all use this."""
+"""Putting reasons into words. Waits, `pool why`, `pool status` and pytest's report all use this."""
 
 from __future__ import annotations
 
@@ -30,8 +30,12 @@ from personalpool.store.layout import Layout
 
 _MOST_NODES = 10
 _PRETEND = "Change the job, or the pool: its cpus, memory and gpus may exceed the hardware."
-_AGAIN = "Fix why it fails, or limit the runs that on_exit_remove or periodic_release gives it."
-_RELEASE = "Fix the cause and release it (`condor_release`), or remove it."
+_AGAIN = (
+    "To limit its runs, add `|| NumJobStarts >= 3` to on_exit_remove,"
+    " or `&& NumHolds < 3` to periodic_release."
+)
+_RELEASE = "`condor_release ID` lets it try again, and `pool cancel ID` removes it."
+_USE_A_SLOT = "To run it in a slot instead, write `universe = vanilla`."
 _USUAL = {
     Usual.RUNNING_BESIDE_THE_SCHEDD: "Running beside the schedd.",
     Usual.SUSPENDED: "Someone paused it.",
@@ -62,8 +66,13 @@ class Explanation:
 
     def __str__(self) -> str:
         count = len(self.ids) + self.unlisted
-        first = f"{count} {self.status}: {abbreviate(self.ids, total=count)}. {self.reason}"
-        return "\n".join([first, *(f"  {line}" for line in self.details)])
+        jobs = f"{'Jobs' if count > 1 else 'Job'} {abbreviate(self.ids, total=count)}"
+        return paragraph(f"{jobs} {self.status}: {self.reason}", *self.details, self.remedy)
+
+
+def paragraph(heading: str, *lines: str) -> str:
+    """The layout of whatever is said about a job: a heading, and indented lines under it."""
+    return "\n  ".join([heading, *filter(None, lines)])
 
 
 class Words(NamedTuple):
@@ -74,7 +83,7 @@ class Words(NamedTuple):
 
 def explanation(group: JobGroup, layout: Layout) -> Explanation:
     status, ids = reasons.status_of(group.reason), group.names
-    sentence, details, remedy = of(group.reason, layout)
+    sentence, details, remedy = describe(group.reason, layout)
     if group.nodes:
         details = (f"{'Nodes' if group.nodes[1:] else 'Node'}: {abbreviate(group.nodes)}", *details)
     return Explanation(status, sentence, details, remedy, ids, group.unlisted)
@@ -82,7 +91,7 @@ def explanation(group: JobGroup, layout: Layout) -> Explanation:
 
 def error(group: JobGroup, layout: Layout) -> JobError:
     """What a wait raises for these jobs."""
-    sentence, details, remedy = of(group.reason, layout)
+    sentence, details, remedy = describe(group.reason, layout)
     node = f" (node {group.nodes[0]})" if group.nodes else ""
     job = f"Job {group.prefix}{group.ids[0]}{node}"
     others = f" (with {group.size - 1} more)" if group.size > 1 else ""
@@ -101,7 +110,7 @@ def error(group: JobGroup, layout: Layout) -> JobError:
     return JobStuckError(f"{job} is stuck{others}: {sentence}", details, remedy)
 
 
-def of(reason: Reason, layout: Layout) -> Words:
+def describe(reason: Reason, layout: Layout) -> Words:
     match reason:
         case Usual():
             return Words(_USUAL[reason])
@@ -122,15 +131,15 @@ def of(reason: Reason, layout: Layout) -> Words:
             return Words(f"Only a pool of FLOCK_TO could run it. Here it {of_obstacle(obstacle)}.")
         case reasons.Unmatchable(obstacle=obstacle, by_kind=by_kind):
             remedy = container.INSTALL if obstacle is Lack.APPTAINER else _PRETEND
-            kinds = tuple(f"On {kind}, it {_on_a_kind(its)}." for kind, its in by_kind)
+            kinds = tuple(f"On {kind}, it {_on_a_kind(cause)}." for kind, cause in by_kind)
             return Words(of_obstacle(obstacle), kinds, remedy)
         case reasons.ScheddTooSmall(clause, cpus, memory_mb):
             has = f"{cpus} cpus and {units.format_size(memory_mb)} of memory"
             unmet = f"requires {clause}, which the schedd's machine, with {has}, does not meet"
-            return Words(f"it runs beside the schedd, and {unmet}.", remedy="Change the job.")
+            return Words(f"it runs beside the schedd, and {unmet}.", remedy=_USE_A_SLOT)
         case reasons.RefusedBySchedd(attribute, expression):
             refusal = f"the schedd refuses it: {attribute} = {expression}"
-            return Words(f"it runs beside the schedd, and {refusal}.", remedy="Change the job.")
+            return Words(f"it runs beside the schedd, and {refusal}.", remedy=_USE_A_SLOT)
         case reasons.NoDedicatedSlot(scheduler):
             return Words(
                 "the parallel universe needs slots with a DedicatedScheduler, and none has one.",
@@ -146,13 +155,13 @@ def of(reason: Reason, layout: Layout) -> Words:
             sentence = f"the {name} is {'frozen' if is_frozen else 'not running'}."
             return Words(sentence, remedy=f"See `{layout.command('logs --problems')}`.")
         case reasons.CrashLoop(log_lines):
-            remedy = f"Fix the cause, or remove the job. More: {layout.command('logs')}"
+            remedy = f"See `{layout.command('logs --problems')}`."
             return Words("its shadow or starter dies at each try.", log_lines, remedy)
         case reasons.DagmanLoop(log, log_lines):
             return Words(
                 "DAGMan exits in a way for which the schedd starts it again, each time.",
                 log_lines or (f"{log} has no complete run: DAGMan dies as it starts.",),
-                f"Remove the DAG, and fix the cause. More: {log}",
+                f"Remove the DAG with `{layout.command('cancel')} ID`. More: {log}",
             )
         case reasons.UncountedRetries(last_run):
             return Words(
@@ -168,7 +177,10 @@ def of(reason: Reason, layout: Layout) -> Words:
             return Words(f"The negotiator holds it back: {by_negotiator}.")
         case reasons.FactoryPaused(pause_reason):
             sentence = f"the schedd makes no more jobs of its cluster: {pause_reason}"
-            return Words(sentence, remedy="Release the cluster, or remove it.")
+            return Words(
+                sentence,
+                remedy="`condor_release CLUSTER` resumes it, and `pool cancel CLUSTER` removes it.",
+            )
         case reasons.FactoryFull(made):
             return Words(
                 f"after {units.counted(made, 'job')}, its cluster's max_materialize is used up by"
@@ -330,5 +342,5 @@ def _failed_dag(dag: reasons.DagFailed) -> Words:
     where = f", in {_named(dag.nodes)}" if dag.nodes else f": DAGMan {dag.exit}"
     if dag.is_made_good:
         return Words(f"The DAG failed{where}. A later run of it succeeded.")
-    remedy = f"Fix that and submit it again. More: {dag.log}"
+    remedy = f"More: {dag.log}"
     return Words(f"The DAG failed{where}.", tuple(details), remedy)

@@ -163,7 +163,9 @@ def table(items: Items) -> tuple[str, str]:
 def separators(rows: str) -> str:
     """The statements that define the macros in the rows of a `table`."""
     # A factory's digest would trim a macro that is only a space, but leaves this one for later.
-    lines = (f"{name} = $({_EMPTY}){it}$({_EMPTY})\n" for it, name in _SEPARATORS.items())
+    lines = (
+        f"{name} = $({_EMPTY}){separator}$({_EMPTY})\n" for separator, name in _SEPARATORS.items()
+    )
     return "".join(lines) if _SPELLED in rows else ""
 
 

@@ -57,8 +57,8 @@ class Follower:
         only_history = Bookmark(events.cursor(""), self.schedd.beginning().history)
         return Follower(self._handles, self.schedd, only_history, selection).results
 
-    def of_others(self, selection: Selection) -> Follower:
-        """One of other jobs of the same schedd, from the same place on."""
+    def for_others(self, selection: Selection) -> Follower:
+        """A follower of other jobs of the same schedd, from the same place on."""
         other = Follower(self._handles, self.schedd, self._origin, selection)
         other.ids_are_checked = True
         return other
@@ -112,7 +112,7 @@ class Follower:
         with self.lock:
             self.follow()
             staying = {
-                JobId.from_ad(Ad.from_lines(it)): self._final_ad(it.encode()) for it in texts
+                JobId.from_ad(Ad.from_lines(text)): self._final_ad(text.encode()) for text in texts
             }
             self.ledger.take_answer(question, QueueAnswer(factories, queued, staying))
             self._make_results()
@@ -139,7 +139,9 @@ class Follower:
         for job in self.ledger.end_order[len(self.results) :]:
             ad = self.ledger.ended[job]
             values = ad.values()
-            self.results[job] = result.of(self.schedd, job, ad, values, self._handles.outputs)
+            self.results[job] = result.from_final_ad(
+                self.schedd, job, ad, values, self._handles.outputs
+            )
             self._writers.note(values, result.artifacts(self.results[job]).outputs)
             if re.fullmatch(r"\w+", folder := values.text("PersonalPoolRun")):
                 environments.delete(str(self.schedd.layout.root), folder)

@@ -52,12 +52,12 @@ class Writers:
 
     def note(self, final_ad: Ad, outputs: Sequence[Output | None] = (None, None)) -> None:
         """For every job that has ended, in any order. `outputs` are those of its result."""
-        for stream, its in zip(output.STREAMS, outputs, strict=True):
-            file = self._shareable(its.path if its else output.path_of(final_ad, stream))
+        for stream, own in zip(output.STREAMS, outputs, strict=True):
+            file = self._shareable(own.path if own else output.path_of(final_ad, stream))
             if not file or not (turn := _turn(final_ad, stream)):
                 continue
-            writer = _LastWriter(turn, [its] if its else [])
-            if its:
+            writer = _LastWriter(turn, [own] if own else [])
+            if own:
                 self._unchecked.add(file)
             last = self._last.setdefault(file, _LastWriter(turn))
             if turn.job == last.turn.job:

@@ -162,7 +162,7 @@ def _hold(run: Run) -> Finding:
 
 def of_waiting(reason: Reason, run: Run, layout: Layout) -> Iterator[Finding]:
     """What the site's machines would refuse has been found before, by their ads."""
-    finding, (sentence, details, _) = run.finding, words.of(reason, layout)
+    finding, (sentence, details, _) = run.finding, words.describe(reason, layout)
     if isinstance(reason, reasons.Unmatchable) and isinstance(
         reason.obstacle, reasons.RefusedByStart
     ):
