@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import signal
@@ -21,34 +20,39 @@ _PUBLISHING = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
 
 
 def publishes(settings: Settings, daemon: str) -> bool:
-    """Whether it writes its address to a file."""
+    """Whether the daemon writes its address to a file."""
     has_a_file = daemon == "CREDD" and bool(settings.address_file(daemon))
     return has_a_file or role(daemon) in _PUBLISHING
 
 
 def master_process(record: RunRecord) -> Process | None:
-    """None unless it runs. In a sealed rehearsal, the keeper's child is the master's watcher."""
+    """The master, if it runs. In a sealed rehearsal, its watcher stands between it and us."""
     child = record.master if record.master and record.master.alive else None
     if child and record.settings.program("MASTER").endswith(_SEALED_MASTER):
-        return next((it for it in processes.children(child.pid) if it.program == _MASTER), None)
+        watched = processes.children(child.pid)
+        return next((process for process in watched if process.program == _MASTER), None)
     return child
 
 
 def running(record: RunRecord) -> dict[str, Process | None]:
     """The process of each configured daemon."""
     master = master_process(record)
-    children = {it: it.argv for it in processes.children(master.pid)} if master else {}
+    children = {child: child.argv for child in processes.children(master.pid)} if master else {}
     found = {"MASTER": master}
     for name in record.settings.daemons[1:]:
         programs = {os.path.basename(record.settings.program(name)), f"condor_{name.lower()}"}
         wanted = _local_name(record.settings.arguments(name).strip('"').split())
-        fitting = (it for it, argv in children.items() if _is(argv, programs, wanted, name))
+        fitting = (
+            process
+            for process, argv in children.items()
+            if _is_daemon(argv, programs, wanted, name)
+        )
         if child := found.setdefault(name, next(fitting, None)):
             del children[child]
     return found
 
 
-def _is(argv: list[str], programs: set[str], local_name: str, key: str) -> bool:
+def _is_daemon(argv: list[str], programs: set[str], local_name: str, key: str) -> bool:
     """The master gives a further daemon its key as a local name, unless its arguments have one."""
     return _runs(argv, programs) and _local_name(argv) in (local_name, key)
 
@@ -58,11 +62,13 @@ def _local_name(words: list[str]) -> str:
 
 
 def frozen(record: RunRecord) -> list[str]:
-    """The names of those that are stopped. The procd counts too, though no list names it."""
+    """The names of the daemons that SIGSTOP has frozen, the procd among them."""
     found = running(record)
     if master := found["MASTER"]:
         children = processes.children(master.pid)
-        found["PROCD"] = next((it for it in children if _runs(it.argv, {"condor_procd"})), None)
+        found["PROCD"] = next(
+            (child for child in children if _runs(child.argv, {"condor_procd"})), None
+        )
     return [name for name, process in found.items() if process and process.state == "T"]
 
 
@@ -72,9 +78,9 @@ def _runs(argv: list[str], programs: set[str]) -> bool:
 
 
 def wake(record: RunRecord, *daemons: str) -> None:
-    """Timers count whole wall-clock seconds, and a daemon looks at them only when it wakes.
+    """Make daemons look at their timers, which count whole seconds, and wake nobody on time.
 
-    On SIGCHLD it finds that no child has ended, and logs nothing.
+    On SIGCHLD a daemon finds that no child has ended, and logs nothing.
     """
     for process in filter(None, map(running(record).get, daemons)):
         process.signal(signal.SIGCHLD)
@@ -96,19 +102,8 @@ def local_address(record: RunRecord, daemon: str) -> str:
     return re.sub(r"(CCBID|PrivNet|PrivAddr)=[^&>]*&?", "", published).replace("&>", ">")
 
 
-def job_attribute(starter: int, name: str) -> str:
-    """As the job's ad spells it. A starter keeps that ad in the directory where it works."""
-    prefix = f"{name} = ".encode()
-    for file in (".job.ad", "../htcondor/.job.ad"):
-        with contextlib.suppress(OSError), open(f"/proc/{starter}/cwd/{file}", "rb") as ad:
-            for line in ad:
-                if line.startswith(prefix):
-                    return os.fsdecode(line.removeprefix(prefix).strip())
-    return ""
-
-
 def wrapper(record: RunRecord) -> list[str]:
-    """What makes root's command run as the daemons' user. Nobody else needs one."""
+    """The prefix with which root runs a command as the daemons' user. Others need none."""
     return record.command[:-2] if os.geteuid() == 0 else []  # all but `MASTER -f`
 
 

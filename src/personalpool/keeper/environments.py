@@ -33,7 +33,7 @@ def delete(root: str, name: str) -> None:
 
 
 def delete_those_of_ended_jobs(root: str) -> float:
-    """Returns how soon to be called again."""
+    """This is a chore, so it returns the seconds until its next turn."""
     with contextlib.suppress(OSError):
         for name in os.listdir(logs_dir(root)):
             if _END.search(storage.tail(os.path.join(logs_dir(root), name), _TAIL_BYTES)):

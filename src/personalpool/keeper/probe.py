@@ -32,7 +32,7 @@ _EAGER = 0.25  # slots arrive in this first part of a second, so the rest of it 
 
 
 class Probe:
-    """What has not been seen yet. Each daemon is asked only until it has answered."""
+    """Knows what has yet to be seen. Each daemon is asked only until it has answered."""
 
     def __init__(self, record: RunRecord, ask: Ask, startd_log_start: int) -> None:
         self.record = record
@@ -49,9 +49,9 @@ class Probe:
         self._silent_schedds = list(record.settings.schedds)
         self._asked_in_second = 0.0
         # The master passes SIGHUP on, and that could kill a program that is not HTCondor's.
-        all_are_htcondors = all(daemons.publishes(record.settings, it) for it in self._daemons)
+        all_publish = all(daemons.publishes(record.settings, key) for key in self._daemons)
         is_starting = record.state is PersonalPoolState.STARTING
-        self._may_hurry_master = is_starting and self._has_a_collector and all_are_htcondors
+        self._may_hurry_master = is_starting and self._has_a_collector and all_publish
 
     @property
     def _awaits_a_new_second(self) -> bool:
@@ -89,7 +89,7 @@ class Probe:
         return not self.missing and not set(settings.startds) & set(self.pending)
 
     def _hurry_master(self) -> None:
-        """It sends its first ad 5 s after its start, or when it has read its config again."""
+        """The master sends its first ad after 5 s, or once it has read its config again."""
         self._may_hurry_master = False
         if self.record.master:
             self.record.master.signal(signal.SIGHUP)

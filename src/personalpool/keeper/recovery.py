@@ -6,12 +6,13 @@ import os
 import signal
 
 from personalpool.keeper import daemons
-from personalpool.system import processes, realtime, storage
+from personalpool.system import processes, realtime, starters, storage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from personalpool.keeper.known_daemons import KnownDaemons
     from personalpool.keeper.record import RunRecord
     from personalpool.system.processes import Process
 
@@ -26,24 +27,26 @@ class FullDisk:
     only as it starts, and would offer none for the rest of its life.
     """
 
-    def __init__(self, record: RunRecord, root: str, log: Callable[[str], None]) -> None:
-        self._record, self._root, self._log = record, root, log
-        self._known: set[Process] = set()
+    def __init__(
+        self, record: RunRecord, root: str, known: KnownDaemons, log: Callable[[str], None]
+    ) -> None:
+        self._record, self._root, self._known, self._log = record, root, known, log
+        self._seen: set[Process] = set()
         self._started_when_full: set[Process] = set()
 
     def do(self) -> float:
-        """Returns how soon to be called again."""
+        """Return the seconds until the next turn."""
         settings, is_full = self._record.settings, storage.is_full(self._root)
         running = {
             process: key
-            for key, process in daemons.running(self._record).items()
+            for key, process in self._known.running().items()
             if process and daemons.publishes(settings, key)
         }
         for process, key in running.items():
-            if (is_full and process not in self._known) or _is_empty(settings.address_file(key)):
+            if (is_full and process not in self._seen) or _is_empty(settings.address_file(key)):
                 self._started_when_full.add(process)
-        self._known = set(running)
-        self._started_when_full &= self._known
+        self._seen = set(running)
+        self._started_when_full &= self._seen
         for process in () if is_full else list(self._started_when_full):
             if process.age > _STARTING_SECONDS:
                 self._repair(running[process], process)
@@ -73,29 +76,33 @@ class FrozenStarters:
     sleep.conf. The keeper counts only the time during which it and the master are awake.
     """
 
-    def __init__(self, record: RunRecord, log: Callable[[str], None]) -> None:
-        self._record, self._log = record, log
+    def __init__(self, record: RunRecord, known: KnownDaemons, log: Callable[[str], None]) -> None:
+        self._record, self._known, self._log = record, known, log
         self._frozen_for: dict[Process, float] = {}  # in the daemons' seconds
         self._last_look = realtime.monotonic()
 
     def do(self) -> float:
-        """Returns how soon to be called again."""
+        """Return the seconds until the next turn."""
         now = realtime.monotonic()
         awake = min(now - self._last_look, 2 * _LOOK_EVERY) * self._record.clock_rate
         self._last_look = now
         before = self._frozen_for
-        self._frozen_for = {it: before[it] + awake if it in before else 0 for it in self._frozen()}
+        self._frozen_for = {
+            starter: before[starter] + awake if starter in before else 0
+            for starter in self._frozen()
+        }
         for starter, seconds in self._frozen_for.items():
-            lease = daemons.job_attribute(starter.pid, "JobLeaseDuration")
+            lease = starters.job_attribute(starter.pid, "JobLeaseDuration")
             if lease.isdecimal() and 0 < int(lease) <= seconds:
                 self._log("Ending a starter that was frozen for its job's whole lease")
                 starter.signal(signal.SIGKILL)
         return _LOOK_EVERY
 
     def _frozen(self) -> list[Process]:
-        master = daemons.master_process(self._record)
+        running = self._known.running()
+        master = running["MASTER"]
         if not (master and master.working):
             return []
-        startds = [it for it in processes.children(master.pid) if it.program == "condor_startd"]
-        starters = [starter for startd in startds for starter in processes.children(startd.pid)]
-        return [starter for starter in starters if starter.state == "T"]
+        startds = filter(None, map(running.get, self._record.settings.startds))
+        found = [starter for startd in startds for starter in self._known.starters(startd)]
+        return [starter for starter in found if starter.state == "T"]

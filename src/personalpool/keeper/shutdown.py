@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # pool is gone 3 s after its owner.
 HURRIED_SECONDS = 0.7
 GRACEFUL_SHARE = 0.6  # of a stop's time-out, in which jobs may save their state
+_FAST_SHARE = 0.85  # of that time-out, after which the master is killed
+_POLL_SECONDS = 0.005
 
 
 def escalate(
@@ -26,7 +28,7 @@ def escalate(
     hurried: Callable[[], bool] = lambda: False,
     startds: Collection[Process] = (),
 ) -> str:
-    """Return, within `timeout`, the signal that ended the master. Nothing is left running.
+    """End the master and `everyone` within `timeout`. Return the signal that ended the master.
 
     A job's checkpoint needs its schedd, so `startds` are gone before the master stops any schedd.
     """
@@ -38,7 +40,7 @@ def escalate(
 
         def wait_while(condition: Callable[[], bool]) -> None:
             while condition() and realtime.monotonic() < vacated_by and not hurried():
-                pause(0.005)
+                pause(_POLL_SECONDS)
 
         _thaw([process for process in everyone() if process != master])
         if startds:
@@ -50,11 +52,11 @@ def escalate(
         step = "SIGQUIT"
         master.signal(signal.SIGQUIT, signal.SIGCONT)
         _thaw(everyone())
-        began, end = realtime.monotonic(), start + 0.85 * timeout
+        began, end = realtime.monotonic(), start + _FAST_SHARE * timeout
         while master.alive and realtime.monotonic() < end:
             if hurried() and realtime.monotonic() > began + HURRIED_SECONDS:
                 break
-            pause(0.005)
+            pause(_POLL_SECONDS)
     if master and master.alive:
         step = "SIGKILL"
         master.signal(signal.SIGKILL)

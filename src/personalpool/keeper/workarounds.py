@@ -16,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from personalpool.keeper.known_daemons import KnownDaemons
     from personalpool.keeper.record import RunRecord
 
 _NEVER = float("inf")
@@ -38,7 +39,7 @@ class _StaleJobs:
         self._wanted = had_queue and not record.options.get("listen")
 
     def do(self) -> float:
-        """Returns how soon to be called again."""
+        """Return the seconds until the next turn."""
         if self._wanted and self._schedd is None:
             self._schedd = daemons.running(self._record).get(self._key)
         if self._schedd:
@@ -55,8 +56,10 @@ class StuckJobs:
 
     _NO_SESSION = b"failed to get security session info from shadow"
 
-    def __init__(self, record: RunRecord, root: str, log: Callable[[str], None]) -> None:
-        self._record, self._root, self._log = record, root, log
+    def __init__(
+        self, record: RunRecord, root: str, known: KnownDaemons, log: Callable[[str], None]
+    ) -> None:
+        self._record, self._root, self._known, self._log = record, root, known, log
         self._startds: dict[str, Process | None] = dict.fromkeys(record.settings.startds)
         self._has_seen_a_startd = False
         self._look_for_stale_jobs()
@@ -66,11 +69,11 @@ class StuckJobs:
         self._stale_jobs = [_StaleJobs(self._record, key, self._log) for key in schedds]
 
     def do(self) -> float:
-        """Returns how soon to be called again."""
+        """Return the seconds until the next turn."""
         if not all(startd and startd.alive for startd in self._startds.values()):
             self._find_startds()
         for key, startd in self._startds.items():
-            for starter in processes.children(startd.pid) if startd else ():
+            for starter in self._known.starters(startd) if startd else ():
                 self._end_if_hung(key, starter)
         soon = 1 if all(self._startds.values()) else _SOON
         return min([soon, *(stale.do() for stale in self._stale_jobs)])
@@ -78,8 +81,8 @@ class StuckJobs:
     def _find_startds(self) -> None:
         died, running = self._startds.get("STARTD"), daemons.running(self._record)
         self._startds = {key: running.get(key) for key in self._startds}
-        startd = self._startds["STARTD"]
-        # Before the first that is seen, another may have run a job and died.
+        startd = self._startds.get("STARTD")
+        # A startd may have run a job and died before the keeper first saw one.
         is_first = startd and not self._has_seen_a_startd
         self._has_seen_a_startd |= bool(startd)
         # A named machine's jobs wait out their lease, which is short.
@@ -89,14 +92,14 @@ class StuckJobs:
                 self._look_for_stale_jobs()
 
     def _has_workers(self) -> bool:
-        """Then a shadow may be a worker's, and the lease is short."""
+        """With workers, a shadow may belong to one of them, and the lease is short anyway."""
         files = (invites_file(self._root), fragment_file(self._root, "workers"))
         return all(map(os.path.exists, files))
 
     def _requeue_jobs_from_before(
         self, startd: Process | None, running: dict[str, Process | None]
     ) -> None:
-        """Their shadows would wait out the lease."""
+        """Kill the shadows that are older than the startd, which would wait out the lease."""
         for schedd in filter(None, map(running.get, self._record.settings.schedds)):
             for child in processes.children(schedd.pid):
                 older = not startd or child.started < startd.started
@@ -105,17 +108,17 @@ class StuckJobs:
                     child.signal(signal.SIGKILL)
 
     def _end_if_hung(self, startd: str, starter: Process) -> None:
-        said = self._log_of(startd, starter) if starter.age > 1 else b""
+        log = self._starter_log(startd, starter) if starter.age > 1 else b""
         # On 25 such a starter never exits, and gets 10 s before force.
-        if b"Failed to start main job, exiting" in said and not processes.children(starter.pid):
+        if b"Failed to start main job, exiting" in log and not processes.children(starter.pid):
             self._log("Ending the starter of a job that failed to start")
             starter.signal(signal.SIGKILL)
         # Without that session it turns every new shadow away, for the whole lease.
-        elif b"Lost connection to shadow" in said and self._NO_SESSION in said:
+        elif b"Lost connection to shadow" in log and self._NO_SESSION in log:
             self._log("Requeueing a job that lost its shadow as it started")
             starter.signal(signal.SIGKILL)
 
-    def _log_of(self, startd: str, starter: Process) -> bytes:
+    def _starter_log(self, startd: str, starter: Process) -> bytes:
         argv = starter.argv
         slot = argv[argv.index("-a") + 1] if "-a" in argv[:-1] else ""
         text = storage.tail(self._record.settings.starter_log(startd, slot), _TAIL_BYTES)
@@ -141,7 +144,7 @@ class NextClaim:
         self._negotiators_turn = _NEVER
 
     def do(self) -> float:
-        """Returns how soon to be called again."""
+        """Return the seconds until the next turn."""
         if not self._wanted:
             return _NEVER
         now = realtime.now()

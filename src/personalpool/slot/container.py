@@ -9,27 +9,34 @@ import signal
 import subprocess
 import sys
 
-from personalpool.slot.job import CannotStartError, LackError, StandInError, StartingJob
+from personalpool.slot.job import (
+    CannotStartError,
+    MissingDependencyError,
+    StandInError,
+    StartingJob,
+)
 from personalpool.slot.setup import Setup, is_within, no_stand_in
 
 INSTALL = "Install Apptainer (conda-forge and Debian have it), and restart the pool."
 FAILED = 255  # Apptainer's own status
-_TRIAL_SECONDS = 15
+_TEST_SECONDS = 15
 _PULLED = ("docker://", "oras://", "library://", "shub://")
 
 
 def prepare(job: StartingJob, setup: Setup, hidden: list[str], temp: str | None = None) -> None:
     """Turn the starter's command for Apptainer into one that works on this machine."""
     if not (setup.apptainer and os.path.exists(setup.apptainer)):
-        raise LackError(f"The job names a container image, and no Apptainer was found. {INSTALL}")
+        raise MissingDependencyError(
+            f"The job names a container image, and no Apptainer was found. {INSTALL}"
+        )
     # Apptainer finds unsquashfs by PATH. The job's own comes to it as APPTAINERENV_PATH.
     job.env["PATH"] = f"{os.path.dirname(setup.apptainer)}:/usr/bin:/usr/sbin:/bin:/sbin"
     if temp:
         job.env["APPTAINER_TMPDIR"] = job.env["APPTAINER_CACHEDIR"] = temp
     job.env.setdefault("APPTAINER_CONFIGDIR", os.path.join(setup.root, "run", "apptainer"))
     place = _place_of_the_image(job)
-    image = job.argv[place] = _local(job.argv[place], job, setup, hidden)
-    _try(setup, job.env)
+    image = job.argv[place] = _local_image(job.argv[place], job, setup, hidden)
+    _test_apptainer(setup, job.env)
     if not os.path.isdir(image) and not os.access("/dev/fuse", os.R_OK | os.W_OK):
         job.argv.insert(place, "--unsquash")
     for path, local in setup.mounts.items():
@@ -44,7 +51,7 @@ def _place_of_the_image(job: StartingJob) -> int:
     return next((n for n in later if job.argv[n].endswith(name)), last_flag + 1)
 
 
-def _local(image: str, job: StartingJob, setup: Setup, hidden: list[str]) -> str:
+def _local_image(image: str, job: StartingJob, setup: Setup, hidden: list[str]) -> str:
     if stand_in := setup.stand_in_for(image):
         if not os.path.exists(stand_in):
             raise StandInError(f"The stand-in for the image {image} is missing: {stand_in}.")
@@ -54,7 +61,9 @@ def _local(image: str, job: StartingJob, setup: Setup, hidden: list[str]) -> str
     if re.match(r"\w+://", image) or (image.startswith("/cvmfs/") and not os.path.exists(image)):
         raise StandInError(f"The image {no_stand_in(image)}")
     path = os.path.abspath(image)
-    is_callers = not is_within(path, job.scratch) and any(is_within(path, it) for it in hidden)
+    is_callers = not is_within(path, job.scratch) and any(
+        is_within(path, folder) for folder in hidden
+    )
     if os.path.isabs(image) and not (os.path.exists(path) or is_within(path, job.scratch)):
         raise StandInError(f"The image {no_stand_in(image)}")
     if is_callers or not os.path.exists(path):
@@ -65,7 +74,7 @@ def _local(image: str, job: StartingJob, setup: Setup, hidden: list[str]) -> str
     return image
 
 
-def _try(setup: Setup, env: dict[str, str]) -> None:
+def _test_apptainer(setup: Setup, env: dict[str, str]) -> None:
     """Run HTCondor's smallest image, since a job's own may rightly take any time."""
     sandbox = os.path.join(setup.libexec, "singularity_test_sandbox")
     arguments = (
@@ -75,19 +84,19 @@ def _try(setup: Setup, env: dict[str, str]) -> None:
         [setup.apptainer, "-s", *arguments],
         env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
         start_new_session=True,
-    ) as trial:  # fmt: skip
+    ) as test:  # fmt: skip
         try:
-            said = trial.communicate(timeout=_TRIAL_SECONDS)[0].decode(errors="replace")
+            output = test.communicate(timeout=_TEST_SECONDS)[0].decode(errors="replace")
         except subprocess.TimeoutExpired:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(trial.pid, signal.SIGKILL)
-            raise LackError(
-                f"Apptainer hangs: {setup.apptainer} ran no test image in {_TRIAL_SECONDS} s."
-                " Repair it, or put another first on PATH."
+                os.killpg(test.pid, signal.SIGKILL)
+            raise MissingDependencyError(
+                f"Apptainer hangs: {setup.apptainer} ran no test image in {_TEST_SECONDS} s."
+                " Put a working one first on PATH, and restart the pool."
             ) from None
-    if trial.returncode not in (0, 37):
-        raise LackError(
-            f"{setup.apptainer} cannot run containers here: {' '.join(said.split())[-300:]}"
+    if test.returncode not in (0, 37):
+        raise MissingDependencyError(
+            f"{setup.apptainer} cannot run containers here: {' '.join(output.split())[-300:]}"
             " It needs user namespaces, or a setuid installation."
         )
 

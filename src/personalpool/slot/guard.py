@@ -1,4 +1,4 @@
-"""The USER_JOB_WRAPPER of a site's profile.
+"""The job wrapper: the USER_JOB_WRAPPER of a site's profile.
 
 It runs the job without the caller's files, ends it when it outgrows its slot, and reports what
 it saw. HTCondor's own polls, seconds apart, would miss most short jobs altogether.
@@ -7,22 +7,29 @@ it saw. HTCondor's own polls, seconds apart, would miss most short jobs altogeth
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import signal
 import stat
 
-from personalpool.slot import credentials, hiding, setup, usage
-from personalpool.slot.job import CannotStartError, LackError, StandInError, StartingJob
+from personalpool.slot import credentials, hiding, setup
+from personalpool.slot.job import (
+    CannotStartError,
+    MissingDependencyError,
+    StandInError,
+    StartingJob,
+)
 from personalpool.slot.setup import Setup
 from personalpool.system import processes, realtime, storage
-from personalpool.system.memory import MemoryMeter
+from personalpool.system.memory import JobUsage, ProcessTable, walk_files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-OWN = ".personalpool"  # in the scratch directory
+OWN = ".personalpool"  # the wrapper's folder in the scratch directory
+_IMAGES = f"{OWN}/images"  # a site unpacks no image, so these do not count as the job's
 MISSING = (
     "No such file|not found|not exist|cannot open|can't open|can't cd|could not open"
     "|Read-only file system|nonexistent"
@@ -38,29 +45,32 @@ _PASSED_ON = {
     *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGCONT),
 }
-_SAMPLE_EVERY = 0.02
+_SAMPLE_EVERY, _LONGEST_PAUSE = 0.02, 1.0  # seconds
 _REST = 10  # times as long as a measurement took
 _HEAD_BYTES, _TAIL_BYTES, _MOST_NAMES = 2**20, 8192, 200
-_PARALLEL, _LOCAL = 11, 12
+_PARALLEL, _LOCAL = 11, 12  # universes
 _EVICTION_SECONDS = 60
+_KIB_IN = {"K": 1, "M": 2**10, "G": 2**20, "T": 2**30}
 
 
-class Guard:
+class JobWrapper:
     def __init__(self, pool: Setup, job: StartingJob) -> None:
         self.pool, self.job = pool, job
         self.in_container = job.argv[0] == os.path.join(setup.directory(pool.root), "container")
         self.own = os.path.join(job.scratch, OWN)
-        self.images = os.path.join(self.own, "images")  # a site unpacks none
+        self.images = os.path.join(job.scratch, _IMAGES)
         self.hidden = hiding.to_hide([*pool.hidden, job.text("OrigIwd") or "/"])
-        self.memory = MemoryMeter(self.in_container)
-        self.disk_kib, self.cpu_seconds = 0, 0.0
-        self.memory_limit = _most(job, "Memory", job.number("Memory", "MACHINE")) * 1024
+        self.usage = JobUsage(job.id, job.scratch, pool.log_dir, in_container=self.in_container)
+        self.usage.ignored_folder = _IMAGES
+        self.table = ProcessTable()
+        self.pids: set[int] = set()  # the job's
+        self.memory_limit = _largest_request(job, "Memory", job.number("Memory", "MACHINE")) * 1024
         disk = job.number("RequestDisk") or job.number("Disk", "MACHINE")
-        self.disk_limit = max(_most(job, "Disk", disk), 1024)
+        self.disk_limit = max(_largest_request(job, "Disk", disk), 1024)
         self.report: dict[str, Any] = {"breach": "", "reason": "", "not_hidden": ""}
 
     def run(self) -> int:
-        """Returns the job's wait status."""
+        """Run the job, and return its wait status."""
         os.makedirs(self.images, exist_ok=True)
         credentials.supply(self.job, os.path.join(self.own, "credentials"))
         before, began = dict(self.files()), realtime.monotonic()
@@ -70,9 +80,12 @@ class Guard:
         except CannotStartError as error:
             self.report |= {"breach": "start", "reason": str(error)}
             self.report["lacks_stand_in"] = isinstance(error, StandInError)
-            self.report["is_a_lack"] = isinstance(error, LackError)
+            self.report["is_a_lack"] = isinstance(error, MissingDependencyError)
             status = 127 << 8
-        earlier = self.before_a_checkpoint()
+        self.usage.record()
+        last = self.last_report()
+        # After a checkpoint, the starter runs the job anew in the same directory.
+        earlier = last if last.get("scratch") == self.job.scratch else {}
         made = [
             name
             for name, stamp in self.files()
@@ -80,17 +93,17 @@ class Guard:
         ]
         self.report |= {
             "seconds": realtime.monotonic() - began,
-            "cpu_seconds": self.cpu_seconds,
+            "cpu_seconds": self.usage.cpu_seconds,
             "arrived": _shallowest(list(before)),
             "crashes": _lines(2, CRASHED),
             "scratch": self.job.scratch,
-            "memory_kib": max(self.memory.peak, earlier.get("memory_kib", 0)),
+            "memory_kib": max(self.usage.memory_kib, last.get("memory_kib", 0)),
             "memory_limit_kib": self.memory_limit,
-            "disk_kib": max(self.disk_kib, earlier.get("disk_kib", 0)),
+            "disk_kib": max(self.usage.disk_kib, last.get("disk_kib", 0)),
             "disk_limit_kib": self.disk_limit,
             "in_container": self.in_container,
             "hidden": self.hidden,
-            "made": _sample(made),
+            "made": _one_of_each_folder(made),
             "printed": bool(_read(1)),
             "stderr": _read(2),
             "complaints": [
@@ -106,17 +119,17 @@ class Guard:
             self.ask_for_a_hold()
         return status
 
-    def before_a_checkpoint(self) -> dict[str, Any]:
-        """After a checkpoint, the starter runs the job anew in the same directory."""
-        with contextlib.suppress(OSError, ValueError):
-            last = storage.load(setup.report_file(self.pool.root, self.job.id), format=setup.FORMAT)
-            if last and last.get("scratch") == self.job.scratch:
-                return last
-        return {}
+    def last_report(self) -> dict[str, Any]:
+        """That of the job's previous run, if there was one. A job's figures cover all its runs."""
+        file = setup.report_file(self.pool.root, self.job.id)
+        try:
+            return storage.load(file, format=setup.FORMAT) or {}
+        except (OSError, ValueError):
+            return {}
 
     def files(self) -> list[tuple[str, tuple[int, int]]]:
-        found = usage.files(self.job.scratch, self.images)
-        return [(name, (it.st_mtime_ns, it.st_size)) for name, it in found]
+        found = walk_files(self.job.scratch, _IMAGES)
+        return [(name, (file.st_mtime_ns, file.st_size)) for name, file in found]
 
     def start(self) -> int:
         self.refuse_host_urls()
@@ -142,24 +155,24 @@ class Guard:
         """A file:// URL is a path of the machine that runs the job, which the starter sees here."""
         for name in ("TransferInput", "TransferOutputRemaps", "OutputDestination"):
             for path in map(str.strip, re.findall(r"\bfile://(/[^,;]*)", self.job.text(name))):
-                is_hidden = any(setup.is_within(path, it) for it in self.hidden)
-                is_shared = any(setup.is_within(path, it) for it in self.pool.kept)
+                is_hidden = any(setup.is_within(path, folder) for folder in self.hidden)
+                is_shared = any(setup.is_within(path, folder) for folder in self.pool.kept)
                 if is_hidden and not is_shared and not self.pool.stand_in_for(f"file://{path}"):
                     self.report["url"] = f"file://{path}"
                     raise CannotStartError(f"file://{path} is on this machine, not on the site's.")
 
     def uses_chirp(self) -> bool:
-        """A site has HTCondor installed where such a job finds it."""
+        """Whether the job calls HTCondor's tools, which a site has installed."""
         job = self.job
         if job.text("WantIOProxy") == "true" or job.number("JobUniverse") == _PARALLEL:
             return True
-        said = os.fsencode(" ".join(job.argv))
+        text = os.fsencode(" ".join(job.argv))
         with contextlib.suppress(OSError), open(job.argv[0], "rb") as program:
-            said += program.read(2**16)
-        return b"condor_chirp" in said or b"condor_config_val" in said
+            text += program.read(2**16)
+        return b"condor_chirp" in text or b"condor_config_val" in text
 
     def fork(self, *, hide: bool) -> int:
-        """Raises PermissionError if this machine does not let files be hidden."""
+        """Start the job. Raise PermissionError if this machine does not let files be hidden."""
         reader, writer = os.pipe()
         if not (pid := os.fork()):
             step = "hide"
@@ -188,41 +201,53 @@ class Guard:
         raise CannotStartError(f"Failed to execute {complaint.replace(self.job.scratch + '/', '')}")
 
     def watch(self, pid: int) -> int:
-        next_walk, pause = 0.0, _SAMPLE_EVERY
+        """Measure the job until it ends, or must be ended. Return its wait status."""
+        pause = _SAMPLE_EVERY
         while True:
             arrived = signal.sigtimedwait({signal.SIGCHLD, *_PASSED_ON}, pause)
             if arrived and arrived.si_signo in _PASSED_ON:
                 os.kill(pid, arrived.si_signo)
             status = self.reap(pid)
             began = realtime.monotonic()
-            self.memory.sample([it.pid for it in processes.descendants(os.getpid())])
-            pause = max(_SAMPLE_EVERY, _REST * (realtime.monotonic() - began))
-            if began >= next_walk or status is not None:
-                self.disk_kib = max(self.disk_kib, usage.disk_kib(self.job.scratch, self.images))
-                next_walk = began + _REST * (realtime.monotonic() - began)
+            self.usage.sample(self.find_processes())
+            pause = min(max(_SAMPLE_EVERY, _REST * (realtime.monotonic() - began)), _LONGEST_PAUSE)
+            if status is not None:
+                self.usage.sample_at_exit()
+            self.usage.record_if_grown()  # the starter may kill this process at any time
             if self.is_over_a_limit():
                 processes.sweep(lambda: processes.descendants(os.getpid()))
                 return signal.SIGKILL
             if status is not None:
                 return status
 
+    def find_processes(self) -> set[int]:
+        """The wrapper adopts the job's orphans, so each of the job's processes descends from it."""
+        new = self.table.refresh()
+        self.pids &= self.table.entries.keys()
+        for entry in new:
+            if entry.parent == os.getpid() or entry.parent in self.pids:
+                self.pids.add(entry.pid)
+        return self.pids
+
     def reap(self, pid: int) -> int | None:
-        """The job's status, once it has ended."""
+        """Collect the children that have ended. Return the job's status, if it is among them."""
         status = None
         with contextlib.suppress(ChildProcessError):
             while (ended := os.wait4(-1, os.WNOHANG))[0]:
-                self.memory.note_mark(ended[2].ru_maxrss)
-                self.cpu_seconds += ended[2].ru_utime + ended[2].ru_stime
-                status = ended[1] if ended[0] == pid else status
+                child, child_status, resources = ended
+                self.usage.note_high_water_mark(resources.ru_maxrss)
+                self.usage.cpu_seconds += resources.ru_utime + resources.ru_stime
+                if child == pid:
+                    status = child_status
         return status
 
     def is_over_a_limit(self) -> bool:
         for what, used, limit in (
-            ("memory", self.memory.peak, self.memory_limit),
-            ("disk", self.disk_kib, self.disk_limit),
+            ("memory", self.usage.memory_kib, self.memory_limit),
+            ("disk", self.usage.disk_kib, self.disk_limit),
         ):
             if used > limit:
-                reason = f"{what} usage of {-(-used // 1024)} MiB exceeded request_{what}"
+                reason = f"{what} usage of {math.ceil(used / 1024)} MiB exceeded request_{what}"
                 self.report |= {"breach": what, "reason": f"{reason} ({limit // 1024} MiB)"}
                 return True
         return False
@@ -230,11 +255,12 @@ class Guard:
     def ask_for_a_hold(self) -> None:
         from personalpool.slot import holding
 
-        breach, reason, peak = self.report["breach"], self.report["reason"], self.memory.peak
+        breach, reason = self.report["breach"], self.report["reason"]
+        peak = self.usage.memory_kib
         used = {
-            "MemoryUsage": -(-peak // 1024),
+            "MemoryUsage": math.ceil(peak / 1024),
             "ResidentSetSize": peak,
-            "DiskUsage": self.disk_kib,
+            "DiskUsage": self.usage.disk_kib,
         }
         if breach in holding.SUBCODES and holding.as_out_of_resources(
             self.job, self.pool, breach, reason, used
@@ -245,7 +271,7 @@ class Guard:
             holding.by_policy(self.job, self.pool, reason)
 
 
-def _most(job: StartingJob, resource: str, first: int) -> int:
+def _largest_request(job: StartingJob, resource: str, first: int) -> int:
     """With retry_request_memory or _disk, the site would run the job again in larger slots."""
     request = f"Request{resource}"
     step = job.text(f"TransformBody_{request}").partition(f"SET {request} ")[2].strip()
@@ -254,13 +280,16 @@ def _most(job: StartingJob, resource: str, first: int) -> int:
     size = re.compile(r"(\d+(?:\.\d*)?)\s*(?:([KMGT])B?)?", re.IGNORECASE)
     if size.sub("", sizes).strip(" ,{}"):  # an expression, which may grow with each try
         return job.number(f"Total{resource}", "MACHINE")
-    own = "M" if resource == "Memory" else "K"
-    powers = ((it, "KMGT".index((unit or own).upper())) for it, unit in size.findall(sizes))
-    return max([first, *(int(float(it) * 1024 ** (n - "KMGT".index(own))) for it, n in powers)])
+    default_unit = "M" if resource == "Memory" else "K"
+    requests = [first]
+    for number, unit in size.findall(sizes):
+        kib = float(number) * _KIB_IN[(unit or default_unit).upper()]
+        requests.append(int(kib / _KIB_IN[default_unit]))
+    return max(requests)
 
 
-def _sample(names: list[str]) -> list[str]:
-    """A few of each directory's, the shallowest first."""
+def _one_of_each_folder(names: list[str]) -> list[str]:
+    """One name from each directory, the shallowest first."""
     one_each = {os.path.dirname(name) or name: name for name in names}
     return _shallowest(list(one_each.values()))
 
@@ -270,7 +299,7 @@ def _shallowest(names: list[str]) -> list[str]:
 
 
 def _lines(fd: int, pattern: str) -> list[str]:
-    """Those that match, near the start or the end."""
+    """The lines of a stream that match, near its start or its end."""
     text = _read(fd, _HEAD_BYTES, start=0) + "\n" + _read(fd)
     found = filter(re.compile(pattern, re.IGNORECASE).search, text.splitlines())
     return list(dict.fromkeys(line[:1000] for line in found))[:_MOST_NAMES]
@@ -290,7 +319,9 @@ def main(root: str, *argv: str) -> None:
     job = StartingJob(list(argv))
     if job.number("JobUniverse") == _LOCAL:  # it runs on the access point, in no slot
         job.execute()
-    guard = Guard(Setup.load(root), job)
-    if os.path.samestat(os.fstat(2), os.stat(os.devnull)):  # it may hold the cause of a failure
-        os.dup2(os.open(guard.job.scratch, os.O_TMPFILE | os.O_WRONLY, 0o600), 2)
-    processes.exit_as(guard.run())
+    wrapper = JobWrapper(Setup.load(root), job)
+    # A stderr that the job discards may hold the cause of its failure.
+    if os.path.samestat(os.fstat(2), os.stat(os.devnull)):
+        os.dup2(os.open(job.scratch, os.O_TMPFILE | os.O_WRONLY, 0o600), 2)
+        wrapper.usage.ignored_inodes.add(os.fstat(2).st_ino)  # a site would not store it
+    processes.exit_as(wrapper.run())

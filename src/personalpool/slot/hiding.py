@@ -1,4 +1,4 @@
-"""Giving a job a view of the files without the caller's own. A determined job could undo it."""
+"""Hiding the caller's own files from a job. A determined job could undo it."""
 
 from __future__ import annotations
 
@@ -22,16 +22,18 @@ _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
 def to_hide(paths: list[str]) -> list[str]:
     """The directories to cover. Covering the topmost leaves no empty `/home/me` to `cd` into."""
     found = {*PRIVATE, "/dev/shm"}
-    disks = [it.path for it in os.scandir("/") if it.is_dir(follow_symlinks=False)]
+    disks = [entry.path for entry in os.scandir("/") if entry.is_dir(follow_symlinks=False)]
     for path in {*paths, *map(os.path.realpath, paths), *disks}:
         top, *rest = path.strip("/").split("/")
-        is_source = any(is_within(os.path.dirname(path), it) for it in _SOURCES)
+        is_source = any(is_within(os.path.dirname(path), folder) for folder in _SOURCES)
         if is_source or (top in _MIXED and rest not in ([], ["lib"])):
             found.add(path)
         elif top and top not in _SYSTEM | _SHARED | _MIXED:
             found.add("/" + top)
-    real = {it for it in found if os.path.isdir(it)}
-    return sorted(it for it in real if not any(is_within(it, other) for other in real - {it}))
+    real = {path for path in found if os.path.isdir(path)}
+    return sorted(
+        path for path in real if not any(is_within(path, other) for other in real - {path})
+    )
 
 
 def hide(hidden: list[str], kept: list[str], private: str, mounts: dict[str, str]) -> None:
@@ -42,16 +44,22 @@ def hide(hidden: list[str], kept: list[str], private: str, mounts: dict[str, str
     cwd = os.getcwd()
     enter_mount_namespace()
     sources = {
-        it: os.path.join(private, it[1:].replace("/", "_")) for it in PRIVATE if it in hidden
+        path: os.path.join(private, path[1:].replace("/", "_"))
+        for path in PRIVATE
+        if path in hidden
     }
     for source in sources.values():
         os.makedirs(source, exist_ok=True)
-    needed = [it for it in kept if os.path.exists(it) and any(is_within(it, h) for h in hidden)]
+    needed = [
+        path
+        for path in kept
+        if os.path.exists(path) and any(is_within(path, top) for top in hidden)
+    ]
     sources |= {path: path for path in sorted(needed)} | dict(sorted(mounts.items()))
     # A descriptor still reaches a path after it has been covered.
     opened = {to: f"/proc/self/fd/{os.open(path, os.O_PATH)}" for to, path in sources.items()}
     covers = [path for path in hidden if path not in PRIVATE]
-    absent = {"/" + it.split("/")[1] for it in mounts if not os.path.exists(it)} - {*hidden}
+    absent = {"/" + path.split("/")[1] for path in mounts if not os.path.exists(path)} - {*hidden}
     if absent:
         _new_root(os.path.join(private, "root"), absent - _SYSTEM)
     for path in covers:
@@ -68,7 +76,7 @@ def hide(hidden: list[str], kept: list[str], private: str, mounts: dict[str, str
 
 
 def _new_root(root: str, left_out: set[str]) -> None:
-    """One in which a directory like /staging can be made."""
+    """Move to a copy of the root directory, in which one like /staging can be made."""
     os.makedirs(root, exist_ok=True)
     mount("tmpfs", root, 0, b"tmpfs")
     for entry in os.scandir("/"):
@@ -81,7 +89,7 @@ def _new_root(root: str, left_out: set[str]) -> None:
 
 
 def main() -> None:
-    """A trial, which says on stderr why this machine lets no file be hidden."""
+    """Try to hide a directory. If this machine does not allow that, say why on stderr."""
     try:
         hide(["/dev/shm"], [], "", {})
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Having a job held, for what the guard has seen."""
+"""Having a job held, for what the job wrapper has seen."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SECONDS = 30
 def as_out_of_resources(
     job: StartingJob, pool: Setup, resource: str, reason: str, usage: dict[str, int]
 ) -> bool:
-    """With the code that a site's cgroups give. False on a worker, which may not edit the queue.
+    """Hold the job with the code that a site's cgroups give. A worker cannot, and gets False.
 
     No policy can give that code, so the job is held and then edited. Its shadow is paused
     meanwhile, since it writes the hold's event from the ad as it exits.
@@ -51,7 +51,7 @@ def as_out_of_resources(
 
 
 def _shadow(id: str, schedd: str) -> tuple[processes.Process | None, str]:
-    """With its config. It descends from the same master as this process."""
+    """The job's shadow and its config file. It descends from the same master as this process."""
     master = processes.parent(processes.parent(os.getppid()))
     daemons = processes.children(master)
     for process in (child for daemon in daemons for child in processes.children(daemon.pid)):
@@ -65,7 +65,7 @@ def _shadow(id: str, schedd: str) -> tuple[processes.Process | None, str]:
 def by_policy(job: StartingJob, pool: Setup, reason: str) -> None:
     """The profile's SYSTEM_PERIODIC_HOLD looks at these attributes as the job exits."""
     marks = {"Reason": _quoted(reason), "Try": job.number("NumShadowStarts")}
-    _tell_the_starter(job, pool, {f"ChirpPersonalPool{it}": marks[it] for it in marks})
+    _tell_the_starter(job, pool, {f"ChirpPersonalPool{name}": marks[name] for name in marks})
 
 
 def _tell_the_starter(job: StartingJob, pool: Setup, attributes: Mapping[str, object]) -> None:

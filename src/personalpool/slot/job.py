@@ -11,14 +11,14 @@ from personalpool.slot.setup import is_within
 
 
 class CannotStartError(Exception):
-    """With the cause and the remedy."""
+    """The job cannot start. The message has the cause and the remedy."""
 
 
-class LackError(CannotStartError):
-    """The cause is this machine's."""
+class MissingDependencyError(CannotStartError):
+    """This machine lacks something that the site has."""
 
 
-class StandInError(LackError):
+class StandInError(MissingDependencyError):
     """The job's image is a URL that no local file serves."""
 
 
@@ -42,7 +42,7 @@ class StartingJob:
         self._ads = {name: self._read_ad(f"_CONDOR_{name}_AD") for name in ("JOB", "MACHINE")}
 
     def outside(self, path: str) -> str:
-        """The starter rewrites a container job's variables for the inside of its container."""
+        """The path on this machine for one that the starter gave for inside a container."""
         for flag, bind in zip(self.argv, self.argv[1:], strict=False):
             source, _, target = bind.rpartition(":")
             if flag == "-B" and source and "-W" in self.argv and is_within(path, target):
@@ -59,7 +59,7 @@ class StartingJob:
         return value[1:-1].replace('\\"', '"') if value.startswith('"') else value
 
     def number(self, name: str, ad: str = "JOB") -> int:
-        """0 if it is not a plain number."""
+        """The attribute's value, or 0 if that is not a plain number."""
         value = self.text(name, ad)
         return int(float(value)) if re.fullmatch(r"\d+(\.\d*)?", value) else 0
 

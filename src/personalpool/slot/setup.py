@@ -36,6 +36,12 @@ class Setup(namedtuple("Setup", "root libexec tools apptainer hidden kept stand_
             "stand_ins": self.stand_ins,
         }
 
+    @property
+    def log_dir(self) -> str:
+        """The pool's LOG, as the state file of keeper/record.py has it."""
+        with open(os.path.join(self.root, "run", "state.json"), encoding="utf-8") as file:
+            return str(json.load(file)["settings"]["LOG"])
+
     def stand_in_for(self, url: str) -> str | None:
         return stand_in_for(url, self.stand_ins)
 
@@ -53,7 +59,7 @@ class Setup(namedtuple("Setup", "root libexec tools apptainer hidden kept stand_
 def stand_in_for(url: str, stand_ins: dict[str, str]) -> str | None:
     """The local path under the longest prefix that fits. `a:///b` is the same as `a://b`."""
     parts = _parts(url.partition("?")[0])
-    for prefix in sorted(stand_ins, key=lambda it: len(_parts(it)), reverse=True):
+    for prefix in sorted(stand_ins, key=lambda prefix: len(_parts(prefix)), reverse=True):
         if parts[: len(start := _parts(prefix))] == start and ".." not in parts:
             return os.path.join(stand_ins[prefix], *parts[len(start) :])
     return None
@@ -81,7 +87,7 @@ def setup_file(root: str) -> str:
 
 
 def report_file(root: str, global_job_id: str) -> str:
-    """Where the guard says what it saw of a job's last run."""
+    """Where the job wrapper says what it saw of a job's last run."""
     return os.path.join(directory(root), "reports", f"{global_job_id.replace('/', '_')}.json")
 
 

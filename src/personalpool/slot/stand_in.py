@@ -26,7 +26,7 @@ def description(urls: Iterable[str]) -> str:
 
 
 def _copy(url: str, sandboxed: str, local: str | None, *, upload: bool) -> str:
-    """Returns what went wrong, if anything did."""
+    """Copy one file or directory. Return what went wrong, or an empty string."""
     if not local:
         return no_stand_in(url)
     source, target = (sandboxed, local) if upload else (local, sandboxed)
