@@ -31,5 +31,5 @@ def test_a_pool_runs_jobs_and_stops_although_its_chores_fail(new_pool, monkeypat
 def test_whoever_starts_a_keeper_loads_no_chore():
     code = "import personalpool.keeper.supervisor, sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    chores = ("chores", "meter", "recovery", "workarounds", "memory", "usage", "inotify")
+    chores = ("chores", "meter", "recovery", "workarounds", "job_usage", "inotify")
     assert [name for name in loaded if name.rpartition(".")[2] in chores] == []

@@ -10,7 +10,7 @@ import pytest
 
 from personalpool import PersonalPool
 from personalpool.keeper import measurements
-from personalpool.system.memory import JobUsage
+from personalpool.system.job_usage import JobUsage
 
 from support import PATIENCE, eventually
 

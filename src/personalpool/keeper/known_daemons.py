@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from personalpool.keeper import daemons
-from personalpool.system.memory import ProcessTable
+from personalpool.system.process_table import ProcessTable
 from personalpool.system.processes import Process
 
 TYPE_CHECKING = False

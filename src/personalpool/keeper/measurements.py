@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import json
 
-from personalpool.system.memory import FORMAT, add_measurement, measurements_file
+from personalpool.system.measurement_file import FORMAT, add_measurement, measurements_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,34 +1,32 @@
 """Measuring the jobs of a pool that has no job wrapper, from outside, so that none notices.
 
 HTCondor samples a job every few seconds, and so misses most short jobs. This chore finds each
-job's processes, and system/memory.py measures them. While no job runs, it sleeps until a starter
+job's processes, and system/job_usage.py measures them. While no job runs, it sleeps until a starter
 makes a sandbox.
 """
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import select
 
 from personalpool.system import processes, realtime, starters
-from personalpool.system.inotify import CreationWatch
-from personalpool.system.memory import JobUsage, ProcessTable
+from personalpool.system.job_usage import JobUsage
+from personalpool.system.process_table import ProcessTable
 from personalpool.system.processes import Process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from personalpool.keeper.known_daemons import KnownDaemons
     from personalpool.keeper.record import RunRecord
-    from personalpool.system.memory import ProcessEntry
+    from personalpool.system.process_table import ProcessEntry
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0  # seconds between two looks
 _REST = 40  # times as long as a look took
 _YOUNG_SAMPLES = 50  # until which a job may be a short one, which a long pause would miss
 _LEAST_SAMPLES = 3  # fewer would catch a program only as it loads, so the job gets no figure
 _STARTER_SECONDS = 1  # within which a new sandbox has its starter
-_UNWATCHED_PAUSE = 0.1  # between looks for a sandbox, if the user has used up inotify's quota
 _LAST_WALK_SECONDS = 0.25
 
 
@@ -87,13 +85,10 @@ class Meter:
         self._starters: set[int] = set()
         self._jobs: dict[int, _MeasuredJob] = {}  # by the starter's pid
         self._awake_until = 0.0
-        self._events = select.epoll()  # a new sandbox, or a job's exit
-        self._sandboxes: CreationWatch | None = None
-        with contextlib.suppress(OSError):
-            watch = CreationWatch()
-            self._watch_execute_dirs(watch)
-            self._events.register(watch.fd, select.EPOLLIN)
-            self._sandboxes = watch
+        self._events = select.epoll()  # for the exits of jobs
+
+    def expect_a_job(self) -> None:
+        self._awake_until = realtime.monotonic() + _STARTER_SECONDS
 
     def fileno(self) -> int:
         """A descriptor that is readable when `do` should be called at once."""
@@ -103,9 +98,6 @@ class Meter:
         """Look at every job once, and return the seconds until the next look."""
         began = realtime.cpu_time()
         self._events.poll(0)  # takes the news of exits off the descriptor
-        if self._sandboxes and self._sandboxes.clear():
-            self._awake_until = realtime.monotonic() + _STARTER_SECONDS
-            self._watch_execute_dirs(self._sandboxes)
         for job in self._jobs.values():
             if job.main_process and not job.main_process.alive:
                 job.finish()
@@ -114,22 +106,12 @@ class Meter:
         for job in running:
             job.sample()
         if not self._starters and realtime.monotonic() > self._awake_until:
-            if not self._sandboxes:
-                return _UNWATCHED_PAUSE
             self._table = ProcessTable()  # pids may be reused during a long sleep
             return math.inf
         all_are_old = running and all(job.samples >= _YOUNG_SAMPLES for job in running)
         is_settled = all_are_old and len(running) == len(self._starters)
         longest = _LONGEST_PAUSE if is_settled else 2 * _SHORTEST_PAUSE
         return max(_SHORTEST_PAUSE, min(_REST * (realtime.cpu_time() - began), longest))
-
-    def _watch_execute_dirs(self, watch: CreationWatch) -> None:
-        """A named machine has its own, within the pool's."""
-        top = self._record.settings.execute_dir
-        watch.add(top)
-        for name in os.listdir(top):
-            if not name.startswith("dir_"):
-                watch.add(os.path.join(top, name))
 
     def _find_processes(self) -> None:
         new = self._table.refresh()

@@ -22,7 +22,8 @@ from personalpool.slot.job import (
 )
 from personalpool.slot.setup import Setup
 from personalpool.system import processes, realtime, storage
-from personalpool.system.memory import JobUsage, ProcessTable, walk_files
+from personalpool.system.job_usage import JobUsage, walk_files
+from personalpool.system.process_table import ProcessTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

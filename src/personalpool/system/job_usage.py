@@ -1,4 +1,4 @@
-"""The one measure of a job's memory and disk, and the file in which it is recorded.
+"""The one measure of a job's memory and disk.
 
 Under a site's profile the job wrapper takes this measure, and enforces it. In any other pool the
 keeper takes it from outside. No job is measured by both.
@@ -7,41 +7,23 @@ keeper takes it from outside. No job is measured by both.
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import os
 import re
 import stat
-from collections import namedtuple
 
 from personalpool.system import realtime
+from personalpool.system.measurement_file import add_measurement
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterator
-
-FORMAT = 1
-_MOST_BYTES = 10**7  # in the file of measurements, and again in its predecessor
 
 _WALK_SECONDS = 0.05  # at a stretch, so that a huge directory never keeps the caller busy
 _DISK_REST = 20  # times as long as the last walk took
 _APPTAINER_TOOLS = re.compile(
     r"apptainer|singularity|starter(-suid)?|(un|mk)squashfs|squashfuse\w*|fuse.*"
 )
-
-
-def measurements_file(log_dir: str) -> str:
-    return os.path.join(log_dir, "pool-measurements.json")
-
-
-def add_measurement(log_dir: str, **values: object) -> None:
-    """Append one line. A full disk loses that line, and nothing else."""
-    path = measurements_file(log_dir)
-    with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
-        file.write(json.dumps({"format": FORMAT, **values}).encode() + b"\n")
-        # Another writer may have rotated the file already.
-        if file.tell() > _MOST_BYTES and os.path.getsize(path) > _MOST_BYTES:
-            os.replace(path, path + ".old")
 
 
 class JobUsage:
@@ -216,44 +198,3 @@ def _proc_fields(pid: int, name: str) -> dict[str, str]:
 
 def _kib(fields: dict[str, str], *names: str) -> int:
     return sum(int(fields.get(name, "0").split()[0]) for name in names)
-
-
-_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among a process's flags
-
-
-class ProcessEntry(namedtuple("ProcessEntry", "pid parent session started has_executed")):
-    """A process as it was when it was first seen, so `parent` outlasts the parent's exit."""
-
-    __slots__ = ()
-
-
-class ProcessTable:
-    """The machine's processes. Each is read only once, which makes frequent looks cheap."""
-
-    def __init__(self) -> None:
-        self.entries: dict[int, ProcessEntry] = {}
-
-    def refresh(self) -> list[ProcessEntry]:
-        """Drop the processes that are gone, and return the new ones, parents first."""
-        pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
-        for pid in self.entries.keys() - pids:
-            del self.entries[pid]
-        new = list(filter(None, map(_read_entry, sorted(pids - self.entries.keys()))))
-        self.entries.update((entry.pid, entry) for entry in new)
-        return sorted(new, key=lambda entry: entry.started)
-
-    def read_again(self, pid: int) -> None:
-        """Have the next refresh take this process for a new one."""
-        del self.entries[pid]
-
-
-def _read_entry(pid: int) -> ProcessEntry | None:
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read().rpartition(b")")[2].split()  # see proc_pid_stat(5)
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
-        return None
-    if not fields:
-        return None
-    parent, session, flags, started = (int(fields[index]) for index in (1, 3, 6, 19))
-    return ProcessEntry(pid, parent, session, started, not flags & _FORKED_WITHOUT_EXEC)
