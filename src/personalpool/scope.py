@@ -46,7 +46,11 @@ class _QueueAtStart(NamedTuple):
 
     @classmethod
     def now(cls, schedd: Schedd) -> _QueueAtStart:
-        return cls(_stamp(schedd.queue_file), schedd.now(), Selection(first=schedd.next_cluster()))
+        return cls(
+            _stamp(schedd.queue_file),
+            schedd.before_next_job(),
+            Selection(first=schedd.next_cluster()),
+        )
 
 
 class Scope:

@@ -71,8 +71,9 @@ def test_memory_is_summed_over_a_jobs_processes_and_is_null_if_it_was_not_measur
     jobs = personal_pool.submit({"executable": script, "request_memory": "1GB"})
     eventually(lambda: (jobs.report().rows[0]["memory_mb"] or 0) >= 115)
     write("gate", "")
-    jobs.wait(PATIENCE)
+    [result] = jobs.wait(PATIENCE)
     [row] = jobs.report().rows
+    assert (result.memory_mb, result.disk_mb) == (row["memory_mb"], row["disk_mb"])
     assert (row["memory_mb"], row["requested_memory_mb"]) == (pytest.approx(122, abs=10), 1024)
     assert "request_memory = 256MB" in str(jobs.report())
     [held] = personal_pool.submit({"executable": script, "hold": True}).report().rows

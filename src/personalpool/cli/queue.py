@@ -12,11 +12,12 @@ import typer
 from personalpool import JobError, JobInfo, Jobs, OptionError, PoolFailedError
 from personalpool.cli import console, flags, terminal, verdict
 from personalpool.htcondor.ads import Ad
+from personalpool.jobs import listing
 from personalpool.jobs.output import is_written_in_place, path_of
 from personalpool.spec import units
 
 _HEADINGS = ("ID", "STATUS", "OWNER", "SUBMITTED", "COMMAND")
-_STYLES = {"running": "green", "held": "red", "removed": "yellow"}
+_STYLES = {"running": "green", "held": "red", "failed": "red", "removed": "yellow"}
 _COMMAND_WIDTH = 60
 _MOST_RICH_ROWS = 200  # rich takes a millisecond for each
 _LOOK_EVERY = 0.5  # seconds, until a job writes to its output file
@@ -69,10 +70,10 @@ def _print(found: list[JobInfo], json: bool) -> None:
 
 
 def _row(job: JobInfo) -> tuple[object, ...]:
-    status, style = str(job.status), _STYLES.get(job.status, "")
-    if job.status == "completed" and job.succeeded is not None:
-        how = f"signal {job.signal}" if job.signal else f"exit {job.exit_code}"
-        status, style = ("succeeded", "") if job.succeeded else (f"failed ({how})", "red")
+    status = listing.outcome(job)
+    style = _STYLES.get(status, "")
+    if status == "failed":
+        status += f" (signal {job.signal})" if job.signal else f" (exit {job.exit_code})"
     submitted = job.submitted_at.strftime("%m-%d %H:%M:%S") if job.submitted_at else "-"
     command = f"node {job.node}: {job.command}" if job.node else job.command
     return job.id, (status, style), job.owner or "-", submitted, command[:_COMMAND_WIDTH]

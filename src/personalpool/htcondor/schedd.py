@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from personalpool.htcondor import bindings, events, history, queue
+from personalpool.htcondor import bindings, events, history, queue, usage
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.cursor import Cursor
 from personalpool.htcondor.daemon import FROZEN_PROCD, PoolDaemon
@@ -24,13 +24,14 @@ _AD_BYTES = 2**16
 
 
 class Bookmark(NamedTuple):
-    """A place in a schedd's event log and history. One that it does not keep has no records."""
+    """A place in a schedd's event log and history, and in the measurements of the pool's jobs."""
 
     events: Cursor
     history: Cursor
+    usage: Cursor
 
     def copy(self) -> Bookmark:
-        return Bookmark(self.events.copy(), self.history.copy())
+        return Bookmark(self.events.copy(), self.history.copy(), self.usage.copy())
 
 
 class Schedd(PoolDaemon):
@@ -96,9 +97,16 @@ class Schedd(PoolDaemon):
         return Bookmark(
             events.cursor(self.settings.event_log(self.key)),
             history.cursor(self.settings.history_file(self.key)),
+            usage.cursor(self.settings.log_dir),
         )
 
     def now(self) -> Bookmark:
+        """For the jobs that have not ended yet. They may have been measured already."""
+        start = self.beginning()
+        return Bookmark(start.events.skip_to_end(), start.history.skip_to_end(), start.usage)
+
+    def before_next_job(self) -> Bookmark:
+        """For the jobs that have not been submitted yet."""
         return Bookmark(*(cursor.skip_to_end() for cursor in self.beginning()))
 
     def stored_counts(self) -> Counter[str]:

@@ -1,4 +1,4 @@
-"""Describing each job in a line. `pool jobs --json` prints these fields."""
+"""A job as a row. `pool jobs --json` prints these fields, and a report's rows add to them."""
 
 from __future__ import annotations
 
@@ -53,6 +53,13 @@ class JobInfo:
             "stdout_file": self.stdout_file and str(self.stdout_file),
             "stderr_file": self.stderr_file and str(self.stderr_file),
         }
+
+
+def outcome(job: JobInfo) -> str:
+    """Its status, with "succeeded" or "failed" in place of "completed" once that is known."""
+    if job.status != queue.COMPLETED or job.succeeded is None:
+        return job.status
+    return "succeeded" if job.succeeded else "failed"
 
 
 def describe(follower: Follower) -> list[JobInfo]:

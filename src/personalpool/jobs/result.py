@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import io
-import math
 import signal
 from dataclasses import dataclass, field
 from typing import IO, Any, Literal, NamedTuple
@@ -17,6 +16,7 @@ from personalpool.htcondor.history import FinalAd
 from personalpool.htcondor.ids import JobId
 from personalpool.htcondor.queue import REMOVED, machine_of
 from personalpool.htcondor.schedd import Schedd
+from personalpool.htcondor.usage import MeasuredUsage
 from personalpool.jobs import output
 from personalpool.jobs.output import STREAMS
 from personalpool.store.output import Output, Outputs
@@ -68,10 +68,10 @@ class JobResult:
     submitted_at: datetime.datetime | None = field(repr=False)
     started_at: datetime.datetime | None = field(repr=False)
     ended_at: datetime.datetime | None = field(repr=False)
-    # The most that HTCondor saw it use, and the CPU time of its last run. None if it never ran.
+    # Its peaks, as in its row of a report. None if it was not measured.
     memory_mb: int | None = field(repr=False)
     disk_mb: int | None = field(repr=False)
-    cpu_seconds: float | None = field(repr=False)
+    cpu_seconds: float | None = field(repr=False)  # of its last run. None if it never ran.
     _artifacts: JobArtifacts = field(repr=False, compare=False)
     schedd: str | None = field(default=None, repr=False)  # None in a pool that names none
     machine: str | None = field(default=None, repr=False)  # None if it never had a slot
@@ -133,7 +133,7 @@ class JobResult:
 
 
 def from_final_ad(
-    schedd: Schedd, job: JobId, ad: FinalAd, values: Ad, outputs: Outputs
+    schedd: Schedd, job: JobId, ad: FinalAd, values: Ad, measured: MeasuredUsage, outputs: Outputs
 ) -> JobResult:
     removed = ad.status == REMOVED
     signalled = values.is_true("ExitBySignal")
@@ -152,8 +152,8 @@ def from_final_ad(
         submitted_at=moment(values.number("QDate")),
         started_at=moment(started),
         ended_at=moment(completed or values.number("EnteredCurrentStatus")),
-        memory_mb=_mib(values, "ResidentSetSize") if started else None,
-        disk_mb=_mib(values, "DiskUsage") if started else None,
+        memory_mb=measured.memory_mb,
+        disk_mb=measured.disk_mb,
         cpu_seconds=cpu_seconds if started else None,
         _artifacts=JobArtifacts(ad, files),
         schedd=schedd.name or None,
@@ -166,11 +166,6 @@ def moment(stamp: float | None) -> datetime.datetime | None:
         return datetime.datetime.fromtimestamp(stamp).astimezone() if stamp else None
     except (OverflowError, ValueError, OSError):  # a job may set its dates to any number
         return None
-
-
-def _mib(values: Ad, name: str) -> int:
-    """The schedd rounds these KiB up coarsely, and keeps the measured number beside them."""
-    return math.ceil((values.number(f"{name}_RAW") or values.number(name) or 0) / 1024)
 
 
 def with_outputs(result: JobResult, outputs: tuple[Output, ...]) -> JobResult:

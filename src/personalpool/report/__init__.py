@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,17 +14,12 @@ from personalpool.errors import PoolError
 from personalpool.jobs.explain import ended, words
 from personalpool.jobs.explain.words import Explanation
 from personalpool.jobs.handle import reasons_of_queued
-from personalpool.jobs.listing import JobInfo
 from personalpool.jobs.track.follower import Follower
 from personalpool.report import summary
-from personalpool.report.records import Records, collect, with_nodes
+from personalpool.report.rows import Records, Row, collect, with_nodes
 from personalpool.spec import textfile
 
-COLUMNS = (
-    *JobInfo.__dataclass_fields__,
-    *("arguments", "started_at", "ended_at", "wait_seconds", "run_seconds", "cpu_seconds"),
-    *("starts", "memory_mb", "requested_memory_mb", "disk_mb", "requested_disk_mb"),
-)
+COLUMNS = tuple(field.name for field in dataclasses.fields(Row))
 
 
 class Report:
@@ -35,7 +31,7 @@ class Report:
     @property
     def rows(self) -> list[dict[str, Any]]:
         """One for each job, as `pool report --json` prints it. What was not measured is None."""
-        return [dict(job.row) for job in self._records.jobs]
+        return [job.row.as_dict() for job in self._records.jobs]
 
     @functools.cached_property
     def _explained(self) -> Mapping[str, Explanation]:

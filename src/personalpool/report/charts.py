@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from personalpool.report import summary
-from personalpool.report.records import Records, Span
+from personalpool.report.rows import Records, Span
 from personalpool.spec import units
 
 _LABEL_HEIGHT, _ROW_HEIGHTS, _ROOM = 22, (1.5, 14.0), 320
@@ -54,7 +54,9 @@ def timeline(records: Records) -> Timeline | None:
         return None
     first = min(span.began for span, _ in spans)
     last = max(span.ended or (records.now if span.place else span.began) for span, _ in spans)
-    faults = [it for it in records.faults if it.began < last and (it.ended or last) > first]
+    faults = [
+        fault for fault in records.faults if fault.began < last and (fault.ended or last) > first
+    ]
     length = max(last - first, 0.001) * 1.02
 
     def across(span: Span) -> tuple[float, float]:
@@ -64,16 +66,17 @@ def timeline(records: Records) -> Timeline | None:
         )
 
     lanes: dict[str, list[tuple[Span, int]]] = {}
-    for span, number in sorted(spans, key=lambda it: (not it[0].place, it[0].place, it[0].began)):
+    spans.sort(key=lambda pair: (not pair[0].place, pair[0].place, pair[0].began))
+    for span, number in spans:
         lanes.setdefault(span.place or "On hold", []).append((span, number))
-    rows = {name: _rows([span for span, _ in its]) for name, its in lanes.items()}
-    row_count = sum(max(its) + 1 for its in rows.values())
+    rows = {name: _rows([span for span, _ in lane]) for name, lane in lanes.items()}
+    row_count = sum(max(numbers) + 1 for numbers in rows.values())
     row_height = min(max(_ROOM / row_count, _ROW_HEIGHTS[0]), _ROW_HEIGHTS[1])
     y, labels, bars = 14.0 if faults else 0.0, [], []
-    for name, its in lanes.items():
+    for name, lane in lanes.items():
         labels.append(Mark(0, y + 15, text=name))
         y += _LABEL_HEIGHT
-        for (span, number), row in zip(its, rows[name], strict=True):
+        for (span, number), row in zip(lane, rows[name], strict=True):
             x, width = across(span)
             kind = span.kind or records.jobs[number].outcome
             is_a_failed_try = not span.kind and span is not records.jobs[number].spans[-1]
@@ -88,10 +91,11 @@ def timeline(records: Records) -> Timeline | None:
             )
         y += (max(rows[name]) + 1) * row_height
     bands = [
-        Mark(across(it)[0], 0, across(it)[1], text=f"{it.kind} of {it.place}") for it in faults
+        Mark(across(fault)[0], 0, across(fault)[1], text=f"{fault.kind} of {fault.place}")
+        for fault in faults
     ]
     seconds = length / records.clock_rate
-    ticks = [Mark(100 * it / seconds, 0, text=text) for it, text in _ticks(seconds, _time)]
+    ticks = [Mark(100 * tick / seconds, 0, text=text) for tick, text in _ticks(seconds, _time)]
     return Timeline(y + 4, row_height, labels, bars, bands, ticks)
 
 
@@ -115,44 +119,44 @@ def _time(seconds: float) -> str:
 def _ticks(most: float, show: Callable[[float], str]) -> list[tuple[float, str]]:
     """Up to five, at round numbers."""
     power = 10 ** math.floor(math.log10(most / 5))
-    step = next(power * it for it in (1, 2, 5, 10) if most / (power * it) <= 5)
+    step = next(power * factor for factor in (1, 2, 5, 10) if most / (power * factor) <= 5)
     return [(n * step, show(round(n * step, 6))) for n in range(6) if n * step < most * 0.93]
 
 
 def usage(records: Records) -> UsageChart | None:
-    jobs = [
-        (number, job)
+    measured = [
+        (number, job, job.row.run_seconds, job.row.memory_mb)
         for number, job in enumerate(records.jobs)
-        if job.row["memory_mb"] and job.row["run_seconds"]
+        if job.row.memory_mb and job.row.run_seconds
     ]
-    if not jobs:
+    if not measured:
         return None
-    requests = sorted(filter(None, {job.row["requested_memory_mb"] for _, job in jobs}))
-    allowed = sorted(filter(None, {job.allowed_seconds for _, job in jobs}))
-    longest = 1.1 * max(job.row["run_seconds"] for _, job in jobs)
-    largest = 1.15 * max(*requests[-1:], *(job.row["memory_mb"] for _, job in jobs), 1)
+    requests = sorted(filter(None, {job.row.requested_memory_mb for _, job, _, _ in measured}))
+    allowed = sorted(filter(None, {job.allowed_seconds for _, job, _, _ in measured}))
+    # The factors leave a margin beyond the last dot.
+    longest = 1.1 * max(seconds for _, _, seconds, _ in measured)
+    largest = 1.15 * max([*requests, *(memory for _, _, _, memory in measured)])
 
     def y(mib: float) -> float:
         return round(USAGE_HEIGHT * (1 - mib / largest), 1)
 
     dots = [
-        Mark(
-            round(100 * job.row["run_seconds"] / longest, 2),
-            y(job.row["memory_mb"]),
-            0,
-            job.outcome,
-            number,
-        )
-        for number, job in jobs
+        Mark(round(100 * seconds / longest, 2), y(memory), 0, job.outcome, number)
+        for number, job, seconds, memory in measured
     ]
-    limits = [it / records.clock_rate for it in allowed[:_MOST_LIMITS]]
+    limits = [seconds / records.clock_rate for seconds in allowed[:_MOST_LIMITS]]
+    memory_ticks = _ticks(largest, lambda mib: f"{mib:g} MiB")[1:]
     return UsageChart(
         dots,
-        [Mark(100 * it / longest, 0, text=text) for it, text in _ticks(longest, _time)],
-        [Mark(0, y(it), text=text) for it, text in _ticks(largest, lambda it: f"{it:g} MiB")[1:]],
+        [Mark(100 * seconds / longest, 0, text=text) for seconds, text in _ticks(longest, _time)],
+        [Mark(0, y(mib), text=text) for mib, text in memory_ticks],
         [
-            Mark(0, y(it), text=f"requested {units.format_size(it)}")
-            for it in requests[-_MOST_LIMITS:]
+            Mark(0, y(mib), text=f"requested {units.format_size(mib)}")
+            for mib in requests[-_MOST_LIMITS:]
         ],
-        [Mark(100 * it / longest, 0, text=f"allowed {_time(it)}") for it in limits if it < longest],
+        [
+            Mark(100 * seconds / longest, 0, text=f"allowed {_time(seconds)}")
+            for seconds in limits
+            if seconds < longest
+        ],
     )

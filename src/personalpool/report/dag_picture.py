@@ -8,22 +8,29 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
-
-from grandalf.graphs import Edge, Graph, Vertex
-from grandalf.layouts import SugiyamaLayout
 
 from personalpool.errors import OptionError
 from personalpool.htcondor.ids import JobId
 from personalpool.jobs.explain import dag_log
-from personalpool.report.records import JobRecord
+from personalpool.report import layered_layout
+from personalpool.report.rows import JobRecord
 from personalpool.workfiles import graph
 from personalpool.workfiles.dag import DagFile
 
 _MOST_DAGS, _MOST_NODES, _MOST_EDGES = 8, 150, 600
 # From the best to the worst, which a node of several jobs takes.
-_OUTCOMES = ("succeeded", "not-run", "idle", "suspended", "running", "removed", "held", "failed")
+_OUTCOMES = (
+    "succeeded",
+    "completed",
+    "not-run",
+    "idle",
+    "suspended",
+    "running",
+    "removed",
+    "held",
+    "failed",
+)
 _LETTER, _MOST_LETTERS, _GAP = 7.3, 22, 16
 HEIGHT = 26
 
@@ -47,6 +54,11 @@ class Box(NamedTuple):
     is_critical: bool
 
 
+class Line(NamedTuple):
+    path: str  # in SVG's syntax
+    is_critical: bool
+
+
 class Drawing(NamedTuple):
     title: str
     note: str
@@ -54,11 +66,11 @@ class Drawing(NamedTuple):
     width: float = 0
     height: float = 0
     boxes: tuple[Box, ...] = ()
-    lines: tuple[tuple[Box, Box, bool], ...] = ()
+    lines: tuple[Line, ...] = ()
 
 
 def drawings(jobs: list[JobRecord]) -> Iterator[Drawing]:
-    """Of the latest DAGs."""
+    """A drawing for each of the latest DAGs."""
     for dagman in [job for job in jobs if job.own_dag][-_MOST_DAGS:]:
         assert dagman.own_dag
         title = dagman.own_dag.name.removesuffix(".utf8")
@@ -74,7 +86,9 @@ def drawings(jobs: list[JobRecord]) -> Iterator[Drawing]:
 
 
 def _is_too_large(nodes: dict[str, _Node]) -> bool:
-    return len(nodes) > _MOST_NODES or sum(len(it.parents) for it in nodes.values()) > _MOST_EDGES
+    return (
+        len(nodes) > _MOST_NODES or sum(len(node.parents) for node in nodes.values()) > _MOST_EDGES
+    )
 
 
 def _nodes(dagman: JobRecord, jobs: list[JobRecord]) -> dict[str, _Node]:
@@ -85,10 +99,10 @@ def _nodes(dagman: JobRecord, jobs: list[JobRecord]) -> dict[str, _Node]:
         for each in graph.read(DagFile.read(dagman.own_dag), dagman.directory).nodes:
             nodes[each.name] = _Node(parents={parent.name for parent in each.parents})
     for number, job in enumerate(jobs):
-        if job.dagman == dagman.row["id"] and job.row["node"]:
-            node = nodes.setdefault(job.row["node"], _Node())
+        if job.dagman == dagman.row.id and job.row.node:
+            node = nodes.setdefault(job.row.node, _Node())
             node.parents.update(job.parents.split(","))
-            cluster = job.row["id"].partition(".")[0]
+            cluster = job.row.id.partition(".")[0]
             # A retry is a later cluster, and counts instead.
             if cluster != node.cluster or _is_worse(job.outcome, node.outcome):
                 node.outcome, node.job, node.cluster = job.outcome, number, cluster
@@ -101,7 +115,7 @@ def _nodes(dagman: JobRecord, jobs: list[JobRecord]) -> dict[str, _Node]:
 
 def _apply_dagmans_verdicts(dagman: JobRecord, nodes: dict[str, _Node]) -> None:
     """A script can fail a node whose job succeeded, and a POST script can save one that failed."""
-    cluster = int(dagman.row["id"].rpartition("#")[2].partition(".")[0])
+    cluster = int(dagman.row.id.rpartition("#")[2].partition(".")[0])
     log = Path(f"{dagman.own_dag}.dagman.out")
     run = dag_log.DagRun(log, JobId(cluster, 0), dagman.directory)
     failed = {node.name for node in run.failed_nodes()}
@@ -148,32 +162,37 @@ def _folded(nodes: dict[str, _Node]) -> dict[str, _Node]:
 
 def _laid_out(
     nodes: dict[str, _Node], critical: list[str]
-) -> tuple[float, float, tuple[Box, ...], tuple[tuple[Box, Box, bool], ...]]:
-    """From left to right, so the library's two axes change places."""
-    vertices = {name: Vertex(name) for name in nodes}
-    texts = {
-        it: it if len(it) <= _MOST_LETTERS else it[: _MOST_LETTERS - 1] + "\u2026" for it in nodes
-    }
-    for name, vertex in vertices.items():
-        vertex.view = SimpleNamespace(w=HEIGHT, h=len(texts[name]) * _LETTER + _GAP)
-    pairs = [(parent, name) for name, node in nodes.items() for parent in sorted(node.parents)]
-    graph = Graph(list(vertices.values()), [Edge(vertices[a], vertices[b]) for a, b in pairs])
-    boxes, top = {}, 4.0
-    for component in graph.C:
-        layout = SugiyamaLayout(component)
-        layout.xspace, layout.yspace = 8, 56
-        layout.init_all()
-        layout.draw()
-        highest = min(vertex.view.xy[0] for vertex in component.sV)
-        for vertex in component.sV:
-            name, (down, along) = vertex.data, vertex.view.xy
-            y = top + down - highest + HEIGHT / 2
-            node = nodes[name]
-            boxes[name] = Box(
-                along + 4, y, vertex.view.h, texts[name], node.outcome, node.job, name in critical
-            )
-        top = max(box.y for box in boxes.values()) + HEIGHT / 2 + 8
+) -> tuple[float, float, tuple[Box, ...], tuple[Line, ...]]:
+    labels = {name: _shortened(name) for name in nodes}
+    widths = {name: round(len(label) * _LETTER + _GAP) for name, label in labels.items()}
+    parents = {name: node.parents for name, node in nodes.items()}
+    placed = layered_layout.place(parents, widths, HEIGHT)
+    boxes = tuple(
+        Box(
+            *placed.centres[name],
+            widths[name],
+            labels[name],
+            node.outcome,
+            node.job,
+            name in critical,
+        )
+        for name, node in nodes.items()
+    )
     steps = set(itertools.pairwise(critical))
-    lines = sorted(((boxes[a], boxes[b], (a, b) in steps) for a, b in pairs), key=lambda it: it[2])
-    width = max(box.x + box.width / 2 for box in boxes.values()) + 4
-    return width, top, tuple(boxes.values()), tuple(lines)
+    lines = [Line(_svg_path(route), edge in steps) for edge, route in placed.routes.items()]
+    lines.sort(key=lambda line: line.is_critical)  # so that those are drawn on top
+    return placed.width, placed.height, boxes, tuple(lines)
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _MOST_LETTERS else name[: _MOST_LETTERS - 1] + "\u2026"
+
+
+def _svg_path(route: list[layered_layout.Point]) -> str:
+    """Level within each column, and curved between two columns."""
+    path = f"M{route[0][0]:g} {route[0][1]:g}"
+    for (x, y), (next_x, next_y) in itertools.pairwise(route):
+        if next_y != y:
+            middle = (x + next_x) / 2
+            path += f"H{x:g}C{middle:g} {y:g} {middle:g} {next_y:g} {next_x:g} {next_y:g}"
+    return f"{path}H{route[-1][0]:g}"

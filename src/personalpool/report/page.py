@@ -11,16 +11,16 @@ from pathlib import Path
 import jinja2
 
 from personalpool.jobs import job_secrets, result
+from personalpool.jobs.explain import words
 from personalpool.jobs.explain.words import Explanation
 from personalpool.jobs.output import STREAMS
 from personalpool.report import charts, dag_picture, summary
-from personalpool.report.records import JobRecord, Records
+from personalpool.report.rows import JobRecord, Records
 from personalpool.store.output import Output
 
 _LINES = 10
 _MOST_WITH_OUTPUT = 2000  # of each outcome
 _SHOWN = (
-    "id",
     "node",
     "command",
     "machine",
@@ -60,20 +60,11 @@ def render(
     data = []
     for job in jobs:
         seen[job.outcome] += 1
-        told = explained.get(job.row["id"])
-        why = (
-            [
-                told.reason,
-                *(() if job.outcome == "failed" and not job.own_dag else told.details),
-                told.remedy,
-            ]
-            if told
-            else []
-        )
+        why = _why(job, explained.get(job.row.id))
         output = _output(job) if seen[job.outcome] <= _MOST_WITH_OUTPUT else {}
-        shown = (job.row[key] if key == "id" else masked_if_text(job.row[key]) for key in _SHOWN)
+        shown = [masked_if_text(getattr(job.row, key)) for key in _SHOWN]
         output = {stream: mask(text) for stream, text in output.items()}
-        data.append([job.outcome, *shown, mask("\n".join(filter(None, why))), output])
+        data.append([job.outcome, job.row.id, *shown, mask(why), output])
     return templates.get_template("report.html").render(
         title=title or summary.headline(records),
         findings=findings,
@@ -87,24 +78,33 @@ def render(
         dags=list(dag_picture.drawings(jobs)),
         box_height=dag_picture.HEIGHT,
         clock_rate=records.clock_rate,
-        data={"keys": ["outcome", *_SHOWN, "why", "output"], "jobs": data},
+        data={"keys": ["outcome", "id", *_SHOWN, "why", "output"], "jobs": data},
     )
+
+
+def _why(job: JobRecord, explanation: Explanation | None) -> str:
+    """A failed job's details are the output of one job of its group, and the page has its own."""
+    if explanation is None:
+        return ""
+    details = () if job.outcome == "failed" and not job.own_dag else explanation.details
+    return words.paragraph(explanation.reason, *details, explanation.remedy)
 
 
 def _masked(job: JobRecord, mask: Callable[[str], str]) -> JobRecord:
     """Its arguments are masked early, because they are shortened for labels."""
-    return dataclasses.replace(job, row=job.row | {"arguments": mask(job.row["arguments"])})
+    row = dataclasses.replace(job.row, arguments=mask(job.row.arguments))
+    return dataclasses.replace(job, row=row)
 
 
 def _output(job: JobRecord) -> dict[str, str]:
     """A job in the queue has a file of its own only once it has run."""
     found = {}
     for stream in STREAMS:
-        path = job.row[f"{stream}_file"]
+        path = job.row.stdout_file if stream == "stdout" else job.row.stderr_file
         if job.result:
             output = result.artifacts(job.result).output(stream)
         else:
-            output = Output(path) if path and job.outcome == "held" else None
-        if output and job.row["starts"] and (lines := output.last_lines(_LINES)):
+            output = Output(str(path)) if path and job.outcome == "held" else None
+        if output and job.row.starts and (lines := output.last_lines(_LINES)):
             found[stream] = "\n".join(lines)
     return found

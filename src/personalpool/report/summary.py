@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from personalpool.jobs import result
 from personalpool.jobs.explain.words import Explanation
-from personalpool.report.records import JobRecord, Records
+from personalpool.report.rows import JobRecord, Records, Row
 from personalpool.spec import units
 
-OUTCOMES = ("succeeded", "failed", "removed", "held", "running", "suspended", "idle")
+OUTCOMES = ("succeeded", "failed", "completed", "removed", "held", "running", "suspended", "idle")
 _AND_THE_LIKE = " (or the like, with other numbers or names)"
 _HEADROOM = 1.25
 _MOST_CAUSES, _MOST_PROGRAMS, _MOST_NAMED = 4, 2, 3
@@ -61,13 +61,13 @@ def causes(jobs: list[JobRecord], explained: Mapping[str, Explanation]) -> list[
     """The commonest first. Jobs with one exit status differ by their last words."""
     groups: dict[str, Cause] = {}
     for job in jobs:
-        told = explained.get(job.row["id"])
+        told = explained.get(job.row.id)
         status = told.status if told else job.outcome
-        if status in ("succeeded", "running", "idle", "suspended"):
+        if status in ("succeeded", "completed", "running", "idle", "suspended"):
             continue
-        text = f"{status}: {told.reason if told else job.row['hold_reason'] or ''}".rstrip(": ")
+        text = f"{status}: {told.reason if told else job.row.hold_reason or ''}".rstrip(": ")
         if job.result and job.outcome == "failed" and not job.own_dag:
-            said = [it.strip() for it in result.artifacts(job.result).stderr_tail() if it.strip()]
+            said = list(filter(None, map(str.strip, result.artifacts(job.result).stderr_tail())))
             text = ": ".join([result.outcome(job.result), *said[-1:]])
         status_and_rest = text.split(": ", 1)
         key = status_and_rest[0] + re.sub(r"\d+|'[^']*'", "", "".join(status_and_rest[1:]))
@@ -78,44 +78,54 @@ def causes(jobs: list[JobRecord], explained: Mapping[str, Explanation]) -> list[
     return sorted(groups.values(), key=lambda cause: -len(cause.jobs))
 
 
-def _work(jobs: list[JobRecord]) -> list[JobRecord]:
+def _without_dagmans(jobs: list[JobRecord]) -> list[JobRecord]:
     return [job for job in jobs if not job.own_dag]
 
 
+def _figures(jobs: list[JobRecord], column: str) -> list[float]:
+    """In ascending order, without those that were not measured."""
+    values = (getattr(job.row, column, None) for job in jobs)
+    return sorted(value for value in values if value is not None)
+
+
 def spreads(jobs: list[JobRecord]) -> Iterator[Spread]:
-    for key, (name, show) in _MEASURES.items():
-        values = sorted(job.row[key] for job in _work(jobs) if job.row[key] is not None)
-        asked = sorted(filter(None, {job.row.get(f"requested_{key}") for job in _work(jobs)}))
+    jobs = _without_dagmans(jobs)
+    for column, (name, show) in _MEASURES.items():
+        values, asked = _figures(jobs, column), _figures(jobs, f"requested_{column}")
         requested = " to ".join(dict.fromkeys(map(show, asked[:1] + asked[-1:])))
-        figures = ["-"] * 4
+        figures = ("-", "-", "-", "-")
         if values:
             high = values[math.ceil(0.9 * len(values)) - 1]
-            figures = [show(it) for it in (values[0], statistics.median(values), high, values[-1])]
-        yield Spread(name, tuple(figures), requested, len(values))
+            figures = show(values[0]), show(statistics.median(values)), show(high), show(values[-1])
+        yield Spread(name, figures, requested, len(values))
 
 
 def suggestions(jobs: list[JobRecord]) -> list[str]:
     """For each program, by its jobs that succeeded, since the others may have stopped short."""
-    by_program: dict[str, list[JobRecord]] = {}
+    by_program: dict[str, list[Row]] = {}
     for job in jobs:
         if job.outcome == "succeeded" and job.is_in_a_slot:
-            by_program.setdefault(job.program, []).append(job)
+            by_program.setdefault(job.program, []).append(job.row)
     found = []
-    for program, its in sorted(by_program.items(), key=lambda pair: -len(pair[1])):
-        most = {it: max(job.row[f"{it}_mb"] or 0 for job in its) for it in ("memory", "disk")}
-        # HTCondor can miss a file that a short job deletes again.
-        forms = {"memory": "request_memory = {}MB", "disk": "request_disk = {}MB or more"}
-        if requests := [forms[it].format(enough(most[it])) for it in most if most[it]]:
+    for program, rows in sorted(by_program.items(), key=lambda pair: -len(pair[1])):
+        requests = []
+        if memory := max(row.memory_mb or 0 for row in rows):
+            requests.append(f"request_memory = {enough(memory)}MB")
+        if disk := max(row.disk_mb or 0 for row in rows):
+            # A file that a job deletes again can fall between two measurements.
+            requests.append(f"request_disk = {enough(disk)}MB or more")
+        if requests:
             found.append(f"Suggested for {program}: {', '.join(requests)}")
     return found
 
 
 def extremes(jobs: list[JobRecord]) -> Iterator[str]:
-    for word, key in (("Slowest", "run_seconds"), ("Largest", "memory_mb")):
-        ranked = sorted((job for job in _work(jobs) if job.row[key]), key=lambda job: -job.row[key])
-        show = _MEASURES[key][1]
-        named = (f"{job.label[:30]} ({show(job.row[key])})" for job in ranked[:_MOST_NAMED])
-        yield from [f"{word}: {', '.join(named)}"] if ranked else ()
+    for word, column in (("Slowest", "run_seconds"), ("Largest", "memory_mb")):
+        figures = [(getattr(job.row, column), job) for job in _without_dagmans(jobs)]
+        ranked = sorted((pair for pair in figures if pair[0]), key=lambda pair: -pair[0])
+        _, show = _MEASURES[column]
+        if named := [f"{job.label[:30]} ({show(figure)})" for figure, job in ranked[:_MOST_NAMED]]:
+            yield f"{word}: {', '.join(named)}"
 
 
 def headline(records: Records) -> str:
@@ -132,7 +142,8 @@ def lines(records: Records, found: list[Cause]) -> Iterator[str]:
     yield headline(records)
     if not (jobs := records.jobs):
         return
-    yield from [""] if found else ()
+    if found:
+        yield ""
     for cause in found[:_MOST_CAUSES]:
         names = [job.label[:40] for job in cause.jobs[: _MOST_NAMED + 1]]
         more = len(cause.jobs) - len(names)
@@ -140,15 +151,17 @@ def lines(records: Records, found: list[Cause]) -> Iterator[str]:
         yield f"  {'; '.join(names)}" + (f"; and {more} more" if more else "")
     if rest := found[_MOST_CAUSES:]:
         yield (
-            f"{sum(len(it.jobs) for it in rest)} more, for"
+            f"{sum(len(cause.jobs) for cause in rest)} more, for"
             f" {units.counted(len(rest), 'other cause')}."
         )
     yield ""
     yield (
-        " " * 8 + "".join(f"{it:>10}" for it in ("least", "median", "90%", "most")) + "  requested"
+        " " * 8
+        + "".join(f"{cell:>10}" for cell in ("least", "median", "90%", "most"))
+        + "  requested"
     )
     for name, figures, requested, _ in spreads(jobs):
-        yield f"{name:8}" + "".join(f"{it:>10}" for it in figures) + f"  {requested}".rstrip()
+        yield f"{name:8}" + "".join(f"{cell:>10}" for cell in figures) + f"  {requested}".rstrip()
     yield ""
     yield from suggestions(jobs)[:_MOST_PROGRAMS]
     yield from extremes(jobs)

@@ -93,7 +93,7 @@ def send(
     deadline: Deadline | None = None,
     dag_log: Path | None = None,
 ) -> Jobs:
-    origin, process = schedd.now(), schedd.process
+    origin, process = schedd.before_next_job(), schedd.process
     limit = deadline or Deadline(_TIME_LIMIT)
     freezes: list[str] = []
 

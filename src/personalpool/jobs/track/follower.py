@@ -15,6 +15,7 @@ from personalpool.htcondor.history import FinalAd
 from personalpool.htcondor.ids import JobId, Selection
 from personalpool.htcondor.queue import ENDED, Queued
 from personalpool.htcondor.schedd import Bookmark, Schedd
+from personalpool.htcondor.usage import UsageLog
 from personalpool.jobs import result
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.ledger import Ledger, QueueAnswer
@@ -42,6 +43,7 @@ class Follower:
         self.history_length = 0  # everyone's ads since the origin
         self._origin = origin
         self._place = origin.copy()
+        self.usage = UsageLog(self._place.usage)
         self._handles = handles
         self._writers = Writers(schedd)
         self._sample = b""
@@ -54,7 +56,7 @@ class Follower:
 
     def ended_ever(self, selection: Selection) -> dict[JobId, JobResult]:
         """The results of other jobs in the whole history, such as a DAG's nodes."""
-        only_history = Bookmark(events.cursor(""), self.schedd.beginning().history)
+        only_history = self.schedd.beginning()._replace(events=events.cursor(""))
         return Follower(self._handles, self.schedd, only_history, selection).results
 
     def for_others(self, selection: Selection) -> Follower:
@@ -87,9 +89,9 @@ class Follower:
             self.history_length += 1
             if job in self.selection:
                 self.ledger.take_final_ad(job, self._final_ad(text))
-                self._make_results()
             else:
                 self._writers.note(Ad.from_lines(text.decode(errors="surrogateescape")))
+        self._make_results()
 
     def _check_writers(self) -> None:
         """A job that has written to a new result's file is in the queue, or has just left it."""
@@ -136,11 +138,15 @@ class Follower:
         return FinalAd(text, self._sample)
 
     def _make_results(self) -> None:
-        for job in self.ledger.end_order[len(self.results) :]:
+        newly_ended = self.ledger.end_order[len(self.results) :]
+        if newly_ended:
+            self.usage.update()
+        for job in newly_ended:
             ad = self.ledger.ended[job]
             values = ad.values()
+            measured = self.usage.for_job(values.text("GlobalJobId"))
             self.results[job] = result.from_final_ad(
-                self.schedd, job, ad, values, self._handles.outputs
+                self.schedd, job, ad, values, measured, self._handles.outputs
             )
             self._writers.note(values, result.artifacts(self.results[job]).outputs)
             if re.fullmatch(r"\w+", folder := values.text("PersonalPoolRun")):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import datetime
 import math
 import shlex
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from personalpool.errors import JobError, PoolError
 from personalpool.htcondor import queue
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId, Selection
+from personalpool.htcondor.usage import MeasuredUsage, whole_mib
 from personalpool.jobs import job_secrets, listing, result
 from personalpool.jobs.explain import dag_log
 from personalpool.jobs.listing import JobInfo
@@ -30,7 +32,7 @@ _IN_A_SLOT = (queue.RUNNING, queue.SUSPENDED)
 _ATTRIBUTES = (
     *listing.ATTRIBUTES,
     *("GlobalJobId", "JobUniverse", "NumJobStarts", "JobCurrentStartDate", "DAGManJobId"),
-    *("DAGParentNodeNames", "RequestMemory", "RequestDisk", "DiskUsage"),
+    *("DAGParentNodeNames", "RequestMemory", "RequestDisk"),
     *("AllowedExecuteDuration", "Environment", "Env"),
 )
 # How a run ends, by its event.
@@ -47,9 +49,34 @@ class Span(NamedTuple):
     kind: str = ""  # how it ended, unless that is the job's own outcome
 
 
+@dataclass(frozen=True, kw_only=True)
+class Row(JobInfo):
+    """A job's row of `pool jobs`, with its times and what it used. Unmeasured figures are None."""
+
+    arguments: str
+    started_at: datetime.datetime | None
+    ended_at: datetime.datetime | None
+    wait_seconds: float | None
+    run_seconds: float | None
+    cpu_seconds: float | None
+    starts: int
+    memory_mb: int | None
+    requested_memory_mb: int | None
+    disk_mb: int | None
+    requested_disk_mb: int | None
+
+    def as_dict(self) -> dict[str, Any]:
+        times = {"started_at": self.started_at, "ended_at": self.ended_at}
+        return super().as_dict() | {
+            key: time and time.isoformat(timespec="milliseconds") for key, time in times.items()
+        }
+
+
 @dataclass(slots=True)
 class JobRecord:
-    row: dict[str, Any]
+    """A job's row, and what else the summary and the page need to know of the job."""
+
+    row: Row
     result: JobResult | None
     program: str
     is_in_a_slot: bool
@@ -63,15 +90,13 @@ class JobRecord:
 
     @property
     def outcome(self) -> str:
-        if self.row["status"] != queue.COMPLETED:
-            return str(self.row["status"])
-        return "succeeded" if self.row["succeeded"] else "failed"
+        return listing.outcome(self.row)
 
     @property
     def label(self) -> str:
-        """What tells it from the others."""
+        """The shortest text that tells this job from the others."""
         dag = self.own_dag.name if self.own_dag else ""
-        return str(self.row["node"] or dag or self.row["arguments"] or self.row["id"])
+        return self.row.node or dag or self.row.arguments or self.row.id
 
 
 class Records(NamedTuple):
@@ -101,26 +126,19 @@ def with_nodes(snapshot: Snapshot, follower: Follower) -> Follower:
 
 
 def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
-    measured: dict[str, tuple[int, float]] = {}
-    faults: dict[float, Span] = {}
-    for line in measurements.read(snapshot.record.settings.log_dir):
-        if "job" in line:
-            memory, seconds = measured.get(line["job"], (0, 0))
-            measured[line["job"]] = (
-                max(memory, line["memory_kib"]),
-                max(seconds, line["cpu_seconds"]),
-            )
-        else:
-            faults[line["began"]] = Span(
-                line["part"], line["began"], line.get("ended"), line["fault"]
-            )
+    faults = {  # a fault's second line has its end
+        line["began"]: Span(line["part"], line["began"], line.get("ended"), line["fault"])
+        for line in measurements.read(snapshot.record.settings.log_dir)
+        if "fault" in line
+    }
     now, rate = clock.daemons_time(snapshot.record), snapshot.record.clock_rate
     jobs = []
     for follower in followers:
         stories = _Stories(follower)
         for info, ad, ended in _ads(snapshot, follower):
-            story = stories.of(info, ad, ended)
-            usage = measured.get(ad.text("GlobalJobId"))
+            story = stories.take(info, ad, ended)
+            with follower.lock:
+                usage = follower.usage.for_job(ad.text("GlobalJobId"))
             row = _row(info, ad, story, usage, now, rate)
             log, dagman = dag_log.path_of(ad), ad.integer("DAGManJobId")
             jobs.append(
@@ -155,6 +173,7 @@ def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, 
     follower.follow()
     with follower.lock:
         results = dict(follower.results)
+        follower.usage.update()
     for job in sorted({*results, *(job for job in queued if job in follower.selection)}):
         if ended := results.get(job):
             ad = result.artifacts(ended).ad.values()
@@ -178,7 +197,7 @@ class _Story:
 
 
 class _Stories:
-    """From the event log, which has fractions of a second, or else from the ad."""
+    """Each job's runs and holds: from the event log, which is more exact, or else its ad."""
 
     def __init__(self, follower: Follower) -> None:
         self._by_id: dict[str, _Story] = {}
@@ -207,7 +226,7 @@ class _Stories:
                 elif kind in ("terminate", "remove"):
                     story.ended = time
 
-    def of(self, info: JobInfo, ad: Ad, ended: JobResult | None) -> _Story:
+    def take(self, info: JobInfo, ad: Ad, ended: JobResult | None) -> _Story:
         story = self._by_id.pop(info.id, None) or _Story()
         story.submitted = story.submitted or ad.number("QDate")
         end = ended.ended_at.timestamp() if ended and ended.ended_at else None
@@ -218,52 +237,44 @@ class _Stories:
         if story.spans and story.spans[-1].ended is None and story.ended:
             story.spans[-1] = story.spans[-1]._replace(ended=story.ended)
         elif story.runs and story.runs[-1].ended is None and info.status == queue.IDLE:
-            story.spans.remove(
-                story.runs[-1]
-            )  # the pool died under it, at a time that is not known
+            # The pool died during this run, at a time that is not known.
+            story.spans.remove(story.runs[-1])
         return story
 
 
-def _row(
-    info: JobInfo, ad: Ad, story: _Story, usage: tuple[int, float] | None, now: float, rate: int
-) -> dict[str, Any]:
+def _row(info: JobInfo, ad: Ad, story: _Story, usage: MeasuredUsage, now: float, rate: int) -> Row:
     def seconds(began: float | None, ended: float | None) -> float | None:
         return round(max(0, ended - began) / rate, 3) if began and ended else None
 
-    def moment(stamp: float | None) -> str | None:
-        found = result.moment(stamp)
-        return found.isoformat(timespec="milliseconds") if found else None
-
-    def mib(kib: float | None) -> int | None:
-        return math.ceil(kib / 1024) if kib else None
-
     runs = story.runs
-    last_end = runs[-1].ended or (now if info.status in _IN_A_SLOT else None) if runs else None
-    htcondors_cpu = sum(ad.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
-    # HTCondor measures only a scratch directory, and does that as the job ends.
-    has_a_disk_figure = ad.number("JobCurrentStartTransferOutputDate")
-    requested = ad.number("RequestMemory")
-    row: dict[str, Any] = info.as_dict()
-    row |= {
-        "arguments": _readable(ad.text("Arguments")) or ad.text("Args"),
-        "started_at": moment(runs[-1].began) if runs else None,
-        "ended_at": moment(story.ended),
-        "wait_seconds": seconds(story.submitted, runs[0].began) if runs else None,
-        "run_seconds": seconds(runs[-1].began, last_end) if runs else None,
-        "cpu_seconds": round(max(usage[1], htcondors_cpu), 2) if usage else htcondors_cpu or None,
-        "starts": max(len(runs), ad.integer("NumJobStarts")),
-        "memory_mb": mib(usage[0]) if usage else None,
-        "requested_memory_mb": math.ceil(requested) if requested else None,
-        "disk_mb": mib(ad.number("DiskUsage_RAW") or ad.number("DiskUsage"))
-        if has_a_disk_figure
-        else None,
-        "requested_disk_mb": mib(ad.number("RequestDisk")),
-    }
+    last_end = runs[-1].ended if runs else None
+    if last_end is None and info.status in _IN_A_SLOT:
+        last_end = now
+    cpu_seconds = sum(ad.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
+    if usage.cpu_seconds is not None:
+        cpu_seconds = round(max(usage.cpu_seconds, cpu_seconds), 2)
+    arguments = _readable(ad.text("Arguments")) or ad.text("Args")
     if ad.text("PersonalPoolRun"):  # its own arguments are in its description
-        row["arguments"] = info.command.partition(" ")[2]
-    for key in ("command", "arguments", "hold_reason"):
-        row[key] = row[key] and without_tokens(row[key])
-    return row
+        arguments = info.command.partition(" ")[2]
+    requested = ad.number("RequestMemory")
+    listed: dict[str, Any] = vars(info) | {
+        "command": without_tokens(info.command),
+        "hold_reason": info.hold_reason and without_tokens(info.hold_reason),
+    }
+    return Row(
+        **listed,
+        arguments=without_tokens(arguments),
+        started_at=result.moment(runs[-1].began) if runs else None,
+        ended_at=result.moment(story.ended),
+        wait_seconds=seconds(story.submitted, runs[0].began) if runs else None,
+        run_seconds=seconds(runs[-1].began, last_end) if runs else None,
+        cpu_seconds=cpu_seconds or usage.cpu_seconds,
+        starts=max(len(runs), ad.integer("NumJobStarts")),
+        memory_mb=usage.memory_mb,
+        requested_memory_mb=math.ceil(requested) if requested else None,
+        disk_mb=usage.disk_mb,
+        requested_disk_mb=whole_mib(ad.number("RequestDisk")),
+    )
 
 
 def _readable(arguments: str) -> str:
