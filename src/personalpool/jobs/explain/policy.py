@@ -34,7 +34,7 @@ def outlook(job: Any, settings: Settings, version: str) -> HoldOutlook | Policy:
         and "usage of" in ad.text("HoldReason")
         and ad.integer("HoldReasonSubCode") in holding.SUBCODES.values()
     ):
-        return HoldOutlook.NOT_ANALYSED  # the guard is about to give it its code
+        return HoldOutlook.NOT_ANALYSED  # the job wrapper is about to give it its code
     limit = settings.max_releases if versions.limits_releases(version) else None
     is_past_the_limit = limit is not None and ad.integer("NumHolds") >= limit
     lasting = HoldOutlook.LASTS

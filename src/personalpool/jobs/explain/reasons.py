@@ -36,7 +36,7 @@ class Said(NamedTuple):
 class LastRun(NamedTuple):
     exit: Exit | None = None
     said: Said | None = None
-    ended_by_guard: str = ""  # why a site's guard stopped it, or could not start it
+    ended_by_wrapper: str = ""  # why a site's job wrapper stopped it, or could not start it
 
 
 class NodeCounts(NamedTuple):

@@ -29,7 +29,10 @@ from personalpool.spec import units
 from personalpool.store.layout import Layout
 
 _MOST_NODES = 10
-_PRETEND = "Change the job, or the pool: its cpus, memory and gpus may exceed the hardware."
+_ASK_FOR_LESS = (
+    "Ask for less, or give the pool more, as with `pool restart --cpus 16 --memory 64G`."
+    " Its sizes may exceed the hardware."
+)
 _AGAIN = (
     "To limit its runs, add `|| NumJobStarts >= 3` to on_exit_remove,"
     " or `&& NumHolds < 3` to periodic_release."
@@ -130,7 +133,7 @@ def describe(reason: Reason, layout: Layout) -> Words:
         case reasons.MayFlock(obstacle):
             return Words(f"Only a pool of FLOCK_TO could run it. Here it {of_obstacle(obstacle)}.")
         case reasons.Unmatchable(obstacle=obstacle, by_kind=by_kind):
-            remedy = container.INSTALL if obstacle is Lack.APPTAINER else _PRETEND
+            remedy = container.INSTALL if obstacle is Lack.APPTAINER else _ASK_FOR_LESS
             kinds = tuple(f"On {kind}, it {_on_a_kind(cause)}." for kind, cause in by_kind)
             return Words(of_obstacle(obstacle), kinds, remedy)
         case reasons.ScheddTooSmall(clause, cpus, memory_mb):
@@ -197,7 +200,7 @@ def describe(reason: Reason, layout: Layout) -> Words:
             return Words(
                 f"The schedd never made job {job}, nor the rest of its cluster.",
                 tuple(filter(None, map(str.strip, schedds_words.splitlines()))),
-                "Correct the description, and submit those jobs again.",
+                "Those jobs did not run, so they must be submitted again.",
             )
         case reasons.DagFailed():
             return _failed_dag(reason)
@@ -276,7 +279,7 @@ def quoted(said: reasons.Said | None) -> tuple[str, ...]:
 
 def _last_run(run: reasons.LastRun) -> tuple[str, ...]:
     lines = [f"Its last run {run.exit}."] if run.exit else []
-    lines += [f"In its slot: {run.ended_by_guard}"] if run.ended_by_guard else []
+    lines += [f"In its slot: {run.ended_by_wrapper}"] if run.ended_by_wrapper else []
     return (*lines, *quoted(run.said))
 
 
