@@ -40,9 +40,10 @@ RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
 SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
 # The modules that only sites, reports, faults, workers and tokens need.
 FEATURES = (
+    "keeper.meter",
     *("sites", "seal", "report", "faults", "install.faketime"),
     *("cluster.head", "cluster.worker", "control.workers"),
-    *("store.ticket", "store.tokens", "store.issuer"),
+    *("store.invites", "store.ticket", "store.tokens", "store.issuer"),
 )
 PLAIN_STARTS = {
     "with": """
@@ -142,7 +143,7 @@ def test_the_ledger_does_no_io():
         ({"typer", "rich"}, "cli/"),
         ({"pytest"}, "pytest_plugin/"),
         ({"htcondor2", "classad2"}, "htcondor/bindings.py"),
-        ({"fcntl", "ctypes", "resource"}, ("system/processes.py", "seal/")),
+        ({"fcntl", "ctypes", "resource"}, ("system/processes.py", "system/inotify.py", "seal/")),
     ],
 )
 def test_outside_modules_have_one_home(modules, place):

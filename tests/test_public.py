@@ -7,6 +7,7 @@ import json
 import typing
 from pathlib import Path
 
+import pytest
 import typer
 
 import personalpool
@@ -95,6 +96,11 @@ def surface(pytestconfig):
 def test_the_public_names_are_the_promised_ones(pytestconfig):
     names = {line for line in promised() if not line.startswith("json ")}
     assert set(surface(pytestconfig)) == names
+
+
+def test_check_refuses_an_option_that_only_a_running_pool_would_notice():
+    with pytest.raises(personalpool.OptionError, match="Leave out ttl"):
+        personalpool.check(write("job.sub", "executable = /bin/true\nqueue\n"), ttl="1h")
 
 
 def test_the_json_keys_are_the_promised_ones(cli, runtime):

@@ -20,7 +20,6 @@ from personalpool.htcondor.daemons import Daemons
 from personalpool.htcondor.queue import ENDED, HELD, IDLE, RUNNING, STATUSES, Queued
 from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs import large_queue
-from personalpool.jobs.explain import queued, reasons, words
 from personalpool.state import PersonalPoolState
 from personalpool.store.layout import Layout, known_pools
 from personalpool.system import storage
@@ -179,6 +178,10 @@ def _jobs(daemons: Daemons, schedd: Schedd) -> tuple[Counter[str], list[Stuck]]:
 
 def _stuck(daemons: Daemons, schedd: Schedd, jobs: list[Queued]) -> list[Stuck]:
     waiting = [job for job in jobs if job.status not in ENDED]
+    if not waiting:
+        return []
+    from personalpool.jobs.explain import queued, reasons, words
+
     found = []
     for group in queued.of_jobs(daemons, schedd, waiting, {}, _ANSWER_SECONDS):
         status = reasons.status_of(group.reason)

@@ -25,7 +25,7 @@ def free_descriptors(count):
 
 
 def test_a_process_does_not_look_dead_for_lack_of_descriptors():
-    process = Process.of(os.getpid())
+    process = Process.with_pid(os.getpid())
     with pytest.raises(OSError, match="Too many open files"), free_descriptors(0):
         assert process.alive
 

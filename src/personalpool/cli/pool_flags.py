@@ -80,4 +80,6 @@ def _group(table: dict[str, Flag], without: Collection[str] = ()) -> flags.Group
 
 Machine = Annotated[PoolOptions, _group(_OF_ANY_POOL)]
 Worker = Annotated[PoolOptions, _group(_OF_ANY_POOL, without=["clock"])]  # it keeps real time
+# A check starts no daemon and no job.
+Check = Annotated[PoolOptions, _group(_OF_ANY_POOL, without=["ttl", "clock", "job_env"])]
 WholePool = Annotated[PoolOptions, _group(_OF_ANY_POOL | _OF_A_WHOLE_POOL)]

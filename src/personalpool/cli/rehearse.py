@@ -28,7 +28,7 @@ def check(
         list[str], typer.Argument(metavar="FILE... [KEY=VALUE]...", show_default=False)
     ],
     _: flags.Logging,
-    options: pool_flags.Machine,
+    options: pool_flags.Check,
     as_json: flags.Json = False,
     queue: Queue = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 for a warning too.")] = False,

@@ -64,10 +64,10 @@ def write(
     storage.save(setup.setup_file(root), told.to_json(), format=setup.FORMAT)
     programs = _programs(folder, stand_ins, settings)
     for name, preamble in programs.items():
-        module = f"personalpool.slot.{name}"
+        module = _module(name)
         command = shlex.join(processes.python_command(module, root, packages=str(folder / "lib")))
         path_shims.write_script(folder / name, f'{preamble}exec {command} "$@"\n')
-    _copy_modules([f"personalpool.slot.{name}" for name in programs], folder / "lib")
+    _copy_modules([_module(name) for name in programs], folder / "lib")
     (folder / "bin").mkdir(exist_ok=True)
     config = shlex.quote(str(layout.config_file))
     for tool in (runtime.libexec / "condor_chirp", runtime.program("condor_config_val")):
@@ -87,6 +87,12 @@ def _programs(folder: Path, stand_ins: dict[str, str], settings: Settings) -> di
     if job_wrapper.parent == folder:  # only a site's profile asks for ours
         programs[job_wrapper.name] = ""
     return programs
+
+
+def _module(program: str) -> str:
+    """Stored configs name the job wrapper's script `guard`, so it keeps that name."""
+    name = "job_wrapper" if program == "guard" else program
+    return f"personalpool.slot.{name}"
 
 
 def _copy_modules(modules: list[str], target: Path) -> None:

@@ -86,7 +86,7 @@ def release(record: RunRecord) -> None:
     """Delete the shared memory of a master that has ended."""
     if not (record.clock_library and record.master):
         return
-    successor = Process.of(record.master.pid)  # its pid may be another pool's master by now
+    successor = Process.with_pid(record.master.pid)  # its pid may be another pool's master by now
     if not (successor and successor.alive):
         for name in ("faketime_shm", "sem.faketime_sem", "faketime_sem", "faketime_lock"):
             with contextlib.suppress(OSError):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from personalpool.system.storage import StrPath
 
 EXPECTED_FORMAT = 1
-OWNER_FILE = "pool.owner"  # see control/scratch.py
+OWNER_FILE = "pool.owner"  # see control/deletion.py
 
 # These say what the directory is. They go last, so that a deletion which was cut short can go on.
 _LAST = ("pool-invites.json", "pool.json", "pool.lock", OWNER_FILE)

@@ -51,7 +51,7 @@ class _MeasuredJob:
         """By its session, by the variable that the starter gave the job, or by where it works."""
         if orphan.session in self.sessions:
             return True
-        process = Process.of(orphan.pid)
+        process = Process.with_pid(orphan.pid)
         if process and processes.variable(process, f"_CONDOR_ANCESTOR_{self.starter}"):
             return True
         try:
@@ -144,7 +144,7 @@ class Meter:
         job = self._jobs[starter]
         job.add(entry)
         if not job.main_process:  # after a checkpoint, the starter runs the job again
-            job.main_process = Process.of(entry.pid)
+            job.main_process = Process.with_pid(entry.pid)
             job.pidfd = processes.open_pidfd(entry.pid) if job.main_process else None
             if job.pidfd is not None:
                 self._events.register(job.pidfd, select.EPOLLIN | select.EPOLLONESHOT)

@@ -103,7 +103,7 @@ class Keeper:
     def run(self) -> None:
         processes.adopt_orphans()
         processes.limit_open_files()
-        self.record.keeper = Process.of(os.getpid())
+        self.record.keeper = Process.with_pid(os.getpid())
         self.start_master()
         try:
             reason, is_fault, timeout = self.wait_for_a_reason_to_stop()
@@ -121,7 +121,7 @@ class Keeper:
         self.chores.before_a_master_starts()
         record.exit_code, self.probe_failed = None, False
         clock.resume(record)  # without a fast clock, the command is just `condor_master -f`
-        record.master = Process.of(self.spawn(clock.command(record)))
+        record.master = Process.with_pid(self.spawn(clock.command(record)))
         clock.publish(record, self.root)
         _log(f"Started the master, pid {record.master and record.master.pid}")
         self.save()

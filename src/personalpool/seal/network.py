@@ -97,7 +97,7 @@ class Network:
 
     def _uploads_an_output(self, pid: int) -> bool:
         """Our own plugin takes that work from HTCondor's, unless it could not be registered."""
-        process = Process.of(pid)
+        process = Process.with_pid(pid)
         return bool(process and process.program == "curl_plugin" and "-upload" in process.argv)
 
     def _fetches_an_input(self, pid: int) -> bool:
@@ -107,7 +107,7 @@ class Network:
             return not self._uploads_an_output(pid)
         if os.path.basename(program) not in ("apptainer", "singularity"):
             return False
-        parent = Process.of(processes.parent(pid))
+        parent = Process.with_pid(processes.parent(pid))
         return parent is not None and any("personalpool.slot" in word for word in parent.argv)
 
 

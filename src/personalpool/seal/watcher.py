@@ -22,8 +22,7 @@ from personalpool.seal.confinement import Confinement
 from personalpool.seal.file_calls import FileCalls
 from personalpool.seal.plan import Attempt, SealPlan
 from personalpool.seal.seccomp import ALLOW, EQUALS, FAIL, HAS_BITS, NOTIFY, Call, Rule
-from personalpool.slot.job import id_of_starters_job
-from personalpool.system import processes
+from personalpool.system import processes, starters
 
 CANNOT_SEAL = 125  # the exit status, after the reason on stderr
 # All but the first are passed on.
@@ -108,7 +107,7 @@ def _restart_calls_after_handler(call: Call) -> None:
 
 def _job_of(pid: int) -> str:
     while pid > 1 and pid != os.getpid():
-        if processes.name(pid) == "condor_starter" and (job := id_of_starters_job(pid)):
+        if processes.name(pid) == "condor_starter" and (job := starters.global_job_id(pid)):
             return job
         pid = processes.parent(pid)
     return ""

@@ -44,7 +44,7 @@ class WorkingCopy:
     """Its methods take the real path of an entry, with no link before the last component."""
 
     def __init__(self, plan: SealPlan) -> None:
-        self.root = setup.view(plan.root)
+        self.root = setup.working_copy_dir(plan.root)
         # Has an entry for each that was brought in, so that one which is deleted stays away.
         self.brought = os.path.join(plans.directory(plan.root), "brought")
         self._direct, self._dags = set(plan.direct), set(plan.dags)

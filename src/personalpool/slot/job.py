@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import signal
@@ -20,16 +19,6 @@ class MissingDependencyError(CannotStartError):
 
 class StandInError(MissingDependencyError):
     """The job's image is a URL that no local file serves."""
-
-
-def id_of_starters_job(starter: int) -> str:
-    """Its GlobalJobId. A starter works in its job's scratch directory, where it keeps the ad."""
-    for name in (".job.ad", "../htcondor/.job.ad"):
-        with contextlib.suppress(OSError), open(f"/proc/{starter}/cwd/{name}", "rb") as ad:
-            for line in ad:
-                if line.startswith(b"GlobalJobId = "):
-                    return os.fsdecode(line.split(b'"')[1])
-    return ""
 
 
 class StartingJob:

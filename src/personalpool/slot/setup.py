@@ -50,7 +50,9 @@ class Setup(namedtuple("Setup", "root libexec tools apptainer hidden kept stand_
         """The site's absolute paths that have a stand-in, each with the path to show there."""
         mounts = {}
         for prefix, local in self.stand_ins.items():
-            copy = view(self.root) + os.path.realpath(local)  # which only a rehearsal has
+            copy = working_copy_dir(self.root) + os.path.realpath(
+                local
+            )  # which only a rehearsal has
             if prefix.startswith("/"):
                 mounts[prefix.rstrip("/")] = copy if os.path.isdir(copy) else local
         return mounts
@@ -77,7 +79,7 @@ def directory(root: str) -> str:
     return os.path.join(root, "run", "slot")
 
 
-def view(root: str) -> str:
+def working_copy_dir(root: str) -> str:
     """Where a rehearsal keeps its copy of the user's files, each under its absolute path."""
     return os.path.join(root, "view")
 

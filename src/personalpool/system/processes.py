@@ -36,7 +36,7 @@ class Process(namedtuple("Process", "pid started boot")):
     __slots__ = ()
 
     @classmethod
-    def of(cls, pid: int) -> Process | None:
+    def with_pid(cls, pid: int) -> Process | None:
         fields = _stat(pid)
         return cls(pid, int(fields[19]), _BOOT) if fields else None
 
@@ -139,7 +139,7 @@ def _pids() -> list[int]:
 
 
 def _living(pids: Iterable[int]) -> list[Process]:
-    return [process for pid in pids if (process := Process.of(pid)) and process.alive]
+    return [process for pid in pids if (process := Process.with_pid(pid)) and process.alive]
 
 
 def child_lister() -> Callable[[int], list[int]]:

@@ -50,6 +50,10 @@ def check(
     Raises `OptionError` for a file that cannot be read, and as `PersonalPool.initialize` does.
     Whatever is wrong with the work is a finding.
     """
+    for name in ("ttl", "clock", "job_env", "port", "listen"):
+        if options.get(name) is not None:
+            what = f"check() starts no daemon and no job, so {name} can have no effect."
+            raise OptionError(what, remedy=f"Leave out {name}.")
     notes = Notes()
     read = read_work(file, macros, queue, options)
     pool = PersonalPool.temporary(**site_options(options), use_config=False)
@@ -141,7 +145,7 @@ def survey(
     for batch in batches:
         _note_errors(batch, site, notes)
         lint_text.look_at(batch, work, site, notes)
-    FileLint(batches, work, site, notes, setup.view(str(pool.local_dir))).run()
+    FileLint(batches, work, site, notes, setup.working_copy_dir(str(pool.local_dir))).run()
     return Survey(work, batches, site, notes)
 
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from personalpool.jobs import result
 from personalpool.sites.findings import Finding
 from personalpool.sites.rehearse.runs import Run
-from personalpool.slot import guard, hiding, setup
+from personalpool.slot import hiding, job_wrapper, setup
 from personalpool.system import environ
 
-_MISSING = re.compile(guard.MISSING, re.IGNORECASE)
+_MISSING = re.compile(job_wrapper.MISSING, re.IGNORECASE)
 _QUOTES = "\"'`\u2018\u2019"
 _WORD = re.compile(rf"[{_QUOTES}]([^{_QUOTES}]+)[{_QUOTES}]|([^\s{_QUOTES}:,;()<>=\[\]]+)")
 _NO_PATH = re.compile(r"\bPATH\b|cannot execute .cc1|cannot find .ld.")
@@ -238,7 +238,9 @@ def made_by(run: Run) -> list[str]:
 def _as_the_job_names_it(name: str, run: Run) -> str | None:
     """None for what HTCondor, Apptainer and caches leave."""
     temporary = (
-        (f"{guard.OWN}/tmp/", "tmp/") if run.seen["in_container"] else (f"{guard.OWN}/tmp/",)
+        (f"{job_wrapper.OWN}/tmp/", "tmp/")
+        if run.seen["in_container"]
+        else (f"{job_wrapper.OWN}/tmp/",)
     )
     for prefix in temporary:
         if name.startswith(prefix):

@@ -142,7 +142,7 @@ def _hold(run: Run) -> Finding:
         reason,
     )
     if name and code == _INPUT_FAILED:
-        path = name[1].removeprefix(setup.view(run.setup.root))
+        path = name[1].removeprefix(setup.working_copy_dir(run.setup.root))
         is_the_program = os.path.basename(path) == os.path.basename(run.values.text("Cmd"))
         place = finding("input", "", "", "executable" if is_the_program else command)
         return paths.missing(place, "input", path, run.folder)

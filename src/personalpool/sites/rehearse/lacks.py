@@ -9,7 +9,7 @@ from personalpool.sites.check import paths
 from personalpool.sites.findings import Finding, as_a_lack
 from personalpool.sites.rehearse import causes
 from personalpool.sites.rehearse.runs import Run
-from personalpool.slot import guard, setup
+from personalpool.slot import job_wrapper, setup
 
 _SYSTEM = ("/usr", "/opt", "/etc", "/bin", "/lib", "/lib64")
 _ERROR = re.compile(
@@ -51,7 +51,9 @@ _COMPLAINTS = (
 def behind(run: Run) -> Finding | None:
     """For a job that failed. The site's own files come first, since all else may follow from
     them."""
-    complaints = [line for line in run.complaints if re.search(guard.MISSING, line, re.IGNORECASE)]
+    complaints = [
+        line for line in run.complaints if re.search(job_wrapper.MISSING, line, re.IGNORECASE)
+    ]
     said = [(path.rstrip("."), (line,)) for line in complaints for path in _PATH.findall(line)]
     named = [
         (path, tuple(run.stderr[-3:])) for path in causes.paths_in(run) if run.site.shares(path)

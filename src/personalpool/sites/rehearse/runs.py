@@ -48,7 +48,7 @@ class Run:
     @property
     def folder(self) -> Path:
         """The user's own directory, of which it had a copy."""
-        return Path(self.values.text("Iwd").removeprefix(setup.view(self.setup.root)))
+        return Path(self.values.text("Iwd").removeprefix(setup.working_copy_dir(self.setup.root)))
 
     def finding(
         self, kind: str, cause: str, remedy: str, *clues: str, details: tuple[str, ...] = ()

@@ -59,7 +59,7 @@ class View:
         return Path(self.root + os.path.normpath(path))
 
     def without_root(self, text: str, pool_dir: Path) -> str:
-        return text.replace(setup.view(str(pool_dir)), "").replace(self.root, "")
+        return text.replace(setup.working_copy_dir(str(pool_dir)), "").replace(self.root, "")
 
     def open(self, directory: str) -> str:
         """Bring in a directory of the user's, empty at first. Returns its real path."""

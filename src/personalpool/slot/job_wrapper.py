@@ -144,7 +144,7 @@ class JobWrapper:
             self.job.env["PATH"] = f"{path}:{own}:{self.pool.libexec}:{self.pool.tools}"
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_PASSED_ON})
         # On a shared file system, a rehearsed job runs in the copy of its directory.
-        is_in_place = setup.is_within(os.getcwd(), setup.view(self.pool.root))
+        is_in_place = setup.is_within(os.getcwd(), setup.working_copy_dir(self.pool.root))
         self.hidden = [] if is_in_place else self.hidden
         try:
             return self.fork(hide=not (self.in_container or is_in_place))
@@ -181,7 +181,7 @@ class JobWrapper:
                 if hide:
                     slot = self.job.scratch.removesuffix("/scratch")  # 25 keeps more beside it
                     kept = [*self.pool.kept, slot, "/etc/resolv.conf"]  # WSL links it into /mnt
-                    kept.append(setup.view(self.pool.root))
+                    kept.append(setup.working_copy_dir(self.pool.root))
                     kept += [*self.pool.mounts.values(), *map(os.path.realpath, kept)]
                     hiding.hide(self.hidden, kept, self.own, self.pool.mounts)
                 step = "execute"
