@@ -31,4 +31,4 @@ class KnownDaemons:
     def starters(self, startd: Process) -> list[Process]:
         self._table.refresh()
         pids = [entry.pid for entry in self._table.entries.values() if entry.parent == startd.pid]
-        return [process for process in map(Process.of, pids) if process and process.alive]
+        return [process for process in map(Process.with_pid, pids) if process and process.alive]
