@@ -13,21 +13,22 @@ from support.work import write
 
 # name: lines, whether it fails, words of the cause or the remedy. The fault is in line 4.
 MISTAKES = {
-    "command": ("reqest_cpus = 2", False, "Did you mean request_cpus?"),
+    "command": ("reqest_cpus = 2", True, "Did you mean request_cpus?"),
+    "a request's singular": ("request_gpu = 1", True, "Write: request_gpus = 1"),
     "request": ("request_memroy = 2000", True, "Did you mean request_memory?"),
     "site attribute": ('+GPUJobLenght = "short"', False, "Did you mean +GPUJobLength?"),
-    "site attribute with no plus": ('GPUJobLength = "short"', False, "Did you mean +GPUJobLength?"),
+    "site attribute with no plus": ('GPUJobLength = "short"', True, "Did you mean +GPUJobLength?"),
     "macro": ("arguments = $(Proces)", False, "Did you mean $(Process)?"),
-    "shell's macro": ("arguments = ${Process}", False, "Write $(Process)"),
-    "comment": ("arguments = 12  # steps", False, "line of its own"),
+    "shell's macro": ("arguments = ${Process}", False, "Write: arguments = $(Process)"),
+    "comment": ("arguments = 12  # steps", False, "Write: arguments = 12"),
     "redirection": ("arguments = a > b", False, "No shell"),
     "quotes": ("arguments = 'a b'", False, "\"'a b'\""),
-    "unclosed quote": ('arguments = "a b', True, "double quotes"),
-    "unit": ("request_memory = 2 gigs", True, "a unit like MB"),
+    "unclosed quote": ('arguments = "a b', True, 'Write: arguments = "a b"'),
+    "unit": ("request_memory = 2 gigs", True, "request_memory = 2GB"),
     "bare memory": ("request_memory = 4", False, "4GB"),
     "bare disk": ("request_disk = 500", False, "500 KB"),
     "bytes": ("request_memory = 2000000000", True, "is in MB"),
-    "universe": ("universe = vanila", True, "Use vanilla"),
+    "universe": ("universe = vanila", True, "universe = vanilla"),
     "expression": ("requirements = OpSysMajorVer = 9", True, "=="),
     "system": ("requirements = OpSysMajorVer == 7", True, "10 or 8 or 9"),
     "machine's attribute": ("requirements = HasCHTCStagin", False, "Did you mean HasCHTCStaging?"),
@@ -41,7 +42,7 @@ MISTAKES = {
     "directory": ("initialdir = gone", True, "mkdir -p gone"),
     "program on PATH": ("executable = sh", True, "searches no PATH"),
     "first line": ("executable = data.csv", True, "#!"),
-    "overwrites its input": ("output = data.csv\ninput = data.csv", False, "overwrite data.csv"),
+    "overwrites its input": ("output = data.csv\ninput = data.csv", True, "replace data.csv"),
 }  # fmt: skip
 
 
@@ -70,7 +71,7 @@ def test_every_problem_is_found_at_once():
 
 @pytest.mark.parametrize(
     ("queue", "words"),
-    [("", "no queue line"), ("queue 0", "no job"), ("queue n from gone", "gone does not")],
+    [("", "no queue statement"), ("queue 0", "no job"), ("queue n from gone", "gone does not")],
 )
 def test_a_file_that_makes_no_job_fails(queue, words):
     [finding] = check(write(queue=queue)).findings
@@ -116,12 +117,12 @@ RETYR A 2
     assert found == {
         ("a.dag", 8, "No kind of machine at the site could run the job"),
         ("a.dag", 11, "DAGMan would refuse it"),
-        ("a.dag", 1, "The DAG has a cycle"),
+        ("a.dag", 11, "The DAG has a cycle"),
         ("a.dag", 12, "DAGMan would refuse it"),
         ("job.sub", 5, "The input gone does not exist."),
     }
     assert report.findings[-1].jobs == ("node stage/deep (1)",)
-    assert (4, "Did you mean size?") in [(it.line, it.remedy) for it in report.warnings]
+    assert [(it.line, it.remedy[:18]) for it in report.warnings] == [(4, "Did you mean size?")]
 
 
 def test_a_file_that_an_earlier_node_makes_is_not_missing():

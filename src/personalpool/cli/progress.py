@@ -34,15 +34,16 @@ class LazyBar:
 class JobCounter(LazyBar):
     """A progress bar on a terminal, and otherwise a line now and then."""
 
-    def __init__(self) -> None:
+    def __init__(self, label: str = "Running", words: str = "have ended") -> None:
+        self._label, self._words = label, words
         self._next_line, self._pause = time.monotonic() + 5, 5.0
 
     def show(self, progress: Progress) -> None:
-        self.update("Running", progress.done, progress.total or None)
+        self.update(self._label, progress.done, progress.total or None)
         if not is_terminal(stderr=True) and time.monotonic() >= self._next_line:
             self._pause = min(2 * self._pause, 60)
             self._next_line = time.monotonic() + self._pause
-            say(f"{progress.done} of {progress.total or '?'} have ended.")
+            say(f"{progress.done} of {progress.total or '?'} {self._words}.")
 
 
 class InstallReporter(Reporter):

@@ -9,10 +9,10 @@ from typing import Annotated
 
 import typer
 
+import personalpool
 from personalpool import Finding, OptionError, Rehearsal
-from personalpool import check as run_check
-from personalpool import rehearse as run_rehearsal
 from personalpool.cli import console, flags, pool_flags, progress
+from personalpool.sites.check.rules import RULES
 from personalpool.sites.findings import first_line
 from personalpool.spec import textfile, units
 from personalpool.spec.checks import parse_settings
@@ -21,14 +21,21 @@ from personalpool.workfiles.text import shown
 _MOST_FINDINGS = 20
 _EXIT_CODES = {"pass": 0, "unknown": 3, "fail": 1}  # from the best to the worst
 Queue = Annotated[str | None, flags.text("TEXT", "Takes the place of the file's queue statement.")]
+Ignore = Annotated[
+    list[str] | None, flags.text("RULE", "Drop this rule's findings. May be repeated.")
+]
 
 
 def check(
-    words: Annotated[
-        list[str], typer.Argument(metavar="FILE... [KEY=VALUE]...", show_default=False)
-    ],
     _: flags.Logging,
     options: pool_flags.Check,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="FILE... [KEY=VALUE]...", show_default=False)
+    ] = None,
+    ignore: Ignore = None,
+    rules: Annotated[
+        bool, typer.Option("--rules", help="List the rules, and check nothing.")
+    ] = False,
     as_json: flags.Json = False,
     queue: Queue = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 for a warning too.")] = False,
@@ -44,14 +51,23 @@ def check(
     \b
       pool check fit.sub --profile chtc
     """
+    if rules:
+        for rule in RULES.values():
+            print(f"{rule.name:28} {rule.severity.value:8} {rule.summary}")
+        return
+    words = words or []
     pairs = [word for word in words if re.match(r"\+?[\w.]+=", word) and not Path(word).exists()]
     if not (files := [word for word in words if word not in pairs]):
         raise OptionError("There is no file to check.", remedy="Name a submit file or a DAG.")
     macros = parse_settings(pairs)
-    reports = [
-        run_check(file, macros=macros, queue=queue, run_commands=run_commands, **options)
-        for file in files
-    ]
+    with contextlib.closing(progress.JobCounter("Checking", "nodes are checked")) as counter:
+        reports = [
+            personalpool.check(
+                file, macros=macros, queue=queue, run_commands=run_commands,
+                ignore=_names(ignore), on_progress=counter.show, **options,
+            )
+            for file in files
+        ]  # fmt: skip
     if as_json:
         data = [
             report.to_json() | {"file": file} for file, report in zip(files, reports, strict=True)
@@ -75,6 +91,7 @@ def rehearse(
     ] = None,
     as_json: flags.Json = False,
     queue: Queue = None,
+    ignore: Ignore = None,
     sample: Annotated[int | None, flags.text("N", "Run only N jobs of each submit file.")] = None,
     out: Annotated[
         str | None, flags.text("DIR", "Put the outputs here, and not in rehearsals/.")
@@ -101,10 +118,10 @@ def rehearse(
     """
     logging.getLogger("personalpool.jobs.submit.send").disabled = True  # the check has its warnings
     with contextlib.closing(progress.JobCounter()) as counter:
-        report = run_rehearsal(
+        report = personalpool.rehearse(
             file, timeout=timeout, keep=keep, macros=parse_settings(macros or []), queue=queue,
             sample=sample, out=out, report=page, network=network, sealed=not unsealed,
-            on_progress=counter.show, **options,
+            ignore=_names(ignore), on_progress=counter.show, **options,
         )  # fmt: skip
     if as_json:
         console.print_json(report.to_json())
@@ -147,12 +164,15 @@ def capture(
     )
 
 
+def _names(rules: list[str] | None) -> list[str]:
+    return [name for text in rules or () for name in text.split(",")]
+
+
 def _lines(file: str, report: Rehearsal, *, has_run: bool) -> Iterator[str]:
-    if report.passed and not has_run:
-        warnings = (
-            f", but {units.counted(len(report.warnings), 'warning')}" if report.warnings else ""
-        )
-        yield f"No problem found in {file}{warnings}."
+    if report.passed and not has_run and report.warnings:
+        yield f"{file} has {units.counted(len(report.warnings), 'warning')}."
+    elif report.passed and not has_run:
+        yield f"No problem found in {file}."
     else:
         yield first_line(report, file)
     yield from _listed("Finding", [it for it in report.findings if not it.lack])
@@ -205,6 +225,6 @@ def _pairs(heading: str, pairs: dict[str, str]) -> Iterator[str]:
 
 def _listed(label: str, findings: list[Finding]) -> Iterator[str]:
     for finding in findings[:_MOST_FINDINGS]:
-        yield f"\n{label} ({finding.kind}): {finding}"
+        yield f"\n{label} ({finding.rule or finding.kind}): {finding}"
     if len(findings) > _MOST_FINDINGS:
         yield f"\n{len(findings) - _MOST_FINDINGS} more are in the output of --json."

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,7 +12,8 @@ from typing import Any, Literal
 from personalpool.jobs.result import JobResult
 
 _MOST_NAMED = 10  # jobs of one finding
-_MOST_CAUSES = 5  # of one kind, at one line
+_MOST_CAUSES = 10  # of one kind, at one line
+_MEASURED = ("memory", "disk", "cpus")  # such findings have a figure of each job's own
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Finding:
     ids: tuple[str, ...] = ()  # the jobs that it is about
     jobs: tuple[str, ...] = ()  # the first few of them, each by its node and its arguments
     lack: bool = False  # it is a lack of this machine's, and says nothing of the site
+    rule: str = ""  # that found it. What shows only when the work runs has none.
 
     def __str__(self) -> str:
         place = (
@@ -128,37 +130,49 @@ def as_a_lack(finding: Finding) -> Finding:
     return dataclasses.replace(finding, lack=True)
 
 
+@dataclass
+class _Gathered:
+    finding: Finding
+    jobs: dict[str, None] = field(default_factory=dict)
+    ids: dict[str, None] = field(default_factory=dict)
+    unlisted: set[str] = field(default_factory=set)  # further causes at its place
+
+
 class Findings:
-    """Collects findings. Those that differ only in their numbers become one."""
+    """Collects findings. One that several jobs have is listed once, with those jobs."""
 
     def __init__(self) -> None:
-        self._alike: dict[object, tuple[Finding, dict[str, None], dict[str, None]]] = {}
-        self._causes = Counter[object]()
-        self._last: dict[object, object] = {}
+        self._by_place: dict[object, dict[str, _Gathered]] = {}
 
     def add(self, finding: Finding, job: str = "", id: str = "") -> None:
-        place = (finding.kind, finding.file, finding.line, finding.lack)
-        key: object = (place, re.sub(r"\d+", "", finding.cause))
-        if key not in self._alike and self._causes[place] < _MOST_CAUSES:
-            self._alike[key], self._last[place] = (finding, {}, {}), key
-            self._causes[place] += 1
-        _, jobs, ids = self._alike.get(key) or self._alike[self._last[place]]
-        if job and len(jobs) < _MOST_NAMED:
-            jobs[job] = None
+        place = (finding.rule, finding.kind, finding.file, finding.line, finding.lack)
+        causes = self._by_place.setdefault(place, {})
+        cause = re.sub(r"\d+", "", finding.cause) if finding.kind in _MEASURED else finding.cause
+        if cause not in causes and len(causes) >= _MOST_CAUSES:
+            next(reversed(causes.values())).unlisted.add(cause)
+            return
+        gathered = causes.setdefault(cause, _Gathered(finding))
+        if job and len(gathered.jobs) < _MOST_NAMED:
+            gathered.jobs[job] = None
         if id:
-            ids[id] = None
+            gathered.ids[id] = None
 
     def __bool__(self) -> bool:
-        return bool(self._alike)
+        return bool(self._by_place)
 
     def merged(self) -> list[Finding]:
         """What holds at the site comes first, each file's in the order of its lines."""
-        found = [
-            dataclasses.replace(first, jobs=tuple(jobs), ids=tuple(ids))
-            for first, jobs, ids in self._alike.values()
-        ]
-        files = list(dict.fromkeys(each.file for each in found))
-        return sorted(found, key=lambda it: (it.lack, files.index(it.file), it.line or 10**9))
+        found = []
+        for each in (it for causes in self._by_place.values() for it in causes.values()):
+            more = (f"There are {len(each.unlisted)} more like it.",) if each.unlisted else ()
+            details = (*each.finding.details, *more)
+            found.append(
+                dataclasses.replace(
+                    each.finding, jobs=tuple(each.jobs), ids=tuple(each.ids), details=details
+                )
+            )
+        order = {file: number for number, file in enumerate(dict.fromkeys(it.file for it in found))}
+        return sorted(found, key=lambda it: (it.lack, order[it.file], it.line or math.inf))
 
 
 class Notes:

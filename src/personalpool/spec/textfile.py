@@ -32,10 +32,14 @@ def read_bytes(path: str | os.PathLike[str], kind: str, limit_mb: int) -> bytes:
     return data
 
 
+def encoding_of(data: bytes) -> str:
+    return json.detect_encoding(data)
+
+
 def decode(data: bytes, name: str, errors: str = "strict") -> str:
     """UTF-8, UTF-16 or UTF-32, normalized."""
     try:
-        text = data.decode(json.detect_encoding(data), errors)
+        text = data.decode(encoding_of(data), errors)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         byte = error.object[error.start]

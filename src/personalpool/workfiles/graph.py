@@ -30,6 +30,14 @@ class Variable(NamedTuple):
 
 
 @dataclass(eq=False)
+class Dependency:
+    """The children of one statement share it, because N by N edges would be too many."""
+
+    statement: DagStatement
+    parents: list[Node]
+
+
+@dataclass(eq=False)
 class Node:
     name: str  # within a splice, like "stage+fit"
     statement: DagStatement  # the one that defines it
@@ -38,8 +46,7 @@ class Node:
     description: SubmitFile | None = None  # unless it has a file
     variables: dict[str, Variable] = field(default_factory=dict)
     scripts: dict[str, DagStatement] = field(default_factory=dict)  # by PRE, POST and HOLD
-    # Nodes of one PARENT statement share its tuple, because N by N edges would be too many.
-    parent_groups: list[tuple[Node, ...]] = field(default_factory=list, repr=False)
+    dependencies: list[Dependency] = field(default_factory=list, repr=False)
     has_children: bool = False
 
     @property
@@ -58,16 +65,15 @@ class Node:
 
     @property
     def parents(self) -> set[Node]:
-        return {parent for group in self.parent_groups for parent in group}
+        return {parent for each in self.dependencies for parent in each.parents}
 
     def ancestors(self) -> set[Node]:
-        found, seen_groups, waiting = set[Node](), set[int](), [self]
+        found, seen, waiting = set[Node](), set[Dependency](), [self]
         while waiting:
-            for group in waiting.pop().parent_groups:
-                if id(group) not in seen_groups:
-                    seen_groups.add(id(group))
-                    waiting += (parent for parent in group if parent not in found)
-                    found.update(group)
+            for dependency in set(waiting.pop().dependencies) - seen:
+                seen.add(dependency)
+                waiting += (parent for parent in dependency.parents if parent not in found)
+                found.update(dependency.parents)
         return found
 
 
@@ -204,7 +210,7 @@ class _Builder:
         if file := self._open(statement, splice.folder, within):
             self.add(file, splice, (*within, file.path))
         nodes = [node for node in splice.all_nodes() if node.kind != "SERVICE"]
-        splice.first_nodes = [node for node in nodes if not node.parent_groups]
+        splice.first_nodes = [node for node in nodes if not node.dependencies]
         splice.last_nodes = [node for node in nodes if not node.has_children]
         scope.splices.setdefault(statement.name, splice)
 
@@ -243,7 +249,7 @@ class _Builder:
             first, second = (scope.splices.get(word.name) for word in words[:2])
             for (direction, number), nodes in list(first.pins.items()) if first else ():
                 if second and direction == "PIN_OUT":
-                    _connect(nodes, second.pins["PIN_IN", number])
+                    _connect(statement, nodes, second.pins["PIN_IN", number])
 
     def _add_edges(self, statement: DagStatement, scope: _Scope) -> None:
         parents, children = list[Node](), list[Node]()
@@ -256,7 +262,7 @@ class _Builder:
             children += (
                 scope.splices[name].first_nodes if name in scope.splices else scope.named(name)
             )
-        _connect(parents, children)
+        _connect(statement, parents, children)
 
     def _add_variables(self, statement: DagStatement, scope: _Scope) -> None:
         appends = (
@@ -270,10 +276,10 @@ class _Builder:
                 node.variables[name] = Variable(value, is_appended, statement)
 
 
-def _connect(parents: list[Node], children: list[Node]) -> None:
+def _connect(statement: DagStatement, parents: list[Node], children: list[Node]) -> None:
     if parents and children:
-        group = tuple(parents)
+        dependency = Dependency(statement, parents)
         for child in children:
-            child.parent_groups.append(group)
+            child.dependencies.append(dependency)
         for parent in parents:
             parent.has_children = True

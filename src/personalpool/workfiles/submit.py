@@ -15,6 +15,8 @@ QUEUE = "queue statement"  # in the place of a name. A macro may be called `queu
 _ASSIGNMENT = re.compile(r"([^\s=:@]+)\s*(@?=)\s*(.*)", re.DOTALL | re.ASCII)
 _QUEUE = re.compile(r"(?:queue|iter(?:a(?:te?)?)?)(?:\s+(?!=|\s)(.*))?", re.I | re.S | re.ASCII)
 _INCLUDE = re.compile(r"@?(include|use)\b[^=]*:", re.IGNORECASE)
+_INCLUDED_FILE = re.compile(r"@?include(?:\s+ifexists?)?\s*:\s*([^$|]+)", re.IGNORECASE)
+_DIRECTIVE = re.compile(r"(if|elif|else|endif|@?include|@?use|@?error|@?warning)\b", re.IGNORECASE)
 _LOOP = re.compile(
     r"(?P<before>.*?)(?<![^\s(])(?P<mode>in|from|matching)(?=[\s(]|$)\s*"
     r"(?:(?:files|dirs|any)(?=[\s(]|$)\s*|table(?:\([^)]*\)|(?=\s))\s*|\[[^]]*\]\s*)*(?P<items>.*)",
@@ -152,6 +154,16 @@ class SubmitFile(WorkFile):
 
     def value(self, command: str) -> str:
         return found.value if (found := self.get(command)) else ""
+
+    @staticmethod
+    def is_directive(statement: Statement) -> bool:
+        """Whether it is an include, or a line of an `if`."""
+        return not statement.name and bool(_DIRECTIVE.match(statement.value))
+
+    def included(self) -> list[str]:
+        """The files that it includes by a plain name."""
+        found = (_INCLUDED_FILE.fullmatch(each.value) for each in self.statements if not each.name)
+        return [each[1] for each in found if each]
 
     def lines_of(self, statement: Statement) -> list[str]:
         return self.lines[statement.first - 1 : statement.last]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,6 +50,10 @@ class WorkFile:
         return shown(self.path)
 
     @property
+    def encoding(self) -> str:
+        return textfile.encoding_of(self.saved or b"")
+
+    @functools.cached_property
     def is_readable_as_saved(self) -> bool:
         """Whether HTCondor reads `text` from the file itself.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,12 +32,6 @@ _DROPPED = re.compile(
     r"\w+oauth(permissions|resource|options)\w*|retryrequest\w+increase"
     r"|maxmaterialize|maxidle|materializemaxidle|notification|notifyuser"
 )
-_CREDENTIALS = (
-    "PersonalPoolServices",
-    "PersonalPoolToken",
-    "PersonalPoolProxy",
-    "PersonalPoolKerberos",
-)
 
 
 def changes(source: SubmitFile, spec: PoolSpec) -> dict[Statement, str]:
@@ -52,10 +46,6 @@ def changes(source: SubmitFile, spec: PoolSpec) -> dict[Statement, str]:
             is_asked_for = attribute and value.lower() not in ("", "false", "no")
             found[each] = f'MY.{attribute} = "{value}"' if is_asked_for else ""
     return found
-
-
-def pretends_credentials(source: SubmitFile, spec: PoolSpec) -> bool:
-    return any(name in text for text in changes(source, spec).values() for name in _CREDENTIALS)
 
 
 def with_stand_ins(text: str, spec: PoolSpec) -> str:
@@ -86,7 +76,3 @@ def queue_of(rows: Sequence[Mapping[str, str]], items_file: Path) -> str:
         return "queue 0"
     columns, text = description.table(rows)
     return description.separators(text) + f"queue {columns} from {save(items_file, text)}"
-
-
-def as_statements(macros: Mapping[str, str]) -> Iterator[str]:
-    return (f"{name} = {value}\n" for name, value in macros.items())

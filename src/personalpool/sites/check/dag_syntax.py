@@ -27,6 +27,9 @@ def can_ask(tools: Tools) -> bool:
 
 
 def problems(dag: Dag, tools: Tools) -> list[SyntaxProblem]:
+    """A file with an encoding that HTCondor cannot read is left to the rule for that."""
+    if any(file.saved is not None and not file.is_readable_as_saved for file in dag.files):
+        return []
     done = tools.run(_TOOL, "-json", dag.file.path, cwd=dag.folder, timeout=_SECONDS)
     try:
         [answer] = json.loads(done.stdout, strict=False)

@@ -1,6 +1,6 @@
 """Judging jobs' ads by the site's transforms, submit requirements and kinds of machine.
 
-The results are typed values. `lint_site.py` puts them into words.
+The results are typed values. `rules/site.py` puts them into words.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from personalpool.htcondor.tools import Tools
 from personalpool.jobs.explain import expressions, matching
 from personalpool.jobs.explain.matching import Mismatch
 from personalpool.sites.check import adapting, job_files
-from personalpool.sites.check.dry_run import UNKNOWN_ITEM, Batch, DryJob
+from personalpool.sites.check.dry_jobs import UNKNOWN_ITEM, Batch, DryJob
 from personalpool.sites.site import Site, expression
 from personalpool.workfiles.submit import SubmitFile
 from personalpool.workfiles.text import save
@@ -27,7 +27,17 @@ from personalpool.workfiles.text import save
 MOST_SHAPES = 100  # that are judged of one submit file
 # Jobs that differ only in these attributes have the same shape, and fare alike.
 _INCIDENTAL = {
-    *("procid", "jobstatus", "jobdescription", "args", "arguments", "environment", "iwd", "in"),
+    *(
+        "procid",
+        "jobstatus",
+        "jobbatchid",
+        "dagnodename",
+        "args",
+        "arguments",
+        "environment",
+        "iwd",
+        "in",
+    ),
     *("out", "err", "userlog", "transferinput", "transferoutput", "transferoutputremaps"),
     *("diskusage", "transferinputsizemb"),
 }
@@ -42,7 +52,7 @@ _UNSUPPORTED_UNIVERSES = {"9": "grid", "13": "vm"}
 
 
 @dataclass(frozen=True)
-class Refusal:
+class SiteRefusal:
     """A submit requirement of the site's that a job does not meet."""
 
     name: str
@@ -56,10 +66,9 @@ class Refusal:
 class JudgedShape:
     """How the site would treat a job, and all others of its shape."""
 
-    source: SubmitFile
     job: DryJob
     ad: Any  # after the site's transforms
-    refusals: list[Refusal]
+    refusals: list[SiteRefusal]
     mismatches: list[Mismatch]  # empty too for a job that needs none of the site's machines
     unsupported_universe: str | None  # "grid" or "vm", whose jobs no personal pool runs
 
@@ -72,18 +81,16 @@ class Judgement:
 
 def judge(batches: list[Batch], site: Site, tools: Tools, scratch: Path) -> Judgement:
     """Raises `ConfigError` if HTCondor cannot apply the profile's transforms."""
-    jobs: list[tuple[SubmitFile, DryJob]] = []
+    jobs: list[DryJob] = []
     sampled = []
     for batch in batches:
         shapes = _one_job_of_each_shape(batch)
         if len(shapes) > MOST_SHAPES:
             sampled.append(batch.source)
             shapes = _sample(shapes)
-        jobs += [(batch.source, job) for job in shapes]
-    ads = _transformed([job for _, job in jobs], site, tools, scratch)
-    judged = [
-        _judge_shape(source, job, ad, site) for (source, job), ad in zip(jobs, ads, strict=True)
-    ]
+        jobs += shapes
+    ads = _transformed(jobs, site, tools, scratch)
+    judged = [judge_shape(job, ad, site) for job, ad in zip(jobs, ads, strict=True)]
     return Judgement(judged, sampled)
 
 
@@ -103,11 +110,10 @@ def _unknown_attributes(clause: str, ad: Any, site: Site) -> set[str]:
     return unknown
 
 
-def _judge_shape(source: SubmitFile, job: DryJob, ad: Any, site: Site) -> JudgedShape:
+def judge_shape(job: DryJob, ad: Any, site: Site) -> JudgedShape:
     unsupported = _UNSUPPORTED_UNIVERSES.get(job.raw("jobuniverse"))
     needs_a_machine = not unsupported and not job_files.runs_on_the_access_point(job)
     return JudgedShape(
-        source=source,
         job=job,
         ad=ad,
         refusals=list(_refusals(ad, site)),
@@ -168,7 +174,7 @@ def _transformed(jobs: list[DryJob], site: Site, tools: Tools, scratch: Path) ->
     return [classad.parseOne(text, classad.ParserType.Old) for text in ads]
 
 
-def _refusals(ad: Any, site: Site) -> Iterator[Refusal]:
+def _refusals(ad: Any, site: Site) -> Iterator[SiteRefusal]:
     about_values = site.listed("PERSONALPOOL_VALUE_REQUIREMENTS")
     for name in site.listed("SUBMIT_REQUIREMENT_NAMES"):
         key = f"SUBMIT_REQUIREMENT_{name}"
@@ -177,7 +183,7 @@ def _refusals(ad: Any, site: Site) -> Iterator[Refusal]:
         if result is None or is_met:
             continue
         reason = _evaluate(site.value(f"{key}_REASON"), ad)
-        yield Refusal(
+        yield SiteRefusal(
             name=name,
             expression=site.value(key),
             reason=reason if isinstance(reason, str) else None,

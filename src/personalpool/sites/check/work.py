@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,27 +11,42 @@ from typing import TypeVar
 
 from personalpool.errors import OptionError
 from personalpool.sites.check import adapting
+from personalpool.spec import language
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.workfiles import graph
-from personalpool.workfiles.dag import OUTPUT_COMMANDS, DagFile, is_a_dag
+from personalpool.workfiles.dag import OUTPUT_COMMANDS, DagFile, DagStatement, is_a_dag
 from personalpool.workfiles.graph import Dag, Node, Unread, Variable
 from personalpool.workfiles.submit import SubmitFile
-from personalpool.workfiles.text import WorkFile
+from personalpool.workfiles.text import WorkFile, shown
 
 _File = TypeVar("_File", bound=WorkFile)
+_MOST_NODES = 1_000_000
 
 
 @dataclass(eq=False)
 class Submission:
-    """A DAG's node that has a description or, with no `node`, a submit file on its own."""
+    """A DAG's node that has a description, or else a submit file on its own."""
 
     source: SubmitFile
     folder: Path  # from which it is submitted
     variables: dict[str, Variable]
-    name: str = ""  # within a sub-DAG, like "stage/fit"
-    node: Node | None = None
+    number: int = 1  # its cluster in a dry run
+    lineage: tuple[Node, ...] = ()  # the sub-DAGs that hold its node, and then that node
     dag: Dag | None = None
     comes_later: bool = False  # than a script or a node, which may make its files
+
+    @property
+    def node(self) -> Node | None:
+        return self.lineage[-1] if self.lineage else None
+
+    @property
+    def name(self) -> str:
+        """Within a sub-DAG, like "stage/fit"."""
+        return "/".join(node.name for node in self.lineage)
+
+    @property
+    def label(self) -> str:
+        return f"node {self.name}" if self.lineage else ""
 
 
 @dataclass
@@ -39,8 +55,11 @@ class Work:
     folder: Path
     submissions: list[Submission] = field(default_factory=list)
     dags: list[Dag] = field(default_factory=list)  # with its sub-DAGs
+    late_dags: set[Dag] = field(default_factory=set)  # the sub-DAGs that come later
     # Each with whether an earlier step may be the one to make it.
     unread: list[tuple[Unread, bool]] = field(default_factory=list)
+    included: list[SubmitFile] = field(default_factory=list)
+    item_lists: list[WorkFile] = field(default_factory=list)
 
     @property
     def is_dag(self) -> bool:
@@ -51,15 +70,25 @@ class Work:
         return list({file.path: file for dag in self.dags for file in dag.files}.values())
 
     @property
+    def files(self) -> list[WorkFile]:
+        """All that were read. A DAG comes before the descriptions within it."""
+        sources = (each.source for each in self.submissions)
+        every = (*self.dag_files, self.source, *sources, *self.included, *self.item_lists)
+        return list(dict.fromkeys(every))
+
+    @property
     def has_scripts(self) -> bool:
         return any(node.scripts for dag in self.dags for node in dag.nodes)
 
-    def scripts_and_configs(self) -> Iterator[Path]:
+    def scripts(self) -> Iterator[tuple[DagStatement, Path, bool]]:
+        """Those that will run, each with whether an earlier step may be the one to make it."""
         for dag in self.dags:
-            yield from (path for _, path in dag.named_files("CONFIG"))
             for node in dag.nodes:
-                scripts = filter(None, (statement.script for statement in node.scripts.values()))
-                yield from (node.folder / script.program.written for script in scripts)
+                for when, statement in () if node.is_done else node.scripts.items():
+                    assert statement.script
+                    path = Path(os.path.normpath(node.folder / statement.script.program.written))
+                    is_late = when != "PRE" or bool(node.dependencies) or dag in self.late_dags
+                    yield statement, path, is_late
 
     def dagmans_files(self) -> Iterator[Path]:
         """Those that the DAG names. DAGMan has more, whose names begin with the DAG's."""
@@ -68,59 +97,106 @@ class Work:
             yield dag.file.path.parent / "save_files"
 
 
-def read(path: Path, macros: Mapping[str, str], spec: PoolSpec) -> Work:
-    """Raises `OptionError` if the file itself cannot be read."""
-    if not is_a_dag(path):
-        source = SubmitFile.read(path)
-        variables = {name: Variable(value, is_appended=False) for name, value in macros.items()}
-        return Work(source, Path.cwd(), [Submission(source, Path.cwd(), variables)])
-    file = DagFile.read(path)
-    work = Work(file, graph.working_directory(file))
-    _Reader(work, spec).add(file, work.folder, "", (file.path,), comes_later=False)
-    return work
+def read(path: Path, macros: Mapping[str, str], queue: str | None, spec: PoolSpec) -> Work:
+    """`queue` takes the place of a submit file's queue statement.
+
+    Raises `OptionError` if the file itself cannot be read, or does not take such arguments.
+    """
+    if is_a_dag(path):
+        if macros or queue is not None:
+            what = "A DAG takes no macros and no queue statement."
+            raise OptionError(what, remedy="Give its nodes their values with VARS.")
+        file = DagFile.read(path)
+        reader = _Reader(Work(file, graph.working_directory(file)), spec)
+        reader.add_dag(file, reader.work.folder, (), comes_later=False)
+        return reader.work
+    source = SubmitFile.read(path)
+    reader = _Reader(Work(source, Path.cwd()), spec)
+    variables = {name: Variable(value, is_appended=False) for name, value in macros.items()}
+    reader.add(Submission(_with_queue(source, queue), Path.cwd(), variables))
+    return reader.work
+
+
+def _with_queue(source: SubmitFile, queue: str | None) -> SubmitFile:
+    if queue is None:
+        return source
+    if source.queues[1:] or "\n" in queue:
+        what = "The queue option takes the place of one queue statement, and is one line."
+        raise OptionError(what, remedy="Leave it out, or leave the file only one.")
+    line = f"queue {language.as_text('queue', queue).removeprefix('queue ')}"
+    text = source.replaced({source.queues[0]: line}) if source.queues else f"{source.text}{line}\n"
+    return SubmitFile(source.path, text)
 
 
 class _Reader:
     def __init__(self, work: Work, spec: PoolSpec) -> None:
-        self._work, self._spec = work, spec
+        self.work, self._spec = work, spec
         self._files: dict[tuple[type, Path], WorkFile | None] = {}
+        self._looked_into: set[tuple[SubmitFile, Path]] = set()
 
-    def add(
-        self, file: DagFile, folder: Path, prefix: str, within: tuple[Path, ...], comes_later: bool
+    def add_dag(
+        self, file: DagFile, folder: Path, above: tuple[Node, ...], comes_later: bool
     ) -> None:
         text = adapting.with_stand_ins(file.text, self._spec)
         dag = graph.read(file if text == file.text else DagFile(file.path, text), folder)
-        self._work.dags.append(dag)
-        self._work.unread += ((each, False) for each in dag.unread)
-        for node in dag.nodes:
-            if not node.is_submitted:
-                continue
-            is_late = comes_later or _waits_for_a_step(node)
+        self.work.dags.append(dag)
+        self.work.late_dags.update([dag] if comes_later else [])
+        self.work.unread += ((each, False) for each in dag.unread)
+        for node in (each for each in dag.nodes if each.is_submitted):
+            is_late, lineage = comes_later or _waits_for_a_step(node), (*above, node)
             if node.kind == "SUBDAG":
-                inner = self._open(DagFile, node, is_late) if node.file not in within else None
-                if inner:
-                    self.add(
-                        inner, node.folder, f"{prefix}{node.name}/", (*within, inner.path), is_late
-                    )
+                holds_itself = node.file in (self.work.source.path, *(each.file for each in above))
+                if not holds_itself and (inner := self._open(DagFile, node, is_late)):
+                    self.add_dag(inner, node.folder, lineage, is_late)
             elif source := node.description or self._open(SubmitFile, node, is_late):
-                name = prefix + node.name
-                self._work.submissions.append(
-                    Submission(source, node.folder, node.variables, name, node, dag, is_late)
+                number = len(self.work.submissions) + 1
+                self.add(
+                    Submission(source, node.folder, node.variables, number, lineage, dag, is_late)
                 )
+            if len(self.work.submissions) + len(self.work.dags) > _MOST_NODES:
+                what = f"{self.work.source.name} has over {_MOST_NODES} nodes, with its sub-DAGs."
+                raise OptionError(what, remedy="Check its sub-DAGs one by one.")
+
+    def add(self, submission: Submission) -> None:
+        self.work.submissions.append(submission)
+        self._add_named_files(submission.source, submission.folder)
+
+    def _add_named_files(self, source: SubmitFile, folder: Path) -> None:
+        """Its includes and its lists of items. If one cannot be read, condor_submit will say so."""
+        if (source, folder) in self._looked_into:
+            return
+        self._looked_into.add((source, folder))
+        lists = (queue.loop.items_file for queue in source.queues if queue.loop)
+        for kind, names in ((SubmitFile, source.included()), (WorkFile, lists)):
+            for path in (folder / name for name in names if os.path.isfile(folder / name)):
+                if (kind, path) not in self._files:
+                    with contextlib.suppress(OptionError):
+                        self._add_named_file(
+                            self._files.setdefault((kind, path), kind.read(path)), folder
+                        )
+
+    def _add_named_file(self, file: WorkFile | None, folder: Path) -> None:
+        if isinstance(file, SubmitFile):
+            self.work.included.append(file)
+            self._add_named_files(file, folder)
+        elif file:
+            self.work.item_lists.append(file)
 
     def _open(self, kind: type[_File], node: Node, may_be_made: bool) -> _File | None:
-        if not node.file:
+        if not (path := node.file):
             return None
-        if (kind, node.file) not in self._files:
-            self._files[kind, node.file] = None
+        if (kind, path) not in self._files:
+            self._files[kind, path] = None
             try:
-                self._files[kind, node.file] = kind.read(node.file)
+                if os.path.exists(path) and not os.path.isfile(path):  # a pipe would never end
+                    what = f"The {kind.KIND} {shown(path)} is not a file."
+                    raise OptionError(what, remedy="Name a file.")
+                self._files[kind, path] = kind.read(path)
             except OptionError as error:
-                may_be_made &= not os.path.exists(node.file)
-                self._work.unread.append((Unread(node.statement, node.file, error), may_be_made))
-        file = self._files[kind, node.file]
+                self.work.unread.append((Unread(node.statement, path, error), may_be_made))
+        file = self._files[kind, path]
         return file if isinstance(file, kind) else None
 
 
 def _waits_for_a_step(node: Node) -> bool:
-    return bool(node.parent_groups) or node.kind == "FINAL" or "PRE" in node.scripts
+    return bool(node.dependencies) or node.kind == "FINAL" or "PRE" in node.scripts

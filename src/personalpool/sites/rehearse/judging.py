@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import os
 import re
@@ -21,7 +22,7 @@ from personalpool.slot import setup
 from personalpool.spec import units
 from personalpool.spec.names import did_you_mean
 from personalpool.store.layout import Layout
-from personalpool.workfiles.text import WorkFile
+from personalpool.workfiles.text import WorkFile, shown
 
 _RAN_TOO_LONG = (46, 47)  # HoldReasonCode
 _OUTPUT_FAILED, _INPUT_FAILED = 12, 13
@@ -142,10 +143,16 @@ def _hold(run: Run) -> Finding:
         reason,
     )
     if name and code == _INPUT_FAILED:
-        path = name[1].removeprefix(setup.working_copy_dir(run.setup.root))
+        path = str(run.folder / name[1].removeprefix(setup.working_copy_dir(run.setup.root)))
         is_the_program = os.path.basename(path) == os.path.basename(run.values.text("Cmd"))
         place = finding("input", "", "", "executable" if is_the_program else command)
-        return paths.missing(place, "input", path, run.folder)
+        if os.path.commonpath([path, run.folder.parent]) != str(run.folder.parent):
+            cause, remedy = f"The input {path} is not on this machine.", paths.stand_in_advice(path)
+            return dataclasses.replace(place, cause=cause, remedy=remedy, lack=True)
+        remedy = f"Did you mean {near}?" if (near := paths.nearest(path)) else ""
+        return dataclasses.replace(
+            place, cause=f"The input {shown(path)} does not exist.", remedy=remedy
+        )
     if name and code == _OUTPUT_FAILED and "from file" in name[0]:
         cause = f"The job did not make {name[1]}, which it is to bring back."
         made = causes.made_by(run)

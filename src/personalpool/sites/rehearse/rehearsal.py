@@ -8,7 +8,7 @@ import platform
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +18,16 @@ from personalpool.errors import OptionError
 from personalpool.htcondor import queue as htcondor_queue
 from personalpool.pool import PersonalPool
 from personalpool.report import write_page
-from personalpool.sites.check import checking, lint_files
-from personalpool.sites.check.checking import Survey
-from personalpool.sites.check.dry_run import DryJob
+from personalpool.sites.check import checking
+from personalpool.sites.check.checking import CheckResult
+from personalpool.sites.check.dry_jobs import DryJob
+from personalpool.sites.check.ignoring import Ignored
 from personalpool.sites.check.work import Work
-from personalpool.sites.findings import Notes, Rehearsal, as_a_lack, first_line, labelled
+from personalpool.sites.findings import Rehearsal, as_a_lack, first_line, labelled
 from personalpool.sites.places import in_file
 from personalpool.sites.rehearse import judging, outputs, refusals, sealing, view
 from personalpool.sites.rehearse.runs import Run
-from personalpool.sites.rehearse.staging import Staging
+from personalpool.sites.rehearse.staging import Staging, showing_macros
 from personalpool.sites.rehearse.trial import OnProgress, Trial
 from personalpool.spec import layers, units
 from personalpool.spec.pool_spec import PoolOptions, StrPath
@@ -53,6 +54,7 @@ def rehearse(
     report: StrPath | None = None,
     network: bool = False,
     sealed: bool = True,
+    ignore: Iterable[str] = (),
     on_progress: OnProgress | None = None,
     **options: Unpack[PoolOptions],
 ) -> Rehearsal:
@@ -77,14 +79,14 @@ def rehearse(
     )
     if request.out and request.out.exists() and not request.out.is_dir():
         raise OptionError(f"out: {out} is not a directory.", remedy="Name another.")
-    notes = Notes()
     work = checking.read_work(file, macros, queue, options)
+    ignored = Ignored(ignore, work)
     pool = PersonalPool.temporary(**_pool_options(options, work, sealed), use_config=False)
     try:
         if keep:
             pool.keep()
         found = dataclasses.replace(
-            _check_and_run(pool.initialize(), work, notes, request),
+            _check_and_run(pool.initialize(), work, ignored, request),
             profile=checking.profile_of(options),
             directory=str(pool.local_dir) if keep else None,
         )
@@ -119,7 +121,9 @@ def _pool_options(options: PoolOptions, work: Work, sealed: bool) -> dict[str, A
     return chosen
 
 
-def _check_and_run(pool: PersonalPool, work: Work, notes: Notes, request: _Request) -> Rehearsal:
+def _check_and_run(
+    pool: PersonalPool, work: Work, ignored: Ignored, request: _Request
+) -> Rehearsal:
     """The pool is started only if the check has found nothing."""
     site, runtime = checking.site_of(pool), observe(Layout(pool.local_dir)).tools.runtime
 
@@ -130,23 +134,26 @@ def _check_and_run(pool: PersonalPool, work: Work, notes: Notes, request: _Reque
         )
 
     seal: tuple[str, ...] | None = ()
+    why_unsealed = ""
     if request.sealed:
         plan = new_view([]).plan  # for the commands of its submit files
-        why = sealing.why_impossible(plan)
-        seal = None if why else sealing.command(plan)
-        if why:
-            notes.obstacles.add(refusals.cannot_seal(work.source, why))
-    survey = checking.survey(pool, site, work, notes, command_wrapper=seal)
-    _note_missing_java(survey)
-    if sealing.cannot_keep_uploads(
-        pool.local_dir, [job for it in survey.batches for job in it.jobs]
-    ):
+        why_unsealed = sealing.why_impossible(plan)
+        seal = None if why_unsealed else sealing.command(plan)
+    appended = showing_macros if request.sample else None
+    checked = checking.judge(
+        checking.ask_htcondor(pool, site, work, seal, appended=appended), ignored
+    )
+    notes = checked.notes
+    if why_unsealed:
+        notes.obstacles.add(refusals.cannot_seal(work.source, why_unsealed))
+    _note_missing_java(checked)
+    if sealing.cannot_keep_uploads(pool.local_dir, checked.subject.jobs):
         notes.obstacles.add(refusals.cannot_keep_uploads(work.source))
     if seal is None or notes.findings or notes.obstacles:
-        return _rehearsal(survey, [], outputs.Changes(), outputs.Delivery())
+        return _rehearsal(checked, [], outputs.Changes(), outputs.Delivery())
 
-    notes.unchecked[:] = [line for line in notes.unchecked if line != lint_files.LATER_FILES]
-    staging = Staging(survey, request.sample, Path(tempfile.mkdtemp(dir=pool.run_dir)))
+    notes.unchecked[:] = [line for line in notes.unchecked if line != checking.LATER_FILES]
+    staging = Staging(checked, request.sample, Path(tempfile.mkdtemp(dir=pool.run_dir)))
     # A submission runs its commands again, but not that of a queue statement which is sampled.
     copy = new_view(staging.jobs, afresh=not staging.is_sampled)
     sealing.write_programs(copy.plan, runtime, site, staging.jobs)
@@ -156,25 +163,25 @@ def _check_and_run(pool: PersonalPool, work: Work, notes: Notes, request: _Reque
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CannotHideWarning)
         pool.start()
-    trial = Trial(pool, survey, copy, staging, seal)
+    trial = Trial(pool, checked, copy, staging, seal)
     trial.run(request.limit, request.on_progress)
     changes = outputs.find_changes(copy)
     delivery = outputs.deliver(copy, changes.made, work.folder, request.out, work.source.path.stem)
-    notes.unchecked += _unchecked(trial.runs, survey, delivery.refused)
+    notes.unchecked += _unchecked(trial.runs, checked, delivery.refused)
     if not request.sealed:
         notes.unchecked.append("Which real files the work changed. It ran without the seal.")
-    return _rehearsal(survey, trial.runs, changes, delivery)
+    return _rehearsal(checked, trial.runs, changes, delivery)
 
 
 def _rehearsal(
-    survey: Survey, runs: list[Run], changes: outputs.Changes, delivery: outputs.Delivery
+    checked: CheckResult, runs: list[Run], changes: outputs.Changes, delivery: outputs.Delivery
 ) -> Rehearsal:
-    notes = survey.notes
+    notes = checked.notes
     ended = [run for run in runs if run.result or run.is_held]
-    jobs = max(len(runs), sum(len(batch.jobs) for batch in survey.batches))
+    jobs = max(len(runs), len(checked.subject.jobs))
     succeeded = sum(run.succeeded for run in ended)
     return Rehearsal(
-        profile=survey.site.spec.profile or "",
+        profile=checked.site.spec.profile or "",
         findings=[*notes.findings.merged(), *notes.obstacles.merged()],
         warnings=notes.warnings.merged(),
         unchecked=list(dict.fromkeys(notes.unchecked)),
@@ -193,17 +200,17 @@ def _rehearsal(
     )
 
 
-def _note_missing_java(survey: Survey) -> None:
-    for source in {batch.source for batch in survey.batches}:
-        if source.value("universe").lower() == "java" and not survey.site.value("JAVA"):
+def _note_missing_java(checked: CheckResult) -> None:
+    for source in {batch.source for batch in checked.subject.batches}:
+        if source.value("universe").lower() == "java" and not checked.site.value("JAVA"):
             cause, remedy = "The job needs Java, which is not on this machine.", "Put java on PATH."
-            survey.notes.obstacles.add(
+            checked.notes.obstacles.add(
                 as_a_lack(in_file(source, "path", cause, remedy, "universe"))
             )
 
 
-def _unchecked(ran: list[Run], survey: Survey, refused: list[str]) -> Iterator[str]:
-    spec = survey.site.spec
+def _unchecked(ran: list[Run], checked: CheckResult, refused: list[str]) -> Iterator[str]:
+    spec = checked.site.spec
     if not ran or not all(run.seen.get("in_container") for run in ran):
         yield (
             "The site's operating system and software. The slots only pretend: jobs use this"

@@ -11,8 +11,8 @@ from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.ids import JobId
 from personalpool.htcondor.queue import HELD, status_of
 from personalpool.jobs.result import JobResult, artifacts
-from personalpool.sites.check.checking import Survey
-from personalpool.sites.check.dry_run import job_label
+from personalpool.sites.check.checking import CheckResult
+from personalpool.sites.check.dry_jobs import job_label
 from personalpool.sites.findings import Finding
 from personalpool.sites.places import in_file
 from personalpool.sites.site import Site
@@ -80,13 +80,17 @@ class Run:
 
 
 def collect(
-    root: Path, survey: Survey, ads: list[Any], results: list[JobResult], events: list[JobEvent]
+    root: Path,
+    checked: CheckResult,
+    ads: list[Any],
+    results: list[JobResult],
+    events: list[JobEvent],
 ) -> list[Run]:
     """`ads` are in job order, so a sub-DAG comes before its nodes."""
     ended = {result.id: result for result in results}
     holds = {event.job: event for event in events if event.kind == "hold"}
-    nodes = {node.name: node for node in survey.work.submissions}
-    unknown = SubmitFile(survey.work.source.path, "")  # that of a node which the run has made
+    nodes = {node.name: node for node in checked.work.submissions}
+    unknown = SubmitFile(checked.work.source.path, "")  # that of a node which the run has made
     prefixes: dict[int, str] = {}
     runs, told = [], setup.Setup.load(str(root))
     for ad in ads:
@@ -98,6 +102,6 @@ def collect(
         seen = storage.load(report, format=setup.FORMAT) or {}
         source = nodes[name].source if name in nodes else unknown
         runs.append(
-            Run(id, ad, name, source, ended.get(id), holds.get(id), seen, told, survey.site)
+            Run(id, ad, name, source, ended.get(id), holds.get(id), seen, told, checked.site)
         )
     return runs

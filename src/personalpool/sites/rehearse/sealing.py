@@ -16,7 +16,7 @@ from personalpool.seal import plan as plans
 from personalpool.seal import transfers
 from personalpool.seal.plan import SealPlan
 from personalpool.sites.check import job_files
-from personalpool.sites.check.dry_run import DryJob
+from personalpool.sites.check.dry_jobs import DryJob
 from personalpool.sites.check.work import Work
 from personalpool.sites.site import Site
 from personalpool.slot import stand_in

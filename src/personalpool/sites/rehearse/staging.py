@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from personalpool.sites.check import adapting, job_files
-from personalpool.sites.check.checking import Survey
-from personalpool.sites.check.dry_run import DryJob
+from personalpool.sites.check.checking import CheckResult
+from personalpool.sites.check.dry_jobs import DryJob
 from personalpool.sites.check.work import Submission
 from personalpool.sites.rehearse.view import View
 from personalpool.slot.setup import is_within
@@ -18,17 +18,56 @@ from personalpool.workfiles.dag import DagFile, Word, quoted
 from personalpool.workfiles.submit import Statement, SubmitFile
 from personalpool.workfiles.text import Span, encode
 
+_NUMBERS = ("Step", "Row")
+_BETWEEN = "\u241f"  # the macros that a job's ad is made to show
+
+
+def showing_macros(source: SubmitFile) -> list[str]:
+    """Lines with which a dry run tells each job's item, so that a sample can have the same."""
+    values = (f"$({name})" for name in _macro_names(source))
+    return [f"batch_id = {_BETWEEN.join(['', *values, ''])}"]
+
+
+def _macro_names(source: SubmitFile) -> list[str]:
+    return [*_NUMBERS, *dict.fromkeys(name for queue in source.queues for name in queue.variables)]
+
+
+def _shown_macros(job: DryJob) -> dict[str, str]:
+    values = job.text("jobbatchid").split(_BETWEEN)[1:-1]
+    return dict(zip(_macro_names(job.source), values, strict=False))
+
+
+def _macros(job: DryJob, queue: Statement) -> dict[str, str]:
+    shown = _shown_macros(job)
+    numbers = {"Process": str(job.process), "ProcId": str(job.process), "ItemIndex": shown["Row"]}
+    return numbers | {name: shown[name] for name in (*_NUMBERS, *queue.variables)}
+
+
+def _queue_numbers(jobs: list[DryJob]) -> list[int]:
+    """Which queue statement made each job. Rows and steps count anew with each."""
+    numbers, last = list[int](), (-1, -1)
+    for job in jobs:
+        shown = _shown_macros(job)
+        place = (int(shown["Row"]), int(shown["Step"]))
+        numbers.append(numbers[-1] + (place <= last) if numbers else 0)
+        last = place
+    return numbers
+
 
 class Staging:
     """Of each submit file it takes `sample` jobs, or all."""
 
-    def __init__(self, survey: Survey, sample: int | None, scratch: Path) -> None:
-        self._survey, self._scratch = survey, scratch
+    def __init__(self, checked: CheckResult, sample: int | None, scratch: Path) -> None:
+        self._checked, self._scratch = checked, scratch
         self._chosen: dict[SubmitFile, list[DryJob]] = {}
         self.left_out: set[Submission] = set()
         every: dict[SubmitFile, list[DryJob]] = defaultdict(list)
-        for batch in survey.batches:
-            every[batch.source] += [] if batch.left_out else batch.jobs
+        for batch in checked.subject.batches:
+            for submission in batch.submissions:
+                every[submission.source] += []
+            for job in () if batch.left_out else batch.jobs:
+                every[job.source].append(job)
+        self._every = every
         for source, jobs in every.items():
             self._chosen[source] = self._sample(source, jobs, sample) if sample else jobs
         self._is_sampled = {it: len(self._chosen[it]) < len(every[it]) for it in every}
@@ -36,15 +75,16 @@ class Staging:
 
     def _sample(self, source: SubmitFile, jobs: list[DryJob], count: int) -> list[DryJob]:
         """Nodes that share a file are sampled as wholes."""
-        nodes = list(dict.fromkeys(job.node for job in jobs))
+        nodes = list(dict.fromkeys(job.submission for job in jobs))
         if len(nodes) > 1:
             self.left_out |= set(nodes) - set(adapting.spread(nodes, count))
-            chosen = [job for job in jobs if job.node not in self.left_out]
+            chosen = [job for job in jobs if job.submission not in self.left_out]
         else:
-            chosen = adapting.spread(jobs, count) if source.queues else jobs
+            is_told_apart = source.queues and _queue_numbers(jobs)[-1:] == [len(source.queues) - 1]
+            chosen = adapting.spread(jobs, count) if is_told_apart else jobs
         if len(chosen) < len(jobs):
-            names = dict.fromkeys(job.node.name or job.macros["Process"] for job in chosen)
-            self._survey.notes.unchecked.append(
+            names = dict.fromkeys(job.submission.name or str(job.process) for job in chosen)
+            self._checked.notes.unchecked.append(
                 f"The {len(jobs) - len(chosen)} jobs of {source.name} outside the sample, which"
                 f" has {'nodes' if nodes[1:] else 'jobs'} {', '.join(names)}."
             )
@@ -55,7 +95,7 @@ class Staging:
         return [job for chosen in self._chosen.values() for job in chosen]
 
     def prepare(self, view: View) -> None:
-        work = self._survey.work
+        work = self._checked.work
         for job in self.jobs:
             view.open(os.path.normpath(job.text("iwd")))
             for _, path in job_files.outputs(job):
@@ -76,20 +116,24 @@ class Staging:
 
     def take_everything(self, view: View) -> None:
         """Without the seal, no file is brought in later."""
-        work, jobs = self._survey.work, self.jobs
+        work, jobs = self._checked.work, self.jobs
         read = {job_files.place(job, name) for job in jobs for _, name in job_files.inputs(job)}
         if work.is_dag:
-            read |= {*map(job_files.executable, jobs), *map(str, work.scripts_and_configs())}
+            read |= {
+                *map(job_files.executable, jobs),
+                *(str(path) for _, path, _ in work.scripts()),
+            }
+            read |= {str(path) for dag in work.dags for _, path in dag.named_files("CONFIG")}
         for path in read:
             if not job_files.is_url(path):
                 view.take(path)
-        if work.is_dag or self._survey.site.spec.shared or any(map(job_files.runs_in_place, jobs)):
+        if work.is_dag or self._checked.site.spec.shared or any(map(job_files.runs_in_place, jobs)):
             view.link_surroundings(
                 {str(work.folder), *(str(node.folder) for node in work.submissions)}
             )
 
     def _put_dags(self, view: View) -> None:
-        work, spec = self._survey.work, self._survey.site.spec
+        work, spec = self._checked.work, self._checked.site.spec
         for source in self._chosen:
             if not source.is_inline:
                 view.put(source.path, encode(self.description(source)))
@@ -111,7 +155,7 @@ class Staging:
         for statement in file.statements:
             words = [statement.names_a_file, statement.options.get("DIR")]
             if script := statement.script:
-                is_the_works = is_within(script.program.path, str(self._survey.work.folder))
+                is_the_works = is_within(script.program.path, str(self._checked.work.folder))
                 words += [script.debug_file, script.program if is_the_works else None]
             for word in words:
                 if word and os.path.isabs(word.path):
@@ -120,22 +164,19 @@ class Staging:
 
     def description(self, source: SubmitFile) -> str:
         return adapting.with_stand_ins(
-            source.replaced(self._changes(source)), self._survey.site.spec
+            source.replaced(self._changes(source)), self._checked.site.spec
         )
 
     def _changes(self, source: SubmitFile) -> dict[Statement, str]:
-        changes, jobs = adapting.changes(source, self._survey.site.spec), self._chosen[source]
+        changes, jobs = adapting.changes(source, self._checked.site.spec), self._chosen[source]
         if (
             not self._is_sampled[source]
-            or len({job.node for job in jobs} | self._others(source)) > 1
+            or len({job.submission for job in jobs} | self._others(source)) > 1
         ):
             return changes
+        queue_of = _queue_numbers(self._every[source])
         for number, queue in enumerate(source.queues):
-            rows = [
-                {**job.macros, "ProcId": job.macros["Process"], "ItemIndex": job.macros["Row"]}
-                for job in jobs
-                if job.queue == number
-            ]
+            rows = [_macros(job, queue) for job in jobs if queue_of[job.process] == number]
             items = Path(tempfile.mkdtemp(dir=self._scratch), "items")
             statement = adapting.queue_of(rows, items)
             changes[queue] = f"MY.PersonalPoolProcess = $(Process)\n{statement}"

@@ -30,8 +30,12 @@ from personalpool.jobs.submit import dag, send
 from personalpool.pool import PersonalPool
 from personalpool.seal import plan as plans
 from personalpool.seal.plan import Attempt
-from personalpool.sites.check import lint_site, policy
-from personalpool.sites.check.checking import Survey
+from personalpool.sites.check import checking, policy
+from personalpool.sites.check.checking import CheckResult
+from personalpool.sites.check.dry_jobs import DryJob
+from personalpool.sites.check.rules import RULES
+from personalpool.sites.check.rules.site import not_checked
+from personalpool.sites.check.work import Submission
 from personalpool.sites.findings import Finding, Findings, as_a_lack
 from personalpool.sites.rehearse import causes, judging, lacks, refusals, runs
 from personalpool.sites.rehearse.runs import Run
@@ -49,7 +53,7 @@ class Trial:
     def __init__(
         self,
         pool: PersonalPool,
-        survey: Survey,
+        checked: CheckResult,
         view: View,
         staging: Staging,
         seal: tuple[str, ...],
@@ -57,8 +61,8 @@ class Trial:
         """`seal` goes in front of the tools that read the work, which may run its commands."""
         self._seal = seal
         self._hindered: set[str | None] = set()  # the ids of jobs that the seal may have made fail
-        self._pool, self._survey, self._view, self._staging = pool, survey, view, staging
-        self._layout, self._notes, self._work = Layout(pool.local_dir), survey.notes, survey.work
+        self._pool, self._checked, self._view, self._staging = pool, checked, view, staging
+        self._layout, self._notes, self._work = Layout(pool.local_dir), checked.notes, checked.work
         self.runs: list[Run] = []
 
     def run(self, limit: float | None, on_progress: OnProgress | None) -> None:
@@ -107,7 +111,7 @@ class Trial:
                 continue
             alike: dict[str, list[Run]] = {}
             ads = list(schedd.classads(group.ids).values())
-            for run in runs.collect(self._layout.root, self._survey, ads, [], []):
+            for run in runs.collect(self._layout.root, self._checked, ads, [], []):
                 alike.setdefault(str(run.ad.get("Requirements")), []).append(run)
             for first, *others in alike.values():
                 if (requirements := self._without_set_aside(first, slots)) is not None:
@@ -120,10 +124,15 @@ class Trial:
 
     def _without_set_aside(self, run: Run, slots: list[Any]) -> str | None:
         """The job's new requirements, or None if they stay. The report names what is dropped."""
-        site, notes = self._survey.site, self._notes
+        site, notes = self._checked.site, self._notes
         # The queued ad is judged, since the check cannot see a job whose file a DAG makes later.
-        at_the_site = policy.mismatches(run.ad, site)
-        lint_site.note_mismatches(at_the_site, run.ad, run.source, site, notes, run.label)
+        job = DryJob(Submission(run.source, run.folder, {}), {}, {}, run.ad["ProcId"])
+        shape = policy.judge_shape(job, run.ad, site)
+        at_the_site = shape.mismatches
+        judgement = policy.Judgement([shape], [])
+        subject = dataclasses.replace(self._checked.subject, batches=[], judgement=judgement)
+        rules = (rule for rule in RULES.values() if rule.kind == "requirements")
+        checking.apply_rules(subject, self._checked.ignored, notes, rules)
         if notes.findings or notes.obstacles or not slots:
             return None
         unknown = {each.clause: each.unknown for each in at_the_site if isinstance(each, SetAside)}
@@ -133,7 +142,7 @@ class Trial:
         dropped = {each.clause: each for each in here.mismatches if isinstance(each, SetAside)}
         if not dropped:
             return None
-        notes.unchecked += map(lint_site.not_checked, dropped.values())
+        notes.unchecked += map(not_checked, dropped.values())
         clauses = matching.requirement_clauses(run.ad)
         kept = [clause for clause in clauses if expressions.readable(clause) not in dropped]
         return " && ".join(f"({clause})" for clause in kept) or "true"
@@ -158,7 +167,7 @@ class Trial:
         ads = everything.ads()
         with contextlib.suppress(JobError, PoolTimeoutError):
             results += everything.as_completed(0) if ads else ()
-        found = runs.collect(self._layout.root, self._survey, ads, results, everything.events())
+        found = runs.collect(self._layout.root, self._checked, ads, results, everything.events())
         self.runs = [run for run in found if not run.values.text("Cmd").endswith("/condor_dagman")]
         self._note_refusals(has_failed=bool(error or failures(results)))
         for run in self.runs:
