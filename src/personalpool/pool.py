@@ -357,7 +357,7 @@ class PersonalPool:
         """Its health, slots and jobs. A silent daemon is listed as a problem, and not raised."""
         from personalpool import status
 
-        return status.of(self._control.observe())
+        return status.query(self._control.observe())
 
     @property
     def owner(self) -> str:

@@ -77,7 +77,7 @@ class PoolStatus:
         return dataclasses.asdict(self) | {"dir": str(self.dir), "state": self.state.value}
 
 
-def of(snapshot: Snapshot) -> PoolStatus:
+def query(snapshot: Snapshot) -> PoolStatus:
     record, spec = snapshot.record, snapshot.spec
     ready = snapshot.state is PersonalPoolState.READY
     problems = [snapshot.reason] if snapshot.state is PersonalPoolState.FAILED else []
@@ -148,7 +148,7 @@ def list_pools() -> list[PoolStatus]:
 
     def look(layout: Layout) -> PoolStatus | None:
         try:
-            return of(observe(layout))
+            return query(observe(layout))
         except PoolError as error:
             log.warning("%s", error)
             return None

@@ -108,6 +108,7 @@ def test_warnings_leave_the_verdict_alone_and_both_front_ends_agree():
     ]
     assert printed["warnings"] == json.loads(json.dumps(report.to_json()["warnings"]))
     [usage] = report.usage
+    assert usage.memory_mb == max(result.memory_mb for result in report.results)
     assert (usage.jobs, usage.requested_memory_mb, usage.suggested_memory_mb) == (3, 2048, 128)
     text = subprocess.check_output(command, text=True)
     assert text.startswith("job.sub would succeed at site.")

@@ -203,6 +203,9 @@ def _results(report: Rehearsal) -> Iterator[str]:
             ("memory", it.memory_mb, it.requested_memory_mb, it.suggested_memory_mb),
             ("disk", it.disk_mb, it.requested_disk_mb, it.suggested_disk_mb),
         ):
+            if used is None:
+                yield f"  {what}: not measured, requested {size(requested)}."
+                continue
             # A job that failed has not shown all that it needs.
             suggestion = f" Suggested: request_{what} = {enough}MB" if report.passed else ""
             yield f"  {what}: used {size(used)}, requested {size(requested)}.{suggestion}"

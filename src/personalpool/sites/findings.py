@@ -46,16 +46,19 @@ class Finding:
 
 @dataclass(frozen=True)
 class Usage:
-    """The most that the jobs of one submit file used, in MiB, and the requests that would do."""
+    """The most that the jobs of one submit file used, in MiB, and the requests that would do.
+
+    A figure that was not measured is None, and so is its suggestion.
+    """
 
     file: str
     jobs: int
-    memory_mb: int
+    memory_mb: int | None
     requested_memory_mb: int
-    suggested_memory_mb: int
-    disk_mb: int
+    suggested_memory_mb: int | None
+    disk_mb: int | None
     requested_disk_mb: int
-    suggested_disk_mb: int
+    suggested_disk_mb: int | None
 
 
 @dataclass(frozen=True)

@@ -180,7 +180,8 @@ class Matcher:
 
     def _seconds_for_workers(self) -> float:
         present = {
-            Ad(slot.get).text("AuthenticatedIdentity").partition("@")[0] for slot in self._slots
+            Ad.evaluating(slot).text("AuthenticatedIdentity").partition("@")[0]
+            for slot in self._slots
         }
         if invites.usable_names(self._daemons.layout) <= present:
             return 0

@@ -189,19 +189,17 @@ def usage(runs: list[Run]) -> Iterator[Usage]:
         if run.seen.get("breach", "start") != "start":
             by_file.setdefault(run.source.name, []).append(run)
     for file, same in by_file.items():
-        memory, disk = (
-            math.ceil(max(run.seen[f"{what}_kib"] for run in same) / 1024)
-            for what in ("memory", "disk")
-        )
+        memory = max(filter(None, (run.measured.memory_mb for run in same)), default=None)
+        disk = max(filter(None, (run.measured.disk_mb for run in same)), default=None)
         yield Usage(
             file=file,
             jobs=len(same),
             memory_mb=memory,
             requested_memory_mb=max(_requested(run, "Memory") for run in same),
-            suggested_memory_mb=summary.enough(memory),
+            suggested_memory_mb=summary.enough(memory) if memory else None,
             disk_mb=disk,
             requested_disk_mb=math.ceil(max(_requested(run, "Disk") for run in same) / 1024),
-            suggested_disk_mb=summary.enough(disk),
+            suggested_disk_mb=summary.enough(disk) if disk else None,
         )
 
 

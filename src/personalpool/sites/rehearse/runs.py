@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from personalpool.control.snapshot import observe
+from personalpool.htcondor import usage
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.ids import JobId
@@ -17,6 +19,7 @@ from personalpool.sites.findings import Finding
 from personalpool.sites.places import in_file
 from personalpool.sites.site import Site
 from personalpool.slot import setup
+from personalpool.store.layout import Layout
 from personalpool.system import storage
 from personalpool.workfiles.submit import SubmitFile
 
@@ -32,6 +35,7 @@ class Run:
     seen: dict[str, Any]  # the guard's report; empty if it never ran in a slot
     setup: setup.Setup
     site: Site
+    measured: usage.MeasuredUsage
 
     @property
     def values(self) -> Ad:
@@ -93,6 +97,8 @@ def collect(
     unknown = SubmitFile(checked.work.source.path, "")  # that of a node which the run has made
     prefixes: dict[int, str] = {}
     runs, told = [], setup.Setup.load(str(root))
+    usage_log = usage.UsageLog(usage.cursor(str(observe(Layout(root)).daemons.log_dir)))
+    usage_log.update()
     for ad in ads:
         values = Ad.evaluating(ad)
         id = str(JobId.from_ad(values))
@@ -101,7 +107,7 @@ def collect(
         report = setup.report_file(str(root), values.text("GlobalJobId"))
         seen = storage.load(report, format=setup.FORMAT) or {}
         source = nodes[name].source if name in nodes else unknown
-        runs.append(
-            Run(id, ad, name, source, ended.get(id), holds.get(id), seen, told, checked.site)
-        )
+        measured = usage_log.for_job(values.text("GlobalJobId"))
+        result, hold = ended.get(id), holds.get(id)
+        runs.append(Run(id, ad, name, source, result, hold, seen, told, checked.site, measured))
     return runs
