@@ -55,14 +55,14 @@ def run(layout: Layout, runtime: str | None) -> Iterator[tuple[str, Diagnosis]]:
         try:
             findings = [] if name in pointless else list(check())
         except PoolError as error:
-            findings = [_of_error("failed", error)]
+            findings = [_from_error("failed", error)]
             if name == "runtime":
                 pointless = ("bindings", "job")
         for finding in findings:
             yield name, finding
 
 
-def _of_error(level: str, error: PoolError) -> Diagnosis:
+def _from_error(level: str, error: PoolError) -> Diagnosis:
     return Diagnosis(level, "\n".join([error.what, *error.details]), error.remedy)
 
 
@@ -131,7 +131,7 @@ def _fast_clock() -> Iterator[Diagnosis]:
     try:
         yield Diagnosis("ok", str(faketime.find()))
     except RuntimeUnavailableError as error:
-        yield _of_error("warning", error)
+        yield _from_error("warning", error)
 
 
 def _host_name() -> Iterator[Diagnosis]:
@@ -170,7 +170,7 @@ def _stale_pools() -> Iterator[Diagnosis]:
         try:
             snapshot = observe(pool)
         except PoolError as error:
-            found.append(_of_error("warning", error))
+            found.append(_from_error("warning", error))
             continue
         if pool in kept and not snapshot.running:
             what = f"A temporary pool has left its logs in {pool.root}."

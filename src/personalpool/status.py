@@ -183,7 +183,7 @@ def _stuck(daemons: Daemons, schedd: Schedd, jobs: list[Queued]) -> list[Stuck]:
     from personalpool.jobs.explain import queued, reasons, words
 
     found = []
-    for group in queued.of_jobs(daemons, schedd, waiting, {}, _ANSWER_SECONDS):
+    for group in queued.group_jobs(daemons, schedd, waiting, {}, _ANSWER_SECONDS):
         status = reasons.status_of(group.reason)
         if status in (HELD, reasons.UNMATCHABLE, reasons.STUCK):
             sentence, details, _ = words.describe(group.reason, daemons.layout)

@@ -46,7 +46,7 @@ class Snapshot:
     def tools(self) -> Tools:
         if not self.layout.config_file.exists():
             raise self.not_running()
-        return Tools.of_pool(self.layout, self.record)
+        return Tools.for_pool(self.layout, self.record)
 
     def running_schedd(self, name: str | None = None) -> Schedd:
         """The schedd of that name, or else the first one. The pool must be running."""
@@ -124,7 +124,7 @@ def observe(layout: Layout) -> Snapshot:
 
 def _at_rest(layout: Layout, record: RunRecord) -> Snapshot:
     if record.state in RUNNING:
-        left = len(processes.of_run(record.run_id)) if record.run_id else 0
+        left = len(processes.with_run_id(record.run_id)) if record.run_id else 0
         reason = "Its keeper was killed, or the machine was restarted."
         if left:
             reason += f" {left} of its processes are left, which `up` or `down` will end."

@@ -95,7 +95,7 @@ def _kill_run(snapshot: Snapshot, keeper: Process) -> None:
 
 
 def _sweep(run_id: int) -> None:
-    if run_id and (left := processes.sweep(lambda: processes.of_run(run_id))):
+    if run_id and (left := processes.sweep(lambda: processes.with_run_id(run_id))):
         raise PoolFailedError(
             "Some of the pool's processes survived SIGKILL.",
             [f"pid {process.pid}: {process.program}" for process in left[:5]],

@@ -40,7 +40,7 @@ class PoolDaemon:
     @functools.cached_property
     def tools(self) -> Tools:
         tools, config = (
-            Tools.of_pool(self.layout, self._record),
+            Tools.for_pool(self.layout, self._record),
             self.settings.config_file(self.key),
         )
         return dataclasses.replace(tools, config_file=Path(config)) if config else tools

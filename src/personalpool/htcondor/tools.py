@@ -46,7 +46,7 @@ class Tools:
     wrapper: tuple[str, ...] = ()  # goes in front of each tool's command
 
     @classmethod
-    def of_pool(cls, layout: Layout, record: RunRecord) -> Tools:
+    def for_pool(cls, layout: Layout, record: RunRecord) -> Tools:
         runtime = Runtime(Path(record.runtime)) if record.runtime else find.find()
         return cls(runtime, layout.config_file, layout.tools_dir)
 

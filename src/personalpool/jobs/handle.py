@@ -391,7 +391,7 @@ def reasons_of(jobs: Jobs) -> list[JobGroup]:
     waiting, snapshot = reasons_of_queued(followers), observe(jobs._layout)
     return [
         *waiting,
-        *(group for follower in followers for group in ended.of_followed(snapshot, follower)),
+        *(group for follower in followers for group in ended.group_failed_jobs(snapshot, follower)),
     ]
 
 
@@ -405,7 +405,7 @@ def reasons_of_queued(followers: Sequence[Follower]) -> list[JobGroup]:
         if not done:
             snapshot = observe(follower.schedd.layout)
             in_the_queue = follower.sync(snapshot.running_now(follower.schedd))
-            waiting += queued.of_followed(
+            waiting += queued.group_followed_jobs(
                 snapshot.daemons, follower, in_the_queue, _EXPLAIN_SECONDS, in_depth=True
             )
     return sorted(waiting, key=queued.urgency)

@@ -70,10 +70,10 @@ def describe(follower: Follower) -> list[JobInfo]:
         if snapshot.running or len(follower.ledger) > len(follower.results):
             for ad in snapshot.running_now(follower.schedd).query(selection.constraint, ATTRIBUTES):
                 if (job := JobId.from_ad(ad)) in selection:
-                    found[job] = of_queued(follower.schedd, job, ad)
+                    found[job] = queued_job_info(follower.schedd, job, ad)
     follower.follow()
     for job, ended in list(follower.results.items()):
-        found[job] = of_ended(follower.schedd, job, ended)
+        found[job] = ended_job_info(follower.schedd, job, ended)
     return [found[job] for job in sorted(found)]
 
 
@@ -83,7 +83,7 @@ def command_of(ad: Ad) -> str:
     return ad.text("JobDescription") or f"{program} {arguments}".strip()
 
 
-def of_queued(schedd: Schedd, job: JobId, ad: Ad) -> JobInfo:
+def queued_job_info(schedd: Schedd, job: JobId, ad: Ad) -> JobInfo:
     status = queue.status_of(ad)
     return JobInfo(
         id=f"{schedd.prefix}{job}",
@@ -103,10 +103,12 @@ def of_queued(schedd: Schedd, job: JobId, ad: Ad) -> JobInfo:
     )
 
 
-def of_ended(schedd: Schedd, job: JobId, ended: JobResult, values: Ad | None = None) -> JobInfo:
+def ended_job_info(
+    schedd: Schedd, job: JobId, ended: JobResult, values: Ad | None = None
+) -> JobInfo:
     ad = result.artifacts(ended).ad
     return dataclasses.replace(
-        of_queued(schedd, job, values or ad.values()),
+        queued_job_info(schedd, job, values or ad.values()),
         status=ad.status,
         hold_reason=None,
         exit_code=ended.exit_code,

@@ -166,7 +166,7 @@ class _ScheddWatch:
                 raise NoAnswerError("Its jobs are not known.", remedy="See `pool status`.")
             self.queued = self._follower.sync(schedd, timeout)
             if not self._stuck_is_fine or self._deadline.passed:
-                self.groups = queued.of_followed(
+                self.groups = queued.group_followed_jobs(
                     daemons, self._follower, self.queued, timeout, in_depth=self._deadline.passed
                 )
         except NoAnswerError as error:  # a daemon may be restarting

@@ -56,7 +56,9 @@ def build(followers: Sequence[Follower]) -> Report:
 
 def _explanations(snapshot: Snapshot, followers: Sequence[Follower]) -> list[Explanation]:
     """Queued jobs are explained only if every daemon works, so that a report never hangs."""
-    groups = [group for follower in followers for group in ended.of_followed(snapshot, follower)]
+    groups = [
+        group for follower in followers for group in ended.group_failed_jobs(snapshot, follower)
+    ]
     processes = snapshot.daemons.processes().values()
     if snapshot.running and all(process and process.working for process in processes):
         with contextlib.suppress(PoolError):

@@ -177,9 +177,9 @@ def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, 
     for job in sorted({*results, *(job for job in queued if job in follower.selection)}):
         if ended := results.get(job):
             ad = result.artifacts(ended).ad.values()
-            yield listing.of_ended(schedd, job, ended, ad), ad, ended
+            yield listing.ended_job_info(schedd, job, ended, ad), ad, ended
         else:
-            info = listing.of_queued(schedd, job, queued[job])
+            info = listing.queued_job_info(schedd, job, queued[job])
             if not snapshot.running and info.status in _IN_A_SLOT:  # as the next start finds it
                 info = dataclasses.replace(info, status=queue.IDLE)
             yield info, queued[job], None

@@ -244,7 +244,7 @@ def limit_open_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (_MOST_OPEN_FILES, hard))
 
 
-def of_run(run_id: int) -> list[Process]:
+def with_run_id(run_id: int) -> list[Process]:
     def has_the_id(pid: int) -> bool:
         return f" {run_id} " in _read(f"/proc/{pid}/limits")
 

@@ -57,7 +57,7 @@ def _failed_nodes(follower: Follower, run: DagRun, depth: int) -> tuple[FailedNo
         if (log := dag_log.path_of(ad)) and depth:
             found += _in_a_sub_dag(follower, node, _run_of(ad, log), depth - 1)
         else:
-            last = last_run.of_ended(follower.schedd.layout, ended)
+            last = last_run.for_ended_job(follower.schedd.layout, ended)
             removal = Removed(ad.text("RemoveReason"), last_run.hold_before_removal(ad), None, last)
             found.append(node._replace(said=last.said, removal=removal if ended.removed else None))
     return tuple(found)

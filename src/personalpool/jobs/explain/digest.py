@@ -25,7 +25,7 @@ def lines(snapshot: Snapshot, follower: Follower) -> list[str]:
     waiting, groups, found = [], [], []
     try:
         waiting = follower.sync(snapshot.running_now(follower.schedd), _ANSWER_SECONDS)
-        groups = queued.of_followed(
+        groups = queued.group_followed_jobs(
             snapshot.daemons, follower, waiting, _ANSWER_SECONDS, in_depth=False
         )
     except PoolError as error:
@@ -67,7 +67,7 @@ def _describe_queued(snapshot: Snapshot, follower: Follower, job: Queued) -> str
     with contextlib.suppress(PoolError, KeyError):  # the latter if it has just left the queue
         schedd = snapshot.daemons.now(follower.schedd)
         ad = Ad.evaluating(schedd.classads([job.id], _ANSWER_SECONDS)[job.id])
-        groups = queued.of_followed(
+        groups = queued.group_followed_jobs(
             snapshot.daemons, follower, [job], _ANSWER_SECONDS, in_depth=True
         )
         [group] = [group for group in groups if group.ids == [job.id]]
@@ -89,7 +89,7 @@ def _describe_ended(
         return _explained(snapshot, group, ad)
     # A job that simply exited needs no explanation, only its status and its last output.
     how = f"signal {each.signal}" if each.signal else f"exit code {each.exit_code}"
-    output = words.quoted(last_run.of_ended(snapshot.layout, each).said)
+    output = words.quoted(last_run.for_ended_job(snapshot.layout, each).said)
     node_line = f"Node: {node}" if node else ""
     return words.paragraph(f"Job {each.id} completed, {how}", node_line, *output, *_facts(ad))
 

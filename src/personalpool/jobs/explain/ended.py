@@ -25,7 +25,7 @@ _SAME_WORK = ("Iwd", "Cmd", "Args", "Arguments", "In", "TransferInput", "Environ
 _SAME_NODE = ("DAGManNodesLog", "DAGNodeName", "ProcId")
 
 
-def of_followed(snapshot: Snapshot, follower: Follower) -> list[JobGroup]:
+def group_failed_jobs(snapshot: Snapshot, follower: Follower) -> list[JobGroup]:
     """By the way in which they failed, in job order."""
     judge = EndJudge(snapshot, follower)
     with follower.lock:
@@ -86,8 +86,8 @@ class EndJudge:
         sample = (
             self._follower.results[job] for job in (*alike[:_MOST_READ], *alike[-_MOST_READ:])
         )
-        runs = (last_run.of_ended(self._layout, each) for each in sample)
-        run = next((run for run in runs if run.said), last_run.of_ended(self._layout, first))
+        runs = (last_run.for_ended_job(self._layout, each) for each in sample)
+        run = next((run for run in runs if run.said), last_run.for_ended_job(self._layout, first))
         if first.removed:
             obstacle = self._obstacle(first) if _only_waited(ad) else None
             return reasons.Removed(ad.text("RemoveReason"), hold_before_removal(ad), obstacle, run)

@@ -71,14 +71,14 @@ def hold_before_removal(ad: Ad) -> str:
     return (ad.text("HoldReason") or ad.text("LastHoldReason")) if was_held else ""
 
 
-def of_queued(layout: Layout, ad: Ad) -> LastRun:
+def for_queued_job(layout: Layout, ad: Ad) -> LastRun:
     """Its files are its own once it has exited, since HTCondor brings them back even for a hold."""
     exit = exit_on_record(layout, ad)
     said = _said(lambda stream: _in_its_file(ad, stream, is_its_own=bool(exit)))
     return _with_wrapper_report(layout, ad, LastRun(exit, said))
 
 
-def of_ended(layout: Layout, ended: JobResult) -> LastRun:
+def for_ended_job(layout: Layout, ended: JobResult) -> LastRun:
     left = result.artifacts(ended)
     ad = left.ad.values()
     exit = exit_on_record(layout, ad)

@@ -33,7 +33,7 @@ _WANTED_HOLDS = (1, 15, 16)  # HoldReasonCode: by a user, submitted on hold, spo
 _CANNOT_RUN = re.compile(r"\bexecute\b(?!/)|not executable", re.IGNORECASE)  # in a hold reason
 
 
-def of_followed(
+def group_followed_jobs(
     daemons: Daemons, follower: Follower, jobs: Sequence[Queued], timeout: float, *, in_depth: bool
 ) -> list[JobGroup]:
     """`jobs` are what the follower's last `sync` returned.
@@ -43,7 +43,7 @@ def of_followed(
     with follower.lock:
         unmade = list(_unmade(follower.ledger))
     schedd = daemons.now(follower.schedd)
-    found = of_jobs(daemons, schedd, jobs, follower.ledger.pending, timeout)
+    found = group_jobs(daemons, schedd, jobs, follower.ledger.pending, timeout)
     if in_depth:
         found = list(_deepened(schedd, follower, found, timeout))
     paths = _node_paths(jobs)
@@ -85,7 +85,7 @@ def _node_paths(jobs: Sequence[Queued]) -> dict[JobId, str]:
     return paths
 
 
-def of_jobs(
+def group_jobs(
     daemons: Daemons,
     schedd: Schedd,
     jobs: Iterable[Queued],
@@ -197,7 +197,7 @@ class _Judge:
             policy.outlook(classad, self._schedd.settings, self._schedd.version),
         )
         is_wanted = ad.integer("HoldReasonCode") in _WANTED_HOLDS
-        run = reasons.LastRun() if is_wanted else last_run.of_queued(self._schedd.layout, ad)
+        run = reasons.LastRun() if is_wanted else last_run.for_queued_job(self._schedd.layout, ad)
         if outlook is not HoldOutlook.LASTS:
             return reasons.Held(job.hold_reason, outlook, job.starts, job.holds, last_run=run)
         cannot_run = _CANNOT_RUN.search(job.hold_reason)
@@ -254,8 +254,8 @@ class _Judge:
             if lost := self._lost_machines():
                 return lost[0]
             return reasons.NotAnalysed() if self._matcher.lacks_a_machine else unmatchable
-        if job.universe == queue.PARALLEL and (obstacle := self._matcher.in_parallel(classad)):
-            return obstacle
+        if job.universe == queue.PARALLEL and (no_room := self._matcher.in_parallel(classad)):
+            return no_room
         if "DeferralTime" in classad:
             return Usual.AWAITS_ITS_TIME
         if "limit" in (refusal := ad.text("LastRejMatchReason")):
@@ -270,7 +270,7 @@ class _Judge:
         hold = "" if is_wanted else ad.text("LastHoldReason")
         if not (has_exited or hold):
             return None
-        run = last_run.of_queued(self._schedd.layout, ad)
+        run = last_run.for_queued_job(self._schedd.layout, ad)
         return reasons.RunsAgain(job.status, job.starts, job.holds, run, hold)
 
     def _loop(self, job: Queued, ad: Ad) -> Reason | None:
@@ -279,7 +279,7 @@ class _Judge:
         retries = ad.number("JobMaxRetries")
         is_uncounted = retries is not None and not ad.integer("NumJobCompletions")
         if is_uncounted and job.starts >= (retries or 0) + _HOPELESS_TRIES:
-            return reasons.UncountedRetries(last_run.of_queued(self._schedd.layout, ad))
+            return reasons.UncountedRetries(last_run.for_queued_job(self._schedd.layout, ad))
         return None
 
 

@@ -1,7 +1,8 @@
 """Why a job waits or has failed, as data.
 
-To add a reason, define it here, find it in `queued.py` or `ended.py`, and word it in `words.py`.
-If it makes waiting pointless, `patience` says after how long.
+To add a reason, define it here and list it in `Reason`. Find it in `queued.py` or `ended.py`, and
+word it in `words.py`. Unless `status_of` lists it, it counts as stuck, and ends a wait at once.
+`patience` can allow it some time.
 """
 
 from __future__ import annotations

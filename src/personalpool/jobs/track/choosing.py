@@ -39,13 +39,15 @@ def find(
         what = f"An id is of the schedd {strays[0]}, and the jobs of {name} were asked for."
         raise OptionError(what, remedy="Leave out one of the two.")
     return [
-        _of_one(snapshot, handles, schedd, *since(schedd), wanted.get(schedd, []), constraint)
+        _follower_for_schedd(
+            snapshot, handles, schedd, *since(schedd), wanted.get(schedd, []), constraint
+        )
         for schedd in named
         if schedd in wanted or not ids
     ]
 
 
-def _of_one(
+def _follower_for_schedd(
     snapshot: Snapshot,
     handles: Handles,
     schedd: Schedd,
