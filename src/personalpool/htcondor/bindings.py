@@ -105,9 +105,7 @@ def trial_load(env: Mapping[str, str], timeout: float = _TRIAL_SECONDS) -> None:
         raise ConfigError(f"{subject} in {_TRIAL_CPU_SECONDS} s of CPU time.", remedy=remedy)
     if done.returncode:
         problems = done.stderr.strip().splitlines()[:3]
-        raise shortages.reported_in(done.stderr, subject) or ConfigError(
-            f"{subject}.", problems, "Correct the file."
-        )
+        raise shortages.reported_in(done.stderr, subject) or ConfigError(f"{subject}.", problems)
 
 
 @functools.cache

@@ -61,7 +61,8 @@ def named(choice: str) -> Runtime:
             f"There is no {directory.absolute()}/sbin/condor_master.",
             f"Installed runtimes: {names}.",
         ],
-        f"Correct --runtime, runtime= or {host.RUNTIME_VARIABLE}, or run `{install}`.",
+        f"Name an installed one in --runtime, runtime= or {host.RUNTIME_VARIABLE},"
+        f" or run `{install}`.",
     )
 
 

@@ -14,7 +14,10 @@ _FIRST_LINE_LIMIT = 256
 class FlawKind(enum.Enum):
     WINDOWS_LINE_ENDS = "has Windows line ends (CRLF). Convert it with dos2unix."
     NO_EXECUTE_BIT = "has no execute bit. Give it one with chmod +x."
-    NO_INTERPRETER = "needs the interpreter {}, which is missing. Correct its #! line."
+    NO_INTERPRETER = (
+        "needs the interpreter {0}, which is missing."
+        " If `{1}` is on the PATH, make its first line `#!/usr/bin/env {1}`."
+    )
 
 
 class Flaw(NamedTuple):
@@ -23,7 +26,10 @@ class Flaw(NamedTuple):
     interpreter: str = ""  # if the flaw is only that this machine lacks it
 
     def __str__(self) -> str:
-        return f"{self.path} {self.kind.value.format(self.interpreter)}"
+        name = os.path.basename(self.interpreter)
+        if name == "env":  # so the line has a wrong path for env itself
+            return f"{self.path} needs {self.interpreter}, which is missing. Write /usr/bin/env."
+        return f"{self.path} {self.kind.value.format(self.interpreter, name)}"
 
     @property
     def status(self) -> int:
