@@ -82,6 +82,7 @@ class Meter:
     def __init__(self, record: RunRecord, known: KnownDaemons) -> None:
         self._record, self._known = record, known
         self._table = ProcessTable()
+        self._table_expires = 0.0
         self._starters: set[int] = set()
         self._jobs: dict[int, _MeasuredJob] = {}  # by the starter's pid
         self._awake_until = 0.0
@@ -97,16 +98,18 @@ class Meter:
     def do(self) -> float:
         """Look at every job once, and return the seconds until the next look."""
         began = realtime.cpu_time()
+        if not self._starters and realtime.monotonic() > self._table_expires:
+            self._table = ProcessTable()  # pids may have been reused during a long sleep
         self._events.poll(0)  # takes the news of exits off the descriptor
         for job in self._jobs.values():
             if job.main_process and not job.main_process.alive:
                 job.finish()
         self._find_processes()
+        self._table_expires = realtime.monotonic() + _LONGEST_PAUSE
         running = [job for job in self._jobs.values() if job.main_process]
         for job in running:
             job.sample()
         if not self._starters and realtime.monotonic() > self._awake_until:
-            self._table = ProcessTable()  # pids may be reused during a long sleep
             return math.inf
         all_are_old = running and all(job.samples >= _YOUNG_SAMPLES for job in running)
         is_settled = all_are_old and len(running) == len(self._starters)
