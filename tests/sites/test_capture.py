@@ -66,9 +66,10 @@ def test_the_twin_takes_and_matches_the_same_jobs(cli):
     ] == []
     with PersonalPool.temporary(profile="twin.toml") as twin:
         assert {file: fate(twin, file) for file in files} == files
-    assert [check(file, profile="twin.toml").passed for file in files] == [
-        content == "ran" for content in files.values()
-    ]
+    for file, at_the_site in files.items():
+        report = check(file, profile="twin.toml")
+        assert report.passed == (at_the_site != "refused")
+        assert bool(report.warnings or report.unchecked) == (at_the_site == "unmatchable")
 
 
 @pytest.mark.parametrize(
@@ -106,7 +107,7 @@ def test_a_transform_in_doubt_is_left_out(transform):
     assert (config, left_out[0].startswith("Transform 1, which")) == ({}, True)
 
 
-def test_names_and_texts_are_replaced_and_the_notes_say_so():
+def test_rules_with_names_are_left_out_and_the_notes_do_not_have_them():
     config, notes = captured_policy.choose(
         {
             "JOB_TRANSFORM_NAMES": "ForSmith ForJones",
@@ -119,11 +120,10 @@ def test_names_and_texts_are_replaced_and_the_notes_say_so():
         }
     )
     assert not re.search("(?i)smith|jones|manhattan|miller|abc12", str((config, notes)))
-    project, seat = re.findall(r"replaced\d+", config["JOB_TRANSFORM_Site1"])
-    assert f'"{project},replaced' in config["SUBMIT_REQUIREMENT_Site1"]
-    assert any(f"replaced by {project}, {seat}" in note for note in notes)
-    assert config["SUBMIT_REQUIREMENT_Site2"] == 'Length == "short" || RequestDisk < 20000000'
-    assert [key for key in config if "WARNING" in key] == ["SUBMIT_REQUIREMENT_Site1_IS_WARNING"]
+    assert config == {
+        "SUBMIT_REQUIREMENT_NAMES": "$(SUBMIT_REQUIREMENT_NAMES) Site2",
+        "SUBMIT_REQUIREMENT_Site2": 'Length == "short" || RequestDisk < 20000000',
+    }
 
 
 def test_a_machines_flag_that_is_called_after_a_project_is_left_out():
@@ -147,16 +147,70 @@ def test_many_slots_fold_into_few_kinds():
     }
     assert kept == {(8, True), (9, True)}
     assert max(kind["cpus"] for kind in machines.values()) == 63
+    assert {kind["cpus"] + kind["memory"] for kind in machines.values()} <= {9000, 9001}
     assert "HAS_" in left_out[2]
 
 
-def test_a_requirement_keeps_what_satisfies_it_or_only_warns():
-    settings = {"SUBMIT_ATTRS": "Lane", "LANE": '"slow"', "SUBMIT_REQUIREMENT_NAMES": "A B"}
-    settings |= {"SUBMIT_REQUIREMENT_A": "isString(Lane)", "SUBMIT_REQUIREMENT_B": "Tier > 0"}
-    settings |= {"JOB_TRANSFORM_NAMES": "Old", "JOB_TRANSFORM_OLD": "[ set_Tier = 1; ]"}
-    config, _ = captured_policy.choose(settings)
-    assert config["JOB_TRANSFORM_Site1"] == 'DEFAULT Lane "slow"'
-    assert [key for key in config if "WARNING" in key] == ["SUBMIT_REQUIREMENT_Site2_IS_WARNING"]
+@pytest.mark.parametrize(
+    ("requirement", "is_copied"),
+    [
+        ("isString(Lane)", True),
+        ("TARGET.JobStatus == 1", True),
+        ("MY.RecentLoad < 5", False),
+        ("TotalRunningJobs < 5", False),
+        ("IsOpen", False),
+        ("TotalSubmitProcs < 5", False),
+        ("Tier > 0", False),
+        ("DoubleTier > 0", False),
+        ("isString(MailTo)", False),
+        ("RequestDisk > 5", False),
+    ],
+)
+def test_a_requirement_is_copied_only_with_all_that_it_reads(requirement, is_copied):
+    config, _ = captured_policy.choose(
+        {
+            "SUBMIT_ATTRS": "Lane",
+            "LANE": '"slow"',
+            "SCHEDD_ATTRS": "IsOpen",
+            "EXTENDED_SUBMIT_COMMANDS": 'MailTo = "string"',
+            "JOB_DEFAULT_REQUESTDISK": "$ENV(DISK)",
+            "JOB_TRANSFORM_NAMES": "Old Double",
+            "JOB_TRANSFORM_OLD": "[ set_Tier = 1; ]",
+            "JOB_TRANSFORM_DOUBLE": "EVALSET DoubleTier 2 * Tier",
+            "SUBMIT_REQUIREMENT_NAMES": "A",
+            "SUBMIT_REQUIREMENT_A": requirement,
+        }
+    )
+    assert ("SUBMIT_REQUIREMENT_Site1" in config) == is_copied
+
+
+def test_a_check_lists_the_requirements_that_only_a_schedd_can_judge():
+    config = """
+JOB_TRANSFORM_NAMES = $(JOB_TRANSFORM_NAMES) Cores
+JOB_TRANSFORM_Cores = EVALSET AllCores TotalSubmitProcs * RequestCpus
+SUBMIT_REQUIREMENT_NAMES = Load Cores Small
+SUBMIT_REQUIREMENT_Load = MY.TotalIdleJobs < 100
+SUBMIT_REQUIREMENT_Cores = AllCores < 100
+SUBMIT_REQUIREMENT_Small = JOB.RequestCpus < 2
+"""
+    report = check(write("job.sub", "executable = /bin/true\nqueue\n"), raw_config=config)
+    assert report.passed
+    assert re.findall(r"submit requirement (\w+)", str(report.unchecked)) == ["Load", "Cores"]
+
+
+def test_a_gpu_keeps_its_true_figures():
+    gpu = "Capability = 12.0; GlobalMemoryMb = 97000; MaxSupportedVersion = 13000"
+    slot = f"Cpus = 4\nMemory = 4096\nDisk = 9000000\nGPUs = 1\nGPUs_GPU_1 = [ {gpu} ]\n"
+    machines, _ = captured_machines.fold([slot], ())
+    wish = "Capability == 12.0 && GlobalMemoryMb == 97000 && MaxSupportedVersion == 13000"
+    job = f"executable = /bin/true\nrequest_gpus = 1\nrequire_gpus = {wish}\nqueue\n"
+    report = check(write("job.sub", job), machines=machines)
+    assert (report.findings, report.warnings) == ([], [])
+
+
+def test_custom_resources_are_noted():
+    slot = 'MachineResources = "Cpus Memory Disk Swap GPUs Seats"\nTotalSlotSeats = 3\n'
+    assert captured_machines.custom_resources(slot) == {"Seats": 3}
 
 
 def test_an_attribute_that_has_part_of_a_projects_name_is_left_out():

@@ -54,7 +54,7 @@ MISTAKES = {
     "shared file system": ("site", "true", "should_transfer_files = NO", "requirements", "shared file system", "should_transfer"),
     "too much memory": ("site", "true", "request_memory = 4000GB", "requirements", "3.9 TiB", "request_memory"),
     "no such system": ("ospool", "true", 'requirements = OSGVO_OS_STRING == "RHEL 6"', "requirements", "RHEL 6", "requirements"),
-    "no such gpu": ("ospool", "true", "request_gpus = 1\nrequire_gpus = Capability >= 12", "requirements", "GPU", "require_gpus"),
+    "a retired system": ("cern", "true", 'requirements = OpSysAndVer =?= "CentOS7"', "refused", "CentOS 7", "requirements"),
     "url": ("ospool", "true", "transfer_input_files = osdf:///ospool/me/a", "url", "osdf:///ospool/me/a has no stand-in", "transfer_input"),
     "image in cvmfs": ("ospool", "true", '+SingularityImage = "/cvmfs/no/such"', "url", "/cvmfs/no/such", "+Singularity"),
     "image not sent": ("ospool", "true", '+SingularityImage = "{here}/image.sif"', "container", "image.sif", "+Singularity"),
@@ -73,7 +73,6 @@ MISTAKES = {
     "input on the access point": ("chtc", "true", "transfer_input_files = /staging/me/a", "input", "/staging/me/a", "transfer_input"),
     "a real GPU": ("chtc", "echo 'no CUDA device' >&2; exit 1", "request_gpus = 1", "failed", "real GPU", "executable"),
     "a real token": ("site", "echo 'bad token' >&2; exit 1", "use_oauth_services = a", "failed", "credentials", "executable"),
-    "a large machine": ("chtc", "true", "request_cpus = 96", "requirements", "96 cpus", "request_cpus"),
     "a second queue": ("chtc", "true", "queue", "queue", "second queue", "queue"),
 }  # fmt: skip
 # These are not known to fail at the site.
@@ -86,7 +85,7 @@ LACKS = {
         "a real GPU",
         "a real token",
     ),
-    *("a program that the site may have", "input on the access point", "a large machine"),
+    *("a program that the site may have", "input on the access point"),
 }
 
 

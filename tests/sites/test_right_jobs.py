@@ -34,6 +34,7 @@ RIGHT = {
     "gpu": ("chtc", "echo ${CUDA_VISIBLE_DEVICES%%-*}", "GPU", f'{GPU}\n+GPUJobLength = "short"'),
     "staging": ("chtc", "cat data.csv", "1,2", "requirements = HasCHTCStaging\ntransfer_input_files = osdf:///me/data.csv"),
     "a core's memory": ("cern", fill(300, "print 1"), "1", '+JobFlavour = "workday"'),
+    "either system": ("cern", "echo 1", "1", 'requirements = OpSysAndVer == "CentOS7" || OpSysAndVer == "AlmaLinux9"'),
     "accounting group": ("igwn", "echo 1", "1", "accounting_group = a.b.c\ngetenv = LANG\nrequest_disk = 1GB"),
     "older names of a GPU's": ("chtc", "echo 1", "1", "requirements = CUDADriverVersion >= 10.1 && CUDACapability < 8 && HasJava"),
     "other pools": ("chtc", "echo 1", "1", 'requirements = PoolName =!= "CHTC"\nwant_ospool = true'),

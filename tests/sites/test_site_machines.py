@@ -9,7 +9,7 @@ from personalpool.sites.check import checking
 from personalpool.spec import profiles
 
 from support import PATIENCE
-from support.work import write
+from support.work import fill, write
 
 
 def machine_ads(**options):
@@ -58,24 +58,50 @@ def test_kinds_that_are_counted_in_the_config_are_refused():
 def test_a_request_for_a_resource_that_no_machine_has_does_not_pass():
     report = rehearse(write("true", "request_licenses = 2"), profile="chtc", timeout=PATIENCE)
     [finding] = report.findings
-    assert (report.verdict, finding.text) == ("unknown", "request_licenses = 2")
+    assert (report.verdict, finding.text) == ("fail", "request_licenses = 2")
 
 
-@pytest.mark.parametrize(("amount", "verdict"), [(2, "pass"), (1, "fail")])
-def test_a_resource_that_the_profile_has_is_counted(amount, verdict):
+@pytest.mark.parametrize(("amount", "rules"), [(2, []), (1, ["unlisted-size"])])
+def test_a_resource_that_the_profile_has_is_counted(amount, rules):
     config = {"MACHINE_RESOURCE_licenses": amount}
     report = check(write("true", "request_licenses = 2"), config=config)
-    assert report.verdict == verdict
-    assert "licenses" not in " ".join(report.unchecked)
+    assert report.passed
+    assert [warning.rule for warning in report.warnings] == rules
 
 
-def test_requests_that_no_one_kind_meets_together_fail():
-    machines = {"wide": {"cpus": 8, "memory": "1G"}, "deep": {"cpus": 1, "memory": "8G"}}
-    [finding] = check(
-        write("true", "request_cpus = 8\nrequest_memory = 8GB"), machines=machines
-    ).findings
-    assert "together with" in finding.cause
-    assert finding.text.startswith("request_")
+KINDS = {
+    "wide": {"cpus": 8, "memory": "1G", "disk": "2G", "attributes": {"HasStaging": True}},
+    "deep": {"cpus": 1, "memory": "8G", "gpus": "1xT4"},
+}
+
+
+@pytest.mark.parametrize(
+    ("lines", "rule", "set_aside"),
+    [
+        ("request_cpus = 9", "unlisted-size", "9 cpus"),
+        ("request_cpus = 8\nrequest_memory = 8GB", "unlisted-size", "The request for 8"),
+        ("request_cpus = 8\nrequest_disk = 8GB", "unlisted-size", "The request for 8"),
+        ("request_gpus = 1\ngpus_minimum_capability = 9.0", "unlisted-gpu", "Capability >= 9"),
+        ("request_gpus = 2\nrequire_gpus = DriverVersion >= 13", "unlisted-size", "2 gpus"),
+    ],
+)
+def test_a_job_that_wants_an_unlisted_machine_is_warned_and_runs(lines, rule, set_aside):
+    report = rehearse(write("true", lines), machines=KINDS, timeout=PATIENCE)
+    assert (report.verdict, report.counts["succeeded"]) == ("pass", 1)
+    assert [warning.rule for warning in report.warnings] == [rule]
+    assert set_aside in " ".join(report.unchecked)
+
+
+def test_a_job_that_outgrows_a_lowered_request_is_not_known_to_fail():
+    file = write(fill(300, "sleep 20"), "request_memory = 1GB")
+    report = rehearse(file, memory="128M", timeout=PATIENCE)
+    assert (report.verdict, report.findings[0].kind) == ("unknown", "memory")
+
+
+def test_an_attribute_of_ones_own_machines_is_only_an_example():
+    report = check(write("true", "requirements = HasStaging == false"), machines=KINDS)
+    assert report.passed
+    assert "HasStaging" in " ".join(report.unchecked)
 
 
 def test_a_rehearsal_drops_only_the_clause_that_it_names():

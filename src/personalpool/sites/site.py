@@ -11,13 +11,17 @@ from typing import Any
 from personalpool.errors import OptionError
 from personalpool.htcondor import bindings
 from personalpool.htcondor.config_reading import Setting
+from personalpool.jobs.explain.reasons import TooLarge
 from personalpool.slot import gpus, hiding, setup
 from personalpool.spec import language, machines, profiles
 from personalpool.spec.names import did_you_mean
 from personalpool.spec.pool_spec import PoolSpec
 
-# The profile's sizes are pretend ones. No site has a machine with more than these.
+# A profile's machines are examples. A request beyond these sizes, and far beyond the profile's own,
+# is a slip all the same, such as a number of bytes where HTCondor takes MB.
 _LARGEST = {"cpus": 1024, "gpus": 32, "memory": 3 * 2**20, "disk": 100 * 2**20}
+_FAR_BEYOND = 4  # times
+_HARDWARE = re.compile(r"cpus|memory|disk|(available)?gpus(_\w+)?|cuda\w+")
 _UNLIMITED = 2**30  # a size that the config leaves open
 _RESOURCE = re.compile(r"MACHINE_RESOURCE_(?!NAMES$)(?:INVENTORY_)?(\w+)")
 _OUR_LAYERS = ("pool paths", "defaults", "options", "parts")
@@ -67,29 +71,20 @@ class Site:
 
     @functools.cached_property
     def known_attributes(self) -> set[str]:
-        """The machine attributes, in lower case, of which the profile has every value."""
+        """The machine attributes, in lower case, of which the profile has every value.
+
+        Its machines are only examples, so the profile has to say which these are. A size, a GPU or
+        a driver is never among them.
+        """
         names = ["OpSys", "FileSystemDomain", "HasFileTransfer"]
-        if self.spec.machines:
-            for kind in self.spec.machines.values():
-                names += kind.get("attributes", ())
-        else:
+        # What a shipped site says of its own machines does not hold for those that replace them.
+        if not (self.spec.machines and profiles.machines_file(self.spec.profile or profiles.SITE)):
             names += self.listed("PERSONALPOOL_KNOWN_ATTRS")
-        names += filter(self._user_gave, _LARGEST)
-        if self._user_gave("gpus"):
-            names.append("AvailableGPUs")
-        names += (name for name, amount in _resources(self._values).items() if amount.isdecimal())
-        return {name.lower() for name in names}
+        return {name.lower() for name in names if not _HARDWARE.fullmatch(name.lower())}
 
     @functools.cached_property
     def attribute_names(self) -> list[str]:
         return sorted({name for ad in self.machines for name in ad})
-
-    def is_beyond_doubt(self, resource: str, wanted: float) -> bool:
-        """Whether a request that no machine here meets would meet none at the site."""
-        return self._user_gave(resource) or wanted > _LARGEST[resource]
-
-    def _user_gave(self, size: str) -> bool:
-        return bool(self.spec.machines) or getattr(self.spec, size) is not None
 
     @functools.cached_property
     def machines(self) -> list[Any]:
@@ -107,6 +102,10 @@ class Site:
                 "$(DOLLAR)", "$"
             )
         return values
+
+
+def is_beyond_any_site(request: TooLarge) -> bool:
+    return request.wanted > max(_LARGEST[request.resource], _FAR_BEYOND * request.most)
 
 
 def _machine_ad(config: Mapping[str, str]) -> Any:
@@ -127,7 +126,13 @@ def _machine_ad(config: Mapping[str, str]) -> Any:
     for size, key in machines.SIZE_SETTINGS.items():
         texts[size.capitalize()] = setting(key) or str(_UNLIMITED)
     texts["Disk"] = f"({texts['Disk']}) * 1024"  # in KiB
-    devices = _gpu_ads(setting(machines.GPU_SETTING))
+    # A kind may state its GPUs' true figures, as in GPUs_Capability. They win over the model's.
+    figures = "".join(
+        f"; {name.removeprefix('GPUs_')} = {text}"
+        for name, text in texts.items()
+        if name.startswith("GPUs_") and text
+    )
+    devices = _gpu_ads(setting(machines.GPU_SETTING), figures)
     texts["GPUs"] = str(len(devices))
     texts["AvailableGPUs"] = "{" + ", ".join(devices) + "}"
     texts["FileSystemDomain"] = language.literal(setting("FILESYSTEM_DOMAIN"))
@@ -145,12 +150,14 @@ def _resources(config: Mapping[str, str]) -> dict[str, str]:
     return {key[1]: value for key, value in matches if key and key[1] != "GPUS"}
 
 
-def _gpu_ads(models: str) -> list[str]:
+def _gpu_ads(models: str, figures: str) -> list[str]:
     try:
         counted = gpus.parse_models(models) if models else []
     except KeyError:  # the startd reports an unknown model
         return []
-    return [f"[ {gpus.properties(model)} ]" for count, model in counted for _ in range(count)]
+    return [
+        f"[ {gpus.properties(model)}{figures} ]" for count, model in counted for _ in range(count)
+    ]
 
 
 def expression(text: str) -> Any:

@@ -37,6 +37,11 @@ _ADDED_WORKER_SECONDS = 6  # a worker on this machine advertises every 5 s
 # The sizes that every machine has. Each unit is what a ClassAd's number is divided by: disk is in
 # KiB there, and in MiB in a reason.
 SIZE_UNITS = {"cpus": 1, "gpus": 1, "memory": 1, "disk": 1024}
+# A new condor_submit leaves the comparison to a new startd. A job needs the disk all the same.
+_DISK_CLAUSE = re.compile(
+    r'versionGE\(split\(TARGET\.CondorVersion\)\[1\], ?"[\d.]+"\)'
+    r" \|\| \(TARGET\.Disk >= RequestDisk\)"
+)
 
 
 class NoSuchResource(NamedTuple):
@@ -75,7 +80,13 @@ def match(
     reported = {f"request{reason.resource}" for reason in too_large}
     unknown = {clause: frozenset(unknown_in(clause)) for clause in requirement_clauses(job)}
     candidates = machines
-    for clause in sorted(unknown, key=lambda clause: bool(unknown[clause])):
+
+    def order(clause: str) -> tuple[bool, bool]:
+        """Of the clauses in doubt, requests come first, since a job can hardly do without."""
+        is_in_doubt = bool(unknown[clause])
+        return is_in_doubt, is_in_doubt and not requested_resource(clause, job)
+
+    for clause in sorted(unknown, key=order):
         if reported & _names_in(clause):
             continue
         if fitting := could_meet(clause, job, candidates):
@@ -91,7 +102,10 @@ def match(
 
 
 def requirement_clauses(job: Any) -> list[str]:
-    return list(clauses(str(job.get("Requirements", "true"))))
+    found = clauses(str(job.get("Requirements", "true")))
+    return [
+        "TARGET.Disk >= RequestDisk" if _DISK_CLAUSE.fullmatch(each) else each for each in found
+    ]
 
 
 def _names_in(clause: str) -> set[str]:
@@ -106,6 +120,18 @@ def _too_large(job: Any, machines: list[Any]) -> list[reasons.TooLarge]:
         if wanted > most:
             found.append(reasons.TooLarge(resource, wanted / unit, most / unit))
     return found
+
+
+def requested_resource(clause: str, job: Any) -> str | None:
+    """The resource, in lower case, if the clause compares the job's request with a machine's.
+
+    condor_submit writes `TARGET.X >= RequestX`, or counts the matches among `AvailableX`.
+    """
+    for name in sorted(machine_attributes(clause, job)):
+        resource = name.lower().removeprefix("available")
+        if f"request{resource}" in _names_in(clause):
+            return resource
+    return None
 
 
 def _missing_resource(clause: str, job: Any, machines: list[Any]) -> str | None:

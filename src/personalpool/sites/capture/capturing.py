@@ -7,6 +7,7 @@ import functools
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -29,8 +30,22 @@ def capture(attributes: Collection[str] = (), schedd: str | None = None) -> tupl
     dump = _run("condor_config_val", *which, "-schedd", "-dump")
     settings = {key: value for key, (_, value, _) in language.parse_dump(dump).items()}
     is_personal = functools.cache(captured_policy.names_in(settings).is_part_of)
-    machines, left_out = captured_machines.fold(_slots(), attributes, is_personal)
+    resources = Counter[str]()
+
+    def slots() -> Iterator[str]:
+        """On the way, it notes the most that any slot has of each custom resource."""
+        for slot in _slots():
+            for name, amount in captured_machines.custom_resources(slot).items():
+                resources[name] = max(resources[name], amount)
+            yield slot
+
+    machines, left_out = captured_machines.fold(slots(), attributes, is_personal)
     config, dropped = captured_policy.choose(settings)
+    for name, amount in resources.items():
+        if is_personal(name):
+            left_out.append("A resource that is called after a user or a project.")
+        else:
+            config[f"MACHINE_RESOURCE_{name}"] = str(amount)
     version = _run("condor_config_val", *which, "-schedd", "CONDOR_VERSION")
     if units.version_tuple(version) >= (25, 14):
         config.setdefault("SUBMIT_PREVENT_MULTI_QUEUE", "true")

@@ -28,7 +28,11 @@ _HTCONDOR_FEATURES = re.compile(
 _SIZES = re.compile(r"^(?:TotalSlot)?(Cpus|Memory|Disk|GPUs) = ([\d.]+)$", re.MULTILINE)
 _WORDS = re.compile(r'"[\w .+-]{0,40}"')
 _ADDRESS = re.compile(r"\d+\.\d+\.\d+\.\d+|[\w-]+\.[a-z][\w-]*", re.IGNORECASE)
-_DEVICE = re.compile(r"Capability = ([\d.]+)|GlobalMemoryMb = (\d+)")
+_GPU_FIGURE = re.compile(
+    r"(Capability|GlobalMemoryMb|DriverVersion|MaxSupportedVersion) = (\d+(?:\.\d+)?(?:E[+-]\d+)?)"
+)
+_RESOURCES = re.compile(r'^MachineResources = "(.*)"$', re.MULTILINE)
+_STANDARD_RESOURCES = ("cpus", "memory", "disk", "swap", "gpus")
 
 
 class Kind(NamedTuple):
@@ -49,7 +53,7 @@ def fold(
     """
     names = "|".join([_DESCRIPTIONS, *(f"(?i:{re.escape(name)})" for name in also)])
     wanted = re.compile(rf"^(?:({names}) = (.*)|({_FLAGS}) = (true|false))$", re.MULTILINE)
-    seen = Counter((tuple(wanted.findall(slot)), _model(slot), _sizes(slot)) for slot in slots)
+    seen = Counter((tuple(wanted.findall(slot)), _gpu(slot), _sizes(slot)) for slot in slots)
     if not seen:
         raise PoolError(
             "The pool has no machine now.", remedy="Try again when condor_status lists one."
@@ -61,32 +65,47 @@ def fold(
     kinds = Counter[Kind]()
     asked_for = {name.lower() for name in also}
     personal = set()
-    for (pairs, model, sizes), count in seen.items():
+    for (pairs, gpu, sizes), count in seen.items():
         attributes = _attributes(pairs)
         for name, value in attributes:
             if name.lower() not in asked_for and (is_personal(name) or is_personal(str(value))):
                 personal.add((name, value))
-        kinds[Kind(attributes - personal, model, sizes)] += count
+        figures = {(f"GPUs_{name}", value) for name, value in gpu}
+        stated = {name.lower() for name, _ in figures}
+        others = {pair for pair in attributes - personal if pair[0].lower() not in stated}
+        kinds[Kind(frozenset(others | figures), _nearest_model(dict(gpu)), sizes)] += count
     if personal:
         left_out.append("The machines' attributes that are called after a user or a project.")
     folded, dropped = _without_lesser(kinds), []
     if len(folded) > _MOST_KINDS:
-        left_out.append("The sizes of single machines. Each kind has the largest of each size.")
-        folded = _merged(folded)
-    while len(folded) > _MOST_KINDS:
-        name = _most_varied(folded)
+        left_out.append("Machines that are like another, and have the most of no size.")
+        folded = _largest(folded)
+    while len(folded) > _MOST_KINDS and (name := _most_varied(folded)):
         dropped.append(name)
         kinds = Counter()
         for kind, count in folded.items():
             rest = frozenset(pair for pair in kind.attributes if pair[0] != name)
             kinds[kind._replace(attributes=rest)] += count
-        folded = _merged(kinds)
+        folded = _largest(kinds)
     if dropped:
         left_out.append(f"Attributes that vary too much: {', '.join(sorted(dropped))}.")
+    if len(folded) > _MOST_KINDS:
+        left_out.append(f"The {len(folded) - _MOST_KINDS} rarest kinds of machine.")
     if any(kind.model for kind in folded):
-        left_out.append("The GPUs' own names. Each is the known model that is nearest to it.")
-    ordered = enumerate((kind for kind, _ in folded.most_common()), 1)
+        left_out.append("The GPUs' own names. Each is called after the nearest known model.")
+    ordered = enumerate((kind for kind, _ in folded.most_common(_MOST_KINDS)), 1)
     return {f"kind{number}": _options(kind) for number, kind in ordered}, left_out
+
+
+def custom_resources(slot: str) -> dict[str, int]:
+    """Those that a job asks for with request_NAME, each with the slot's amount."""
+    listed = _RESOURCES.search(slot)
+    found = {}
+    for name in listed[1].split() if listed else ():
+        if name.lower() not in _STANDARD_RESOURCES and name.isidentifier():
+            total = re.search(rf"^TotalSlot{name} = (\d+)", slot, re.MULTILINE | re.IGNORECASE)
+            found[name] = int(total[1]) if total else 0
+    return found
 
 
 def _attributes(pairs: Iterable[tuple[str, ...]]) -> frozenset[tuple[str, Any]]:
@@ -113,15 +132,25 @@ def _sizes(slot: str) -> tuple[int, ...]:
     return max(1, cpus), max(1, memory), max(1, disk // 1024), most.get("GPUs", 0)
 
 
-def _model(slot: str) -> str:
-    """The known GPU model that is nearest to the slot's, or an empty string."""
+def _gpu(slot: str) -> tuple[tuple[str, float], ...]:
+    """The figures of the slot's best GPU. Each GPU is an ad on one line, except in old versions."""
     if "GlobalMemoryMb" not in slot:
-        return ""
-    found = _DEVICE.findall(slot)
-    capability = max((float(text) for text, _ in found if text), default=0)
-    memory = max((int(text) for _, text in found if text), default=0)
+        return ()
+    lines = [line for line in slot.split("\n") if "GlobalMemoryMb" in line and "= [" in line]
+    devices = [
+        {name: float(text) if "." in text else int(text) for name, text in _GPU_FIGURE.findall(ad)}
+        for ad in lines or [slot]
+    ]
+    best = max(devices, key=lambda gpu: (gpu.get("Capability", 0), gpu.get("GlobalMemoryMb", 0)))
+    return tuple(sorted(best.items()))
 
-    def distance(model: str) -> tuple[float, int]:
+
+def _nearest_model(gpu: dict[str, float]) -> str:
+    if not gpu:
+        return ""
+    capability, memory = gpu.get("Capability", 0), gpu.get("GlobalMemoryMb", 0)
+
+    def distance(model: str) -> tuple[float, float]:
         _, its_capability, its_memory = gpus.MODELS[model]
         return abs(its_capability - capability), abs(its_memory - memory)
 
@@ -145,26 +174,35 @@ def _is_as_large(kind: Kind, other: Kind) -> bool:
     return all(own >= others for own, others in zip(kind.sizes, other.sizes, strict=True))
 
 
-def _merged(kinds: Counter[Kind]) -> Counter[Kind]:
-    """Kinds that differ only in their sizes become one, with the largest of each size."""
+def _largest(kinds: Counter[Kind]) -> Counter[Kind]:
+    """Of kinds that differ only in their sizes, keep one that has the most of each size."""
     alike: dict[tuple[Any, ...], list[Kind]] = {}
     for kind in kinds:
         alike.setdefault((kind.attributes, kind.model), []).append(kind)
-    merged = Counter[Kind]()
+    kept = Counter[Kind]()
     for same in alike.values():
-        largest = tuple(map(max, zip(*(kind.sizes for kind in same), strict=True)))
-        merged[same[0]._replace(sizes=largest)] = sum(kinds[kind] for kind in same)
-    return merged
+        for size in range(len(same[0].sizes)):
+            _, largest = max((kind.sizes[size], kind.sizes) for kind in same)
+            kept[same[0]._replace(sizes=largest)] = sum(kinds[kind] for kind in same)
+    return kept
 
 
 def _most_varied(kinds: Counter[Kind]) -> str:
-    """The attribute to drop next: a flag before the system's, and the most evenly split first."""
+    """The attribute to drop next: a flag before the system's, and the most evenly split first.
+
+    It is empty if none varies. The figures of GPUs are never dropped.
+    """
     counts = Counter(pair for kind in kinds for pair in kind.attributes)
     commonest: dict[str, int] = {}
     for (name, _), count in counts.items():
-        commonest[name] = max(commonest.get(name, 0), count)
+        if not name.startswith("GPUs_"):
+            commonest[name] = max(commonest.get(name, 0), count)
     varied = sorted(name for name, count in commonest.items() if count < len(kinds))
-    return min(varied, key=lambda name: (bool(re.fullmatch(_DESCRIPTIONS, name)), commonest[name]))
+    return min(
+        varied,
+        key=lambda name: (bool(re.fullmatch(_DESCRIPTIONS, name)), commonest[name]),
+        default="",
+    )
 
 
 def _options(kind: Kind) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Keeping people's and projects' names, and whatever may be a secret, out of a captured profile.
 
 Nothing tells a name or a password from another word. So a rule's text is copied only if it is a
-word that sites have in common, and any other is replaced.
+word that sites have in common, and a rule with any other is left out.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ _HTCONDORS_WORD = re.compile(r"request|require|cpus|gpus|jobs|want|target|name|h
 
 
 class Names:
-    """The names that a site's rules and accounts give away, and a replacement for each text."""
+    """The names that a site's rules and accounts give away."""
 
     def __init__(self, settings: Mapping[str, str]) -> None:
         people = (user for user in pwd.getpwall() if _FIRST_PERSON_UID <= user.pw_uid < _NOBODY_UID)
@@ -51,7 +51,6 @@ class Names:
         parts = {part.lower() for name in found for part in _PART.findall(name)}
         self._names = {name for name in names if len(name) >= _SHORTEST_NAME}
         self._names.update(filter(_may_be_a_name, parts))  # Smith, of Smith_Lab
-        self._replacements: dict[str, str] = {}
 
     def is_part_of(self, identifier: str) -> bool:
         """Whether an attribute is called after someone, as IsSmithJob is."""
@@ -59,19 +58,15 @@ class Names:
         runs = (parts[start:end] for end in range(len(parts) + 1) for start in range(end))
         return any("".join(run) in self._names for run in runs)
 
-    def replace_texts(self, statement: str) -> str:
-        """Equal texts get the same replacement, so rules that agreed on a text still do."""
-        is_personal = bool(_PERSONAL.search(STRING.sub("", statement)))
 
-        def replace_word(word: re.Match[str]) -> str:
-            is_common = _COMMON_WORD.fullmatch(word[0]) and not is_personal
-            if is_common or len(word[0]) == 1 or OWN_ATTRIBUTE.fullmatch(word[0]):
-                return word[0]
-            replacement = f"replaced{len(self._replacements) + 1}"
-            return self._replacements.setdefault(word[0].lower(), replacement)
-
-        words = re.compile(rf"{OWN_ATTRIBUTE.pattern}|\w[\w.-]*", re.IGNORECASE)
-        return STRING.sub(lambda text: words.sub(replace_word, text[0]), statement)
+def has_private_text(statement: str) -> bool:
+    """Whether it has a word in quotes that may be a name or a secret."""
+    is_personal = bool(_PERSONAL.search(STRING.sub("", statement)))
+    texts = " ".join(STRING.findall(OWN_ATTRIBUTE.sub(" ", statement)))
+    return any(
+        len(word) > 1 and (is_personal or not _COMMON_WORD.fullmatch(word))
+        for word in re.findall(r"\w[\w.-]*", texts)
+    )
 
 
 def has_a_secret_number(statement: str) -> bool:

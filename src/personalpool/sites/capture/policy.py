@@ -1,23 +1,46 @@
-"""Choosing what may be copied of a schedd's config. Whatever is in doubt is left out or replaced.
+"""Choosing what may be copied of a schedd's config. Whatever is in doubt is left out.
 
 The result is run here, so it must start no program, open the pool to nobody, and hold no secret,
 address, path, or name of a user or a project. That goes for the notes on it too.
+
+It must also refuse no job that the site takes. So a rule that would come out otherwise here is left
+out, and then so is each rule that reads what it would have set.
 """
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from personalpool.sites.capture.names import OWN_ATTRIBUTE, STRING, Names, has_a_secret_number
+from personalpool.sites import dependencies
+from personalpool.sites.capture.names import (
+    OWN_ATTRIBUTE,
+    STRING,
+    Names,
+    has_a_secret_number,
+    has_private_text,
+)
 from personalpool.spec import language
 
-_PLAIN_SETTINGS = (
+# The settings that shape a job's ad at submission, each with the attribute that it sets.
+_SUBMIT_SETTINGS = {
+    "APPEND_REQUIREMENTS": "Requirements",
+    "APPEND_REQ_VANILLA": "Requirements",
+    "JOB_DEFAULT_REQUESTCPUS": "RequestCpus",
+    "JOB_DEFAULT_REQUESTMEMORY": "RequestMemory",
+    "JOB_DEFAULT_REQUESTDISK": "RequestDisk",
+}
+_SCHEDD_SETTINGS = (
     *("SUBMIT_ALLOW_GETENV", "SUBMIT_PREVENT_MULTI_QUEUE", "MAX_JOBS_PER_SUBMISSION"),
-    *("MAX_JOBS_PER_OWNER", "APPEND_REQUIREMENTS", "APPEND_REQ_VANILLA"),
-    *("JOB_DEFAULT_REQUESTCPUS", "JOB_DEFAULT_REQUESTMEMORY", "JOB_DEFAULT_REQUESTDISK"),
-    *("SYSTEM_PERIODIC_HOLD", "SYSTEM_PERIODIC_REMOVE", "SYSTEM_PERIODIC_RELEASE"),
+    *("MAX_JOBS_PER_OWNER", "SYSTEM_PERIODIC_HOLD", "SYSTEM_PERIODIC_REMOVE"),
+    "SYSTEM_PERIODIC_RELEASE",
+)
+_PLAIN_SETTINGS = (*_SUBMIT_SETTINGS, *_SCHEDD_SETTINGS)
+# A twin's user has another account and pretend credentials, and its Docker jobs run in Apptainer.
+_OTHERWISE_IN_A_TWIN = (
+    *("Owner", "User", "OAuthServicesNeeded", "SendCredential", "ScitokensFile", "NotifyUser"),
+    *("DockerImage", "WantDocker", "WantDockerImage", "ContainerImage", "WantContainer"),
 )
 _STATEMENT = re.compile(
     r"(?:REQUIREMENTS|if|elif)\s+[^=:\s].*|else|endif"
@@ -37,9 +60,6 @@ _NAMES_PEOPLE = re.compile(
     r"|Secret|Passw|Token|Key|Auth|Contact|Admin|Host|Server",
     re.IGNORECASE,
 )
-_ASSIGNED = re.compile(r"(?:set|default|(?:copy|rename)\s+\w+)[\s_]+(\w+)")
-# With a replaced text, these would make jobs wait or end that the site runs.
-_DECIDES_A_JOBS_FATE = re.compile(r"Requirements|Require\w|Request|Periodic|OnExit", re.IGNORECASE)
 # Text that a rule may have: a few short words, or a version. It can be no address, path or key.
 _PLAIN_TEXT = re.compile(r"(?:(?:[A-Za-z_-]{1,16}\d{0,3}|\d{1,4}(?:\.\d{1,3})?)(?:[ ,_-]+|$)){0,6}")
 _MACRO = re.compile(r"\$\((?!MY\.)([\w.]+)(?::([^()]*))?\)", re.IGNORECASE)
@@ -47,21 +67,24 @@ _NOT_A_VALUE = re.compile(
     r"SEC_|ALLOW_|DENY_|.*(PASSW|SECRET|TOKEN|KEY|USER|HOST|DOMAIN|ADMIN)", re.I
 )
 _DEEPEST, _LONGEST = 8, 40
+_LONGEST_RULE = 2**16
 
 
 class UnsafeError(Exception):
-    """A rule cannot be copied safely. The message says why, and never quotes the rule."""
+    """A rule cannot be copied. The message says why, and never quotes the rule."""
 
 
 def choose(settings: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-    """The config to copy, and notes on what was left out or replaced.
+    """The config to copy, and notes on what was left out.
 
     `settings` are not expanded, and have keys in upper case.
     """
     policy = _PolicyCopy(settings)
-    policy.copy_settings()
+    # In the order in which they act on a job, since each may read what those before it have set.
     policy.copy_submit_commands()
+    policy.copy_settings(_SUBMIT_SETTINGS)
     policy.copy_transforms()
+    policy.copy_settings(_SCHEDD_SETTINGS)
     policy.copy_requirements()
     notes = [*policy.notes, "The reasons of submit requirements, and all other settings."]
     if any(key.endswith("_NAMES") for key in policy.config):
@@ -86,62 +109,64 @@ class _PolicyCopy:
         self.notes: list[str] = []
         self._settings = _with_submit_attributes(settings)
         self._names = names_in(settings)
-        self._inexact: set[str] = set()  # attributes that the site's transforms may set otherwise
+        self._unknown = dependencies.UnknownAttributes()
+        self._unknown.add(_OTHERWISE_IN_A_TWIN)
 
-    def copy_settings(self) -> None:
-        for key in filter(self._settings.get, _PLAIN_SETTINGS):
+    def copy_settings(self, keys: Iterable[str]) -> None:
+        for key in filter(self._settings.get, keys):
             try:
-                text = self._expression(self._settings[key], key)
-                if self._names.replace_texts(text) != text:
-                    raise UnsafeError("has text that may be a name or a secret")
-                self.config[key] = text
+                self.config[key] = self._expression(self._settings[key], key)
             except UnsafeError as doubt:
                 self.notes.append(f"{key}, which {doubt}.")
+                if key in _SUBMIT_SETTINGS:
+                    self._unknown.add([_SUBMIT_SETTINGS[key]])
 
     def copy_submit_commands(self) -> None:
         """A command's value only gives its type."""
-        text = self._settings.get("EXTENDED_SUBMIT_COMMANDS", "")
+        text = _with_macros(self._settings.get("EXTENDED_SUBMIT_COMMANDS", ""), self._settings)
         lines = []
-        for name, value in re.findall(r"(?m)^\s*(\w+)\s*=\s*(true|false|-?\d+|\")", text):
-            if not (_POWERFUL.search(name) or self._names.is_part_of(name)):
-                example = '""' if value == '"' else re.sub(r"[1-9]\d*", "1", value)
+        commands = re.findall(r'(?im)(?:^|[;\[])\s*(\w+)\s*=\s*(true|false|-?\d+|"[\w ,]*|)', text)
+        for number, (name, value) in enumerate(commands, 1):
+            # The types "list" and "filename" make HTCondor rewrite the user's text.
+            is_plain = value and not re.match(r'"(list|file)', value, re.IGNORECASE)
+            if is_plain and not (_POWERFUL.search(name) or self._names.is_part_of(name)):
+                example = '""' if value.startswith('"') else re.sub(r"[1-9]\d*", "1", value)
                 lines.append(f"{name} = {example}")
+            else:
+                self.notes.append(f"Submit command {number}, which may name a file or a person.")
+                self._unknown.add([name])
         if lines:
             self.config["EXTENDED_SUBMIT_COMMANDS"] = "\n".join(lines)
 
     def copy_transforms(self) -> None:
         for number, key in self._rules("JOB_TRANSFORM"):
             try:
-                original = self._statements(self._settings[key])
-                copied = [self._replaced(statement) for statement in original]
+                statements = self._statements(self._settings[key])
             except UnsafeError as doubt:
                 self.notes.append(f"Transform {number}, which {doubt}.")
+                self._unknown.add_those_set_by(_with_macros(self._settings[key], self._settings))
             else:
-                self._add_rule("JOB_TRANSFORM", number, "\n".join(copied))
-                if copied == original:
-                    continue
-                self.notes.append(f"The texts in transform {number}, {_replacements(copied)}.")
-            self._inexact.update(_ASSIGNED.findall(self._settings[key].lower()))
+                self._add_rule("JOB_TRANSFORM", number, "\n".join(statements))
 
     def copy_requirements(self) -> None:
-        """A requirement that the twin cannot judge as the site does only warns."""
+        """None in doubt is kept as a warning, since even that refuses a job if it is undefined."""
         for number, key in self._rules("SUBMIT_REQUIREMENT"):
             try:
-                original = self._expression(self._settings[key])
+                text = self._requirement(self._settings[key])
             except UnsafeError as doubt:
                 self.notes.append(f"Submit requirement {number}, which {doubt}.")
                 continue
-            copied = self._names.replace_texts(original)
-            own_key = self._add_rule("SUBMIT_REQUIREMENT", number, copied)
-            if copied != original:
-                self.notes.append(
-                    f"The texts in submit requirement {number}, {_replacements([copied])}."
-                    " So it only warns."
-                )
-            only_warns = self._settings.get(f"{key}_IS_WARNING", "").lower() == "true"
-            reads_inexact = self._inexact.intersection(re.findall(r"\w+", original.lower()))
-            if only_warns or reads_inexact or copied != original:
+            own_key = self._add_rule("SUBMIT_REQUIREMENT", number, text)
+            only_warns = _with_macros(self._settings.get(f"{key}_IS_WARNING", ""), self._settings)
+            if only_warns.lower() not in ("", "false", "no", "0"):
                 self.config[f"{own_key}_IS_WARNING"] = "true"
+
+    def _requirement(self, original: str) -> str:
+        text = self._expression(original)
+        added = _with_macros("$(SCHEDD_ATTRS) $(SCHEDD_EXPRS)", self._settings)
+        if dependencies.reads_the_schedds_ad(text, language.split_list(added)):
+            raise UnsafeError("reads the schedd's own ad")
+        return text
 
     def _rules(self, kind: str) -> Iterator[tuple[int, str]]:
         """Each rule's place and key. A rule is often called after the person that it is for."""
@@ -172,13 +197,6 @@ class _PolicyCopy:
             statements.append(text)
         return statements
 
-    def _replaced(self, statement: str) -> str:
-        copied = self._names.replace_texts(statement)
-        assigned = _ASSIGNED.search(statement.lower())
-        if copied != statement and assigned and _DECIDES_A_JOBS_FATE.search(assigned[1]):
-            raise UnsafeError("has text that may be a name or a secret")
-        return copied
-
     def _expression(self, text: str, key: str = "") -> str:
         text = " ".join(_expanded(text, self._settings).split("\n"))
         strings = [OWN_ATTRIBUTE.sub("", string) for string in STRING.findall(text)]
@@ -196,12 +214,11 @@ class _PolicyCopy:
             raise UnsafeError("has an attribute that is called after a user or a project")
         if not key.startswith(("MAX_", "JOB_DEFAULT_")) and has_a_secret_number(text):
             raise UnsafeError("has a number that may be a secret")
+        if has_private_text(text):
+            raise UnsafeError("has text that may be a name or a secret")
+        if self._unknown.are_read_by(text):
+            raise UnsafeError("reads what the site's schedd, or a rule that is left out, sets")
         return text
-
-
-def _replacements(statements: list[str]) -> str:
-    found = dict.fromkeys(re.findall(r"\breplaced\d+", " ".join(statements)))
-    return f"which may be names or secrets. They are replaced by {', '.join(found)}"
 
 
 def _with_submit_attributes(settings: Mapping[str, str]) -> dict[str, str]:
@@ -231,6 +248,14 @@ def _expanded(text: str, settings: Mapping[str, str]) -> str:
 
     for _ in range(_DEEPEST):
         text = _MACRO.sub(value, text)
-        if len(text) > 2**16:
+        if len(text) > _LONGEST_RULE:
             raise UnsafeError("is too long")
     return text
+
+
+def _with_macros(text: str, settings: Mapping[str, str]) -> str:
+    """Expand the macros that are settings, even private ones. The result is never copied."""
+    for _ in range(_DEEPEST):
+        if len(text) <= _LONGEST_RULE:
+            text = _MACRO.sub(lambda macro: settings.get(macro[1].upper(), macro[0]), text)
+    return text.strip()

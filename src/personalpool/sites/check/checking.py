@@ -208,5 +208,7 @@ def _not_checked(subject: Subject) -> Iterator[str]:
         yield LATER_FILES
     for source in subject.judgement.sampled:
         yield f"The site's rules for all but {policy.MOST_SHAPES} of the jobs of {source.name}."
+    for name in policy.requirements_for_a_schedd(subject.site):
+        yield f"The submit requirement {name}, which reads what only the site's schedd knows."
     for _, clause in site_rules.set_aside(subject):
         yield site_rules.not_checked(clause)

@@ -18,6 +18,7 @@ from personalpool.htcondor import bindings
 from personalpool.htcondor.tools import Tools
 from personalpool.jobs.explain import expressions, matching
 from personalpool.jobs.explain.matching import Mismatch
+from personalpool.sites import dependencies
 from personalpool.sites.check import adapting, job_files
 from personalpool.sites.check.dry_jobs import UNKNOWN_ITEM, Batch, DryJob
 from personalpool.sites.site import Site, expression
@@ -40,13 +41,6 @@ _INCIDENTAL = {
     ),
     *("out", "err", "userlog", "transferinput", "transferoutput", "transferoutputremaps"),
     *("diskusage", "transferinputsizemb"),
-}
-_KNOWN_OF_A_GPU = {
-    "capability",
-    "globalmemorymb",
-    "devicename",
-    "driverversion",
-    "maxsupportedversion",
 }
 _UNSUPPORTED_UNIVERSES = {"9": "grid", "13": "vm"}
 
@@ -102,12 +96,7 @@ def mismatches(ad: Any, site: Site) -> list[Mismatch]:
 
 def _unknown_attributes(clause: str, ad: Any, site: Site) -> set[str]:
     names = expressions.machine_attributes(clause, ad)
-    unknown = {name for name in names if name.lower() not in site.known_attributes}
-    if "AvailableGPUs" in clause:
-        required = expressions.references(str(ad.get("RequireGPUs", "")))
-        properties = {name.lower() for _, name in required if name not in ad}
-        unknown |= properties - _KNOWN_OF_A_GPU
-    return unknown
+    return {name for name in names if name.lower() not in site.known_attributes}
 
 
 def judge_shape(job: DryJob, ad: Any, site: Site) -> JudgedShape:
@@ -156,11 +145,7 @@ def _transformed(jobs: list[DryJob], site: Site, tools: Tools, scratch: Path) ->
         for job in jobs
     )
     file = save(scratch / "shapes", "\n".join(texts))
-    names = [
-        name
-        for name in site.listed("JOB_TRANSFORM_NAMES")
-        if site.value(f"JOB_TRANSFORM_{name}") and not name.startswith("PersonalPool")
-    ]
+    names = _transform_names(site)
     # The tool exits with 1 even when it succeeds, so the number of ads has to tell.
     done = tools.run("condor_transform_ads", "-jobtransforms", ",".join(names), "-long", file)
     ads = list(filter(str.strip, done.stdout.split("\n\n")))
@@ -174,9 +159,36 @@ def _transformed(jobs: list[DryJob], site: Site, tools: Tools, scratch: Path) ->
     return [classad.parseOne(text, classad.ParserType.Old) for text in ads]
 
 
+def _transform_names(site: Site) -> list[str]:
+    return [
+        name
+        for name in site.listed("JOB_TRANSFORM_NAMES")
+        if site.value(f"JOB_TRANSFORM_{name}") and not name.startswith("PersonalPool")
+    ]
+
+
+@functools.lru_cache(maxsize=1)  # it is asked for each shape
+def requirements_for_a_schedd(site: Site) -> tuple[str, ...]:
+    """The names of the submit requirements that only a running schedd can judge."""
+    unknown = dependencies.UnknownAttributes()
+    for name in _transform_names(site):
+        transform = site.value(f"JOB_TRANSFORM_{name}")
+        if unknown.are_read_by(transform):
+            unknown.add_those_set_by(transform)
+
+    def needs_a_schedd(name: str) -> bool:
+        text = site.value(f"SUBMIT_REQUIREMENT_{name}")
+        reads_its_ad = dependencies.reads_the_schedds_ad(text, site.listed("SCHEDD_ATTRS"))
+        return reads_its_ad or unknown.are_read_by(text)
+
+    return tuple(filter(needs_a_schedd, site.listed("SUBMIT_REQUIREMENT_NAMES")))
+
+
 def _refusals(ad: Any, site: Site) -> Iterator[SiteRefusal]:
     about_values = site.listed("PERSONALPOOL_VALUE_REQUIREMENTS")
     for name in site.listed("SUBMIT_REQUIREMENT_NAMES"):
+        if name in requirements_for_a_schedd(site):
+            continue
         key = f"SUBMIT_REQUIREMENT_{name}"
         result = _evaluate(site.value(key), ad)
         is_met = type(result) in (bool, int, float) and bool(result)
@@ -194,7 +206,7 @@ def _refusals(ad: Any, site: Site) -> Iterator[SiteRefusal]:
 
 def _evaluate(text: str, ad: Any) -> Any:
     """The value of a schedd's expression, whose TARGET is the job. None if it is no expression."""
-    tree = expression(re.sub(r"(?i)\btarget\.", "", text))
+    tree = expression(re.sub(r"(?i)\b(target|job)\.", "", text))
     if tree is None:
         return None
     ad["PersonalPoolExpression"] = tree

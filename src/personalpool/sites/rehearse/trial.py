@@ -21,8 +21,7 @@ from personalpool.errors import (
     SubmitError,
 )
 from personalpool.htcondor.ids import JobId, Selection
-from personalpool.jobs.explain import expressions, matching, reasons
-from personalpool.jobs.explain.matching import SetAside
+from personalpool.jobs.explain import matching, reasons
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.handle import Jobs, Progress, reasons_of
 from personalpool.jobs.result import JobResult, failures
@@ -34,10 +33,9 @@ from personalpool.sites.check import checking, policy
 from personalpool.sites.check.checking import CheckResult
 from personalpool.sites.check.dry_jobs import DryJob
 from personalpool.sites.check.rules import RULES
-from personalpool.sites.check.rules.site import not_checked
 from personalpool.sites.check.work import Submission
 from personalpool.sites.findings import Finding, Findings, as_a_lack
-from personalpool.sites.rehearse import causes, judging, lacks, refusals, runs
+from personalpool.sites.rehearse import causes, fitting, judging, lacks, refusals, runs
 from personalpool.sites.rehearse.runs import Run
 from personalpool.sites.rehearse.staging import Staging
 from personalpool.sites.rehearse.view import View
@@ -47,6 +45,8 @@ from personalpool.workfiles.text import save
 
 OnProgress = Callable[[Progress], object]
 _ANSWER_SECONDS = 30
+# A job that got less than it requested may have these findings for that reason alone.
+_KINDS_OF_A_SMALL_SLOT = ("memory", "disk", "failed")
 
 
 class Trial:
@@ -61,6 +61,7 @@ class Trial:
         """`seal` goes in front of the tools that read the work, which may run its commands."""
         self._seal = seal
         self._hindered: set[str | None] = set()  # the ids of jobs that the seal may have made fail
+        self._given_less: set[str] = set()  # the ids of jobs whose requests were lowered
         self._pool, self._checked, self._view, self._staging = pool, checked, view, staging
         self._layout, self._notes, self._work = Layout(pool.local_dir), checked.notes, checked.work
         self.runs: list[Run] = []
@@ -99,9 +100,9 @@ class Trial:
         return send.submit(schedd, handles, file, None, None, macros, capture)
 
     def _set_requirements_aside(self) -> bool:
-        """Drop the clauses that the check sets aside and no slot here meets.
+        """Fit the jobs that want a machine which the profile does not list to the slots here.
 
-        Returns whether there was one.
+        Returns whether any job was changed.
         """
         daemons, has_changed = observe(self._layout).daemons, False
         schedd = daemons.schedds[0]
@@ -109,48 +110,43 @@ class Trial:
         for group in reasons_of(self._pool.jobs()):
             if not isinstance(group.reason, reasons.Unmatchable):
                 continue
-            alike: dict[str, list[Run]] = {}
+            alike: dict[object, list[Run]] = {}
             ads = list(schedd.classads(group.ids).values())
             for run in runs.collect(self._layout.root, self._checked, ads, [], []):
-                alike.setdefault(str(run.ad.get("Requirements")), []).append(run)
-            for first, *others in alike.values():
-                if (requirements := self._without_set_aside(first, slots)) is not None:
-                    jobs = frozenset(JobId.from_ad(run.values) for run in (first, *others))
-                    schedd.edit(Selection(jobs=jobs), {"Requirements": requirements})
+                alike.setdefault(fitting.what_is_matched(run.ad), []).append(run)
+            for same in alike.values():
+                fit = self._fit(same[0], slots)
+                if fit.edits:
+                    jobs = frozenset(JobId.from_ad(run.values) for run in same)
+                    schedd.edit(Selection(jobs=jobs), fit.edits)
+                    self._notes.unchecked += fit.unchecked
                     has_changed = True
+                if fit.gets_less:
+                    self._given_less.update(run.id for run in same)
                 if self._notes.findings or self._notes.obstacles:
                     return False
         return has_changed
 
-    def _without_set_aside(self, run: Run, slots: list[Any]) -> str | None:
-        """The job's new requirements, or None if they stay. The report names what is dropped."""
+    def _fit(self, run: Run, slots: list[Any]) -> fitting.Fit:
         site, notes = self._checked.site, self._notes
         # The queued ad is judged, since the check cannot see a job whose file a DAG makes later.
         job = DryJob(Submission(run.source, run.folder, {}), {}, {}, run.ad["ProcId"])
         shape = policy.judge_shape(job, run.ad, site)
-        at_the_site = shape.mismatches
         judgement = policy.Judgement([shape], [])
         subject = dataclasses.replace(self._checked.subject, batches=[], judgement=judgement)
         rules = (rule for rule in RULES.values() if rule.kind == "requirements")
         checking.apply_rules(subject, self._checked.ignored, notes, rules)
         if notes.findings or notes.obstacles or not slots:
-            return None
-        unknown = {each.clause: each.unknown for each in at_the_site if isinstance(each, SetAside)}
-        here = matching.match(
-            run.ad, slots, lambda clause: unknown.get(expressions.readable(clause), ())
-        )
-        dropped = {each.clause: each for each in here.mismatches if isinstance(each, SetAside)}
-        if not dropped:
-            return None
-        notes.unchecked += map(not_checked, dropped.values())
-        clauses = matching.requirement_clauses(run.ad)
-        kept = [clause for clause in clauses if expressions.readable(clause) not in dropped]
-        return " && ".join(f"({clause})" for clause in kept) or "true"
+            return fitting.Fit()
+        return fitting.fit(run.ad, slots, shape.mismatches)
 
     def _note(self, into: Findings, finding: Finding, run: Run | None = None) -> None:
         is_hindered = (run.id if run else None) in self._hindered
         if is_hindered and not finding.lack and finding.kind not in refusals.CERTAIN_KINDS:
             finding = dataclasses.replace(finding, remedy="", lack=into is self._notes.findings)
+        if run and run.id in self._given_less and finding.kind in _KINDS_OF_A_SMALL_SLOT:
+            remedy = "It got less than it requested. Add a larger machine to the profile."
+            finding = dataclasses.replace(finding, remedy=remedy, lack=into is self._notes.findings)
         plain = functools.partial(self._view.without_root, pool_dir=self._layout.root)
         finding = dataclasses.replace(
             finding,

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from typing import TypeVar
 
-from personalpool.jobs.explain import expressions
+from personalpool.htcondor.ads import Ad
+from personalpool.jobs.explain import expressions, matching
 from personalpool.jobs.explain.matching import NoSuchResource, SetAside
 from personalpool.jobs.explain.reasons import TooLarge, UnmetClause
+from personalpool.sites import places
+from personalpool.sites.check import refused_paths
 from personalpool.sites.check.policy import JudgedShape, SiteRefusal
 from personalpool.sites.check.rules.base import (
     DELETE,
@@ -23,8 +27,11 @@ from personalpool.sites.check.rules.base import (
     write,
 )
 from personalpool.sites.check.subject import Subject
+from personalpool.sites.site import Site, is_beyond_any_site
+from personalpool.slot.setup import is_within
 from personalpool.spec import units
 from personalpool.spec.names import did_you_mean
+from personalpool.workfiles.submit import canonical
 
 _Mismatch = TypeVar("_Mismatch")
 _NO_MACHINE = "No kind of machine at the site could run the job:"
@@ -50,10 +57,13 @@ def _refusals(subject: Subject) -> Iterator[tuple[JudgedShape, SiteRefusal]]:
 def _refused(shape: JudgedShape, refusal: SiteRefusal) -> Problem:
     """It points at the line of an attribute that the reason quotes, or that the rule reads."""
     reason = refusal.reason or f"It does not meet {refusal.expression}."
-    names = re.findall(r"\+(\w+) =", reason)
-    names += [name for _, name in expressions.references(refusal.expression)]
+    names = re.findall(r"(\w+) = ", reason)
+    # A profile keeps an attribute as it was written in one whose name ends in Text.
+    names += [name.removesuffix("Text") for _, name in expressions.references(refusal.expression)]
     commands = [
-        "accounting_group" if it == "AcctGroup" else it for it in names if it != "JobUniverse"
+        "accounting_group" if name == "AcctGroup" else name
+        for name in names
+        if name != "JobUniverse"
     ]
     cause = reason if refusal.is_warning else f"The site would refuse it: {reason}"
     return of_job(shape.job, cause, "", *commands)
@@ -121,6 +131,56 @@ def site_warns(subject: Subject) -> Iterator[Problem]:
             yield problem._replace(remedy=f"If it is not needed: {DELETE}" if problem.line else "")
 
 
+@rule("refused-path", Severity.ERROR, "refused")
+def refused_path(subject: Subject) -> Iterator[Problem]:
+    """The description names a file on a file system that the site's access point cannot use.
+
+    CERN's usual schedds refuse `/eos` in a submit file, and hold a job whose output is remapped
+    there. The job itself may use such a path, so its arguments and its script may name one.
+
+    Example for --profile cern:
+        executable = job.sh
+        output = /eos/user/a/ann/job.out
+        queue
+    """
+    site = subject.site
+    refused = site.value("PERSONALPOOL_REFUSED_PATH")
+    for found in refused_paths.find(subject, refused) if refused else ():
+        if found.command == "transfer_output_remaps":
+            cause = f"The site's access point cannot write to {refused}, so it would hold the job."
+        else:
+            cause = f"The site would refuse it: {found.command} is on {refused}."
+        remedy = sentences(site.value("PERSONALPOOL_REFUSED_PATH_ADVICE"), _way_around(found, site))
+        line = places.line_of(found.source, found.command, refused)
+        yield Problem(found.source, line, cause, remedy, found.job)
+
+
+def _way_around(found: refused_paths.RefusedPath, site: Site) -> str:
+    """The line is made of the value as it was written, so that it keeps its macros."""
+    command, value = found.command, found.source.value(found.command)
+    url = site.value("PERSONALPOOL_REFUSED_PATH_URL")
+    server, _, top = url.rpartition("//")
+    is_served = bool(url) and is_within(found.path, f"/{top}")
+    as_urls = (
+        re.sub(rf"(?<![\w/.)])/{re.escape(top)}\b", lambda _: url, value) if is_served else value
+    )
+    if canonical(command) in ("initialdir", "iwd"):
+        return sentences("Otherwise submit from a directory elsewhere.", DELETE if value else "")
+    if command in ("transfer_input_files", "output_destination"):
+        return write(f"{command} = {as_urls}") if as_urls != value else ""
+    if command == "transfer_output_remaps":
+        target = re.search(rf'{re.escape(url)}[^;"]*/', as_urls) if is_served else None
+        advice = "Otherwise send all outputs there by URL, under their own names."
+        return sentences(advice, write(f"output_destination = {target[0]}")) if target else ""
+    if "/" not in value:
+        return ""
+    advice = "Otherwise keep the file beside the submit file."
+    if command in ("output", "error") and is_served:
+        folder = os.path.dirname(as_urls) if as_urls != value else f"{server}//PATH"
+        advice += f" To have all outputs sent there, add output_destination = {folder}/ too."
+    return sentences(advice, write(f"{command} = {os.path.basename(value)}"))
+
+
 @rule("unknown-resource", Severity.ERROR, "requirements")
 def unknown_resource(subject: Subject) -> Iterator[Problem]:
     """The job requests a resource that no machine has.
@@ -146,7 +206,7 @@ def unknown_resource(subject: Subject) -> Iterator[Problem]:
         yield of_job(shape.job, cause, remedy, command, "requirements")
 
 
-def _amount(resource: str, number: float) -> str:
+def amount(resource: str, number: float) -> str:
     if resource in _DEFAULT_UNITS:
         return f"{units.format_size(number)} of {resource}"
     return f"{number:g} {resource}"
@@ -154,6 +214,28 @@ def _amount(resource: str, number: float) -> str:
 
 def _as_written(resource: str, number: float) -> str:
     return f"{number:.0f}MB" if resource in _DEFAULT_UNITS else f"{number:g}"
+
+
+def _too_large(subject: Subject) -> Iterator[tuple[JudgedShape, TooLarge]]:
+    """A site may derive one request from another. Then only the one that was written counts."""
+    for shape in subject.judgement.shapes:
+        requests = [each for each in shape.mismatches if isinstance(each, TooLarge)]
+        written = [each for each in requests if shape.job.source.get(f"request_{each.resource}")]
+        yield from ((shape, each) for each in written or requests)
+
+
+def _unmet_requests(subject: Subject) -> Iterator[tuple[JudgedShape, str, SetAside]]:
+    """A request that has no value yet says nothing of the machines."""
+    for shape, each in _mismatches(subject, SetAside):
+        resource = matching.requested_resource(each.clause, shape.ad)
+        if resource and Ad.evaluating(shape.ad).number(f"Request{resource}"):
+            yield shape, resource, each
+
+
+def _to_list_it(site: Site, option: str) -> str:
+    if site.spec.machines or not option:
+        return "If the site has such a machine, add it to the profile."
+    return f"If the site has such a machine, say so. {give(option)}"
 
 
 @rule("impossible-request", Severity.ERROR, "requirements")
@@ -167,44 +249,52 @@ def impossible_request(subject: Subject) -> Iterator[Problem]:
         request_memory = 2000000000
         queue
     """
-    for shape, (resource, wanted, most) in _mismatches(subject, TooLarge):
-        if subject.site.is_beyond_doubt(resource, wanted):
+    for shape, request in _too_large(subject):
+        if is_beyond_any_site(request):
+            resource, wanted, most = request
             command = f"request_{resource}"
             value, note, instead = shape.job.source.value(command), "", most
             if resource in _DEFAULT_UNITS and value.isdecimal():
                 note = f"Without a unit, the number is in {_DEFAULT_UNITS[resource]}."
                 instead = min(most, max(1, int(value) / 2**20))
-            cause = f"{_NO_MACHINE} it asks for {_amount(resource, wanted)}."
+            cause = f"{_NO_MACHINE} it asks for {amount(resource, wanted)}."
             remedy = sentences(note, write(f"{command} = {_as_written(resource, instead)}"))
             yield of_job(shape.job, cause, remedy, command)
 
 
-@rule("unlisted-size", Severity.NOTE, "requirements")
+@rule("unlisted-size", Severity.WARNING, "requirements")
 def unlisted_size(subject: Subject) -> Iterator[Problem]:
     """A request is larger than the profile's machines.
 
-    Those are only examples, and the site may have larger ones.
+    Those are only examples, and the site may have larger ones. A rehearsal gives the job as much
+    as they have.
 
     Example:
         executable = job.sh
         request_cpus = 96
         queue
     """
-    for shape, (resource, wanted, most) in _mismatches(subject, TooLarge):
-        if not subject.site.is_beyond_doubt(resource, wanted):
-            asked, there = _amount(resource, wanted), _amount(resource, most)
+    site = subject.site
+    for shape, request in _too_large(subject):
+        if not is_beyond_any_site(request):
+            resource, wanted, most = request
+            asked, there = amount(resource, wanted), amount(resource, most)
             cause = f"The job asks for {asked}, and the profile's machines have {there}."
-            option = give(f"--{resource} {_as_written(resource, wanted)}")
-            yield of_job(
-                shape.job, cause, f"If the site has such a machine: {option}", f"request_{resource}"
-            )
+            remedy = _to_list_it(site, f"--{resource} {_as_written(resource, wanted)}")
+            yield of_job(shape.job, cause, remedy, f"request_{resource}")
+    for shape, resource, unmet in _unmet_requests(subject):
+        # The amount of a resource that is a list, or that a program counts, is not known here.
+        is_counted = any(value.isdecimal() for value in _values(subject, resource))
+        if (is_counted or resource == "disk") and "AvailableGPUs" not in unmet.clause:
+            cause = f"No machine of the profile's has the {resource} and all else the job wants."
+            yield of_job(shape.job, cause, _to_list_it(site, ""), f"request_{resource}")
 
 
-@rule("unlisted-gpu", Severity.NOTE, "requirements")
+@rule("unlisted-gpu", Severity.WARNING, "requirements")
 def unlisted_gpu(subject: Subject) -> Iterator[Problem]:
-    """None of the profile's GPUs is as the job wants.
+    """None of the profile's GPUs, or of their drivers, is as the job wants.
 
-    Those are only examples, and the site may have others.
+    Those are only examples, and the site may have others. A rehearsal gives the job any of them.
 
     Example for --profile cern:
         executable = job.sh
@@ -212,19 +302,15 @@ def unlisted_gpu(subject: Subject) -> Iterator[Problem]:
         gpus_minimum_capability = 9.0
         queue
     """
-    for shape, unmet in _mismatches(subject, UnmetClause):
+    site = subject.site
+    for shape, _, unmet in _unmet_requests(subject):
         if "AvailableGPUs" in unmet.clause:
-            gpus = (
-                gpu for machine in subject.site.machines for gpu in machine.eval("AvailableGPUs")
-            )
+            gpus = (gpu for machine in site.machines for gpu in machine.eval("AvailableGPUs"))
             models = ", ".join(sorted({gpu["DeviceName"] for gpu in gpus}))
             cause = f"None of the profile's GPUs is as the job wants. It has {models}."
-            yield of_job(
-                shape.job,
-                cause,
-                f"If the site has one, name it. {give('--gpus 1xH200')}",
-                *_GPU_COMMANDS,
-            )
+            is_about_the_driver = "Version" in str(shape.ad.get("RequireGPUs"))
+            remedy = "" if is_about_the_driver else _to_list_it(site, "--gpus 1xH200")
+            yield of_job(shape.job, cause, remedy, *_GPU_COMMANDS)
 
 
 def _without_transfer(subject: Subject) -> Iterator[JudgedShape]:
@@ -281,7 +367,7 @@ def unmet_requirement(subject: Subject) -> Iterator[Problem]:
         queue
     """
     for shape, unmet in _mismatches(subject, UnmetClause):
-        if "AvailableGPUs" in unmet.clause or "FileSystemDomain" in unmet.clause:
+        if "FileSystemDomain" in unmet.clause:
             continue
         names = sorted(expressions.machine_attributes(unmet.clause, shape.ad))
         offers = [
