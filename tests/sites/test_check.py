@@ -47,7 +47,9 @@ MISTAKES = {
 
 
 def said(report):
-    return [(it.line, f"{it.cause} {it.remedy}") for it in (*report.findings, *report.warnings)]
+    return [
+        (each.line, f"{each.cause} {each.remedy}") for each in (*report.findings, *report.warnings)
+    ]
 
 
 @pytest.mark.parametrize("name", MISTAKES)
@@ -65,8 +67,8 @@ def test_a_mistake_is_found_at_its_line(name):
 def test_every_problem_is_found_at_once():
     lines = 'universe = vanila\narguments = "a\ntransfer_input_files = gone\n+JobFlavour = "x"\n+MaxRuntime = "1h"'
     report = check(write("true", lines, "queue 2\nrequest_cpus = 2"), profile="cern")
-    assert [it.line for it in report.findings] == [4, 5, 6, 7, 8]
-    assert [it.line for it in report.warnings] == [2, 3, 10]
+    assert [each.line for each in report.findings] == [4, 5, 6, 7, 8]
+    assert [each.line for each in report.warnings] == [2, 3, 10]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,8 @@ def test_what_only_the_site_has_is_not_checked_and_a_stand_in_supplies_it():
     report = check(file)
     assert report.passed
     assert [
-        any(it in line for line in report.unchecked) for it in ("/staging/me/a", "osdf:", "HAS_TEA")
+        any(each in line for line in report.unchecked)
+        for each in ("/staging/me/a", "osdf:", "HAS_TEA")
     ] == [True] * 3
     file = write("true", "initialdir = /staging/me")
     assert check(file).verdict == "unknown"
@@ -113,7 +116,7 @@ RETYR A 2
 """,
     )
     report = check("a.dag")
-    found = {(it.file, it.line, it.cause.split(":")[0]) for it in report.findings}
+    found = {(each.file, each.line, each.cause.split(":")[0]) for each in report.findings}
     assert found == {
         ("a.dag", 8, "No kind of machine at the site could run the job"),
         ("a.dag", 11, "DAGMan would refuse it"),
@@ -122,7 +125,9 @@ RETYR A 2
         ("job.sub", 5, "The input gone does not exist."),
     }
     assert report.findings[-1].jobs == ("node stage/deep (1)",)
-    assert [(it.line, it.remedy[:18]) for it in report.warnings] == [(4, "Did you mean size?")]
+    assert [(each.line, each.remedy[:18]) for each in report.warnings] == [
+        (4, "Did you mean size?")
+    ]
 
 
 def test_a_file_that_an_earlier_node_makes_is_not_missing():
@@ -145,7 +150,7 @@ def test_the_command_takes_several_files_and_suits_a_hook(cli):
         "far.sub could not be checked for site."
     )
     reports = json.loads(cli("check", "good.sub", "bad.sub", "far.sub", "--json", code=1).stdout)
-    assert [it["verdict"] for it in reports] == ["pass", "fail", "unknown"]
+    assert [each["verdict"] for each in reports] == ["pass", "fail", "unknown"]
     assert cli.json("check", "good.sub", "--queue", "n in a b c")["counts"]["jobs"] == 3
     assert sorted(os.listdir()) == before
 
@@ -159,7 +164,94 @@ def test_a_profiles_setting_that_would_be_ignored_is_refused():
 
 def test_a_job_on_a_shared_file_system_needs_its_directories_unless_its_log_makes_them():
     lines = "should_transfer_files = NO\noutput = logs/out"
-    assert [it.cause for it in check(write("true", lines), profile="cern").findings] == [
+    assert [each.cause for each in check(write("true", lines), profile="cern").findings] == [
         "The directory logs does not exist."
     ]
     assert check(write("true", f"{lines}\nlog = logs/log"), profile="cern").passed
+
+
+def test_right_lines_that_look_wrong_draw_no_warning():
+    lines = """\
+    executable = /bin/bash
+    arguments = "-c 'echo $HOME > where.txt'"
+    +Mem = MemoryUsage
+    environment = FLAGS=-O2 -DSIZE=3;SEED=2
+    if defined extra
+        transfer_input_files = $(extra)
+    endif
+    """
+    assert said(check(write("true", lines))) == []
+
+
+def test_an_unusual_but_valid_dag_passes_and_its_nodes_differ_in_their_clusters():
+    lines = "executable = /bin/true\narguments = $(job)\noutput = $(Cluster).out\n"
+    save("job.sub", lines + "queue\n")
+    save("run 1/job.sub", lines)
+    dag = """\
+job A job.sub
+Job B \\
+    job.sub
+JOB C job.sub DIR "run 1"
+JOB idle gone.sub NOOP
+VARS ALL_NODES job="$(JOB)"
+parent A B child C idle
+RETRY ALL_NODES 2 UNLESS-EXIT 3
+"""
+    report = check(save("a.dag", dag))
+    assert said(report) == []
+    assert report.counts["jobs"] == 3
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "universe = java\nexecutable = Fit.class\narguments = Fit",
+        "arguments @=end\n  -v\n@end",
+        "if version >= 8.0\n  request_cpus = 2\nelse\n  request_cpus = 1\nendif",
+    ],
+)
+def test_an_unusual_but_valid_submit_file_passes(lines):
+    assert said(check(write("true", lines, Fit_class="compiled"))) == []
+
+
+def test_findings_that_differ_only_in_a_digit_are_kept_apart():
+    report = check(write("true", "transfer_input_files = in1.csv, in2.csv"))
+    assert [each.cause for each in report.findings] == [
+        "The input in1.csv does not exist.",
+        "The input in2.csv does not exist.",
+    ]
+
+
+def test_a_name_that_only_looks_alike_is_not_suggested():
+    lines = "transfer_input_files = tool.sif, step-A.csv\narguments = $(sleep)"
+    save("step-B.csv", "")
+    report = check(write("true", lines, tool_def=""))
+    assert [each.remedy for each in report.findings] == ["", ""]
+    assert [each.remedy for each in report.warnings] == ["Define it, or: Give: sleep=VALUE"]
+
+
+def test_a_refused_line_is_not_offered_as_its_own_remedy():
+    [finding] = check(write("true", "universe = container")).findings
+    assert finding.remedy == ""
+
+
+def test_a_nodes_file_on_its_own_is_blamed_only_for_what_its_dag_leaves_undefined():
+    write("true", "arguments = $(JOB) $(size) $(colour)")
+    save("a.dag", 'JOB A job.sub\nVARS A size="1"\n')
+    report = check("job.sub")
+    assert [each.cause for each in report.warnings] == [
+        "Nothing defines the macro $(colour), so it is empty."
+    ]
+    assert sum("[macro-of-a-dag]" in line for line in report.unchecked) == 2
+
+
+def test_nodes_of_several_jobs_need_two_macros_to_keep_their_outputs():
+    save("job.sub", "executable = /bin/true\noutput = fit.out\nqueue 2\n")
+    [warning] = check(save("a.dag", "JOB A job.sub\nJOB B job.sub\n")).warnings
+    assert warning.remedy == "Write: output = fit.$(JOB).$(Process).out"
+
+
+def test_a_spreadsheets_empty_row_is_a_blank_item():
+    save("job.sub", "executable = /bin/true\narguments = $(a) $(b)\nqueue a,b from rows.csv\n")
+    save("rows.csv", "1,2\n,\n3,4\n")
+    assert [(each.rule, each.line) for each in check("job.sub").warnings] == [("blank-item", 2)]

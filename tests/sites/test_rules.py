@@ -33,14 +33,10 @@ def lay_out(files):
             path.write_bytes(text.encode())
 
 
-def findings_of(rule, cli, options):
-    """Each as a file, a line and a remedy. A note's remedy shows only in a rehearsal."""
-    command = "rehearse" if rule.severity.value == "note" and options[-1:] != ["cured"] else "check"
-    words = [command, next(iter(rule.example_files)), *(it for it in options if it != "cured")]
-    report = cli.json(
-        *words, *(["--timeout", PATIENCE] if command == "rehearse" else []), code=None
-    )
-    found = [it for it in (*report["findings"], *report["warnings"]) if it["rule"] == rule.name]
+def findings_of(rule, cli, options, command="check"):
+    """A check lists a note's findings as plain lines."""
+    report = cli.json(command, next(iter(rule.example_files)), *options, code=None)
+    found = [each for each in report["findings"] + report["warnings"] if each["rule"] == rule.name]
     return found + [line for line in report["unchecked"] if f"[{rule.name}]" in line]
 
 
@@ -72,10 +68,38 @@ def follow(finding, monkeypatch):
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
 def test_the_example_fires_and_the_remedy_cures_it(rule, cli, monkeypatch):
     lay_out(rule.example_files)
-    found = findings_of(rule, cli, rule.example_options)
+    if rule.severity.value == "note":  # its remedy shows only in a rehearsal
+        found = findings_of(rule, cli, [*rule.example_options, "--timeout", PATIENCE], "rehearse")
+    else:
+        found = findings_of(rule, cli, rule.example_options)
     assert found
     options = follow(found[0], monkeypatch)
-    assert findings_of(rule, cli, [*rule.example_options, *options, "cured"]) == []
+    assert findings_of(rule, cli, [*rule.example_options, *options]) == []
+
+
+# A rule, and lines of a submit file for which its remedy once failed.
+HARDER = [
+    ("shell-syntax-in-path", "initialdir = ~"),
+    ("shell-syntax-in-path", "log = ${HOME}/job.log"),
+    ("environment-without-quotes", "environment = TITLE=two words SEED=2"),
+    ("missing-file", "transfer_input_files = data.csv, ata.csv"),
+    ("missing-file", "transfer_input_files = e\u0301.csv"),
+    ("output-replaces-input", "output = old.out\ninput = old.out"),
+    ("invalid-description", 'arguments = "-t "two words" -v"'),
+    ("unreadable-here", "requirements = Name =!= $ENV(AVOID)"),
+]
+
+
+@pytest.mark.parametrize(("name", "lines"), HARDER)
+def test_the_remedy_leaves_nothing_to_find(name, lines, monkeypatch):
+    job = f"executable = job.sh\n{lines}\nqueue\n"
+    lay_out({"job.sub": job, "old.out": "", "\u00e9.csv": ""})
+    report = check("job.sub").to_json()
+    finding = [*report["findings"], *report["warnings"]][0]
+    assert finding["rule"] == name
+    follow(finding, monkeypatch)
+    report = check("job.sub")
+    assert report.findings + report.warnings == []
 
 
 def test_the_manual_has_the_present_rules():
@@ -90,7 +114,7 @@ def test_the_command_lists_one_rule_on_each_line(cli):
 def test_a_rule_is_ignored_everywhere_or_for_one_statement():
     text = "executable = /bin/true\n# pool: ignore unused-macro\n# why\nfoo = 1\nbar = 2\nqueue\n"
     write("job.sub", text)
-    assert [it.line for it in check("job.sub").warnings] == [5]
+    assert [each.line for each in check("job.sub").warnings] == [5]
     assert check("job.sub", ignore=["unused-macro"]).warnings == []
 
 

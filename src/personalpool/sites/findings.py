@@ -12,6 +12,7 @@ from typing import Any, Literal
 from personalpool.jobs.result import JobResult
 
 _MOST_NAMED = 10  # jobs of one finding
+_MOST_SHOWN = 3  # of those, in its text
 _MOST_CAUSES = 10  # of one kind, at one line
 _MEASURED = ("memory", "disk", "cpus")  # such findings have a figure of each job's own
 
@@ -33,13 +34,12 @@ class Finding:
     rule: str = ""  # that found it. What shows only when the work runs has none.
 
     def __str__(self) -> str:
-        place = (
-            f"{self.file}:{self.line}: {self.text}"
-            if self.line
-            else self.file and f"In {self.file}"
-        )
-        more = " and others" if self.jobs[3:] else ""
-        jobs = f"In {'; '.join(self.jobs[:3])}{more}" if self.jobs else ""
+        place = f"In {self.file}" if self.file else ""
+        if self.line:
+            place = f"{self.file}:{self.line}: {self.text}"
+        jobs = f"In {'; '.join(self.jobs[:_MOST_SHOWN])}" if self.jobs else ""
+        if len(self.jobs) > _MOST_SHOWN:
+            jobs += " and others"
         rest = filter(None, (jobs, *self.details, place, self.remedy))
         return "\n".join([self.cause, *(f"  {line}" for line in rest)])
 
@@ -91,7 +91,7 @@ class Rehearsal:
         return not self.findings
 
     def to_json(self) -> dict[str, Any]:
-        """Ready for `json.dumps`. Raises nothing."""
+        """Ready for `json.dumps`."""
         outcomes = ("id", "succeeded", "exit_code", "signal", "removed")
         return {
             "verdict": self.verdict,
@@ -121,12 +121,15 @@ def first_line(report: Rehearsal, file: str) -> str:
 
 def labelled(report: Rehearsal) -> Iterator[tuple[str, str]]:
     """All that it says, under headings."""
-    yield from (("Lacking here" if it.lack else "Findings", str(it)) for it in report.findings)
-    yield from (("Warnings", str(it)) for it in report.warnings)
+    for finding in report.findings:
+        yield "Lacking here" if finding.lack else "Findings", str(finding)
+    for warning in report.warnings:
+        yield "Warnings", str(warning)
     if report.would_change:
         lines = (f"{path} would be {how}." for path, how in report.would_change.items())
         yield "What a real run would change", "\n".join(lines)
-    yield from [("Not checked", "\n".join(report.unchecked))] if report.unchecked else ()
+    if report.unchecked:
+        yield "Not checked", "\n".join(report.unchecked)
 
 
 def as_a_lack(finding: Finding) -> Finding:
@@ -139,6 +142,13 @@ class _Gathered:
     jobs: dict[str, None] = field(default_factory=dict)
     ids: dict[str, None] = field(default_factory=dict)
     unlisted: set[str] = field(default_factory=set)  # further causes at its place
+
+    def merged(self) -> Finding:
+        details = self.finding.details
+        if self.unlisted:
+            details += (f"There are {len(self.unlisted)} more like it.",)
+        jobs, ids = tuple(self.jobs), tuple(self.ids)
+        return dataclasses.replace(self.finding, jobs=jobs, ids=ids, details=details)
 
 
 class Findings:
@@ -165,17 +175,10 @@ class Findings:
 
     def merged(self) -> list[Finding]:
         """What holds at the site comes first, each file's in the order of its lines."""
-        found = []
-        for each in (it for causes in self._by_place.values() for it in causes.values()):
-            more = (f"There are {len(each.unlisted)} more like it.",) if each.unlisted else ()
-            details = (*each.finding.details, *more)
-            found.append(
-                dataclasses.replace(
-                    each.finding, jobs=tuple(each.jobs), ids=tuple(each.ids), details=details
-                )
-            )
-        order = {file: number for number, file in enumerate(dict.fromkeys(it.file for it in found))}
-        return sorted(found, key=lambda it: (it.lack, order[it.file], it.line or math.inf))
+        found = [each.merged() for causes in self._by_place.values() for each in causes.values()]
+        files = dict.fromkeys(each.file for each in found)
+        order = {file: number for number, file in enumerate(files)}
+        return sorted(found, key=lambda each: (each.lack, order[each.file], each.line or math.inf))
 
 
 class Notes:

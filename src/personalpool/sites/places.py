@@ -9,7 +9,7 @@ from personalpool.sites.findings import Finding
 from personalpool.workfiles.submit import SubmitFile
 from personalpool.workfiles.text import WorkFile
 
-# Thousands of jobs may have one finding.
+# The line of each clue is remembered, because thousands of jobs may have one finding.
 _lines: weakref.WeakKeyDictionary[WorkFile, dict[str, int | None]] = weakref.WeakKeyDictionary()
 
 
@@ -33,8 +33,10 @@ def in_file(
 
 
 def line_of(file: WorkFile, *clues: str) -> int | None:
+    if not isinstance(file, SubmitFile):
+        return None
     known = _lines.setdefault(file, {})
-    for clue in clues if isinstance(file, SubmitFile) else ():
+    for clue in clues:
         if clue not in known:
             known[clue] = _search(file, clue)
         if known[clue]:
@@ -42,8 +44,7 @@ def line_of(file: WorkFile, *clues: str) -> int | None:
     return None
 
 
-def _search(file: WorkFile, clue: str) -> int | None:
-    assert isinstance(file, SubmitFile)
+def _search(file: SubmitFile, clue: str) -> int | None:
     if re.fullmatch(r"\w+", clue):
         found = file.get(clue) or file.get(f"+{clue}")
     else:

@@ -17,9 +17,9 @@ _COMMENT = re.compile(r"\s*#\s*pool:\s*ignore\b(.*)", re.IGNORECASE)
 class Ignored:
     def __init__(self, names: Iterable[str], work: Work) -> None:
         """Raises `OptionError` for a name that no rule has, also in a comment."""
-        self.everywhere = {
-            _known(name, "") for name in ([names] if isinstance(names, str) else names)
-        }
+        if isinstance(names, str):
+            names = [names]
+        self.everywhere = {_known(name, "") for name in names}
         self._by_line: set[tuple[str, int, str]] = set()
         for file in work.files:
             if "pool:" in file.text.lower():

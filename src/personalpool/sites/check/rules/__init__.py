@@ -4,9 +4,19 @@ To add one, write it in the module of its family, with a reason and an example i
 Then `python scripts/rules_page.py` rewrites the manual's page, and the tests try the example.
 """
 
-from personalpool.sites.check.rules import commands, dags, files, macros, reading, site, values
+from personalpool.sites.check.rules import (
+    commands,
+    dags,
+    files,
+    inputs,
+    macros,
+    outputs,
+    reading,
+    site,
+    values,
+)
 from personalpool.sites.check.rules.base import RULES, Rule, Severity
 
-FAMILIES = (reading, commands, values, macros, files, dags, site)
+FAMILIES = (reading, commands, values, macros, files, inputs, outputs, dags, site)
 
 __all__ = ["FAMILIES", "RULES", "Rule", "Severity"]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from personalpool.sites import places
 from personalpool.sites.check.dry_jobs import DryJob
+from personalpool.sites.check.job_files import Use
 from personalpool.sites.check.subject import Subject
 from personalpool.workfiles.dag import DagStatement
 from personalpool.workfiles.submit import Statement, SubmitFile
@@ -33,7 +34,7 @@ class Problem(NamedTuple):
     line: int | None  # None if the file has no such line yet
     cause: str
     remedy: str
-    job: str = ""  # the label of one that has it
+    job: str = ""  # the label of a job that has the problem
 
 
 def at(file: WorkFile, statement: Statement | None, cause: str, remedy: str) -> Problem:
@@ -49,12 +50,16 @@ def of_job(job: DryJob, cause: str, remedy: str, *commands: str) -> Problem:
     return Problem(job.source, places.line_of(job.source, *commands), cause, remedy, job.label)
 
 
+def at_use(use: Use, cause: str, remedy: str) -> Problem:
+    return of_job(use.job, cause, remedy, use.command)
+
+
 # A remedy ends with one of these, wherever the right line can be known.
 DELETE = "Delete this line."
 
 
 def write(line: str) -> str:
-    """In the place of the finding's line."""
+    """The line takes the place of the finding's statement."""
     return f"Write: {line}"
 
 
@@ -63,15 +68,22 @@ def with_value(statement: Statement, value: str) -> str:
 
 
 def with_text(file: SubmitFile, command: str, old: str, new: str) -> str:
-    """Empty if the old text is not in that command's line, as when a macro holds it."""
+    """The remedy is empty if the old text is not in that command's line, as when a macro has it."""
     statement = file.get(command)
-    if not statement or old not in statement.value:
+    if not statement:
         return ""
-    return with_value(statement, statement.value.replace(old, new))
+    value = replace_word(statement.value, old, new)
+    return with_value(statement, value) if value != statement.value else ""
+
+
+def replace_word(text: str, old: str, new: str) -> str:
+    """Unlike `str.replace`, this leaves the `a.csv` in `data.csv` alone."""
+    not_within_a_word = r"(?!(?<=\w)\w)"
+    return re.sub(not_within_a_word + re.escape(old) + not_within_a_word, lambda _: new, text)
 
 
 def add(line: str) -> str:
-    """Above the queue statement, or at the end of a file that has none."""
+    """The line goes above the queue statement, or at the end of a file that has none."""
     return f"Add: {line}"
 
 

@@ -7,9 +7,10 @@ import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from personalpool.sites import places
-from personalpool.sites.check.dry_jobs import Why
+from personalpool.sites.check.dry_jobs import Batch, Why
 from personalpool.sites.check.rules.base import (
     DELETE,
     Problem,
@@ -32,39 +33,63 @@ _UNUSED = re.compile(
     r"(?:the (?:line|Queue variable) '|(?=\w+ is not a (?:valid )?submit))([\w.]+)"
 )
 _SAID_BY_OTHER_RULES = re.compile("multiple queue|only empty|PersonalPool|no queue", re.IGNORECASE)
-_JOINED_BY = {"transferinputfiles": ", ", "transferoutputfiles": ", ", "requirements": " && "}
-_LISTS = (*_JOINED_BY, "environment", "arguments")
+_LIKE_A_COMMAND = re.compile(r"\b\w+_\w+|\b[A-Z][a-z]+[A-Z]\w+|(?<=[a-z] )[A-Z][a-z]+")
+_LISTS_OF_FILES = ("transferinputfiles", "transferoutputfiles")
+_LISTS = (*_LISTS_OF_FILES, "requirements", "environment", "arguments")
 _OF_A_GPU = ("require_gpus", "gpus_minimum_capability", "gpus_minimum_memory")
 
 
 @functools.cache
-def _commands() -> list[str]:
+def known_commands() -> list[str]:
     """The usual ones, also of releases after the one that runs here."""
     return Path(__file__).with_name("commands.txt").read_text().split()
 
 
-def _unused(subject: Subject) -> Iterator[tuple[SubmitFile, Statement, str, bool]]:
-    """Each line that condor_submit did not use, the nearest command, and whether that is sure."""
-    site = subject.site
-    known = {canonical(name) for name in (*_commands(), *site.commands)}
-    candidates = (*_commands(), *site.commands, *(f"+{name}" for name in site.job_attributes))
-    lacks_executable = {each.submission.source for each in subject.refusals(Why.NO_EXECUTABLE)}
+class _Unused(NamedTuple):
+    """A line that condor_submit did not use."""
+
+    file: SubmitFile
+    statement: Statement
+    command: str  # the nearest, if any is alike
+    is_a_near_miss: bool
+
+
+def _unused_names(subject: Subject, batch: Batch) -> list[str]:
+    """Without the commands of the site's, and those of later releases."""
+    names = [found[1] for warning in batch.warnings if (found := _UNUSED.search(warning))]
+    if not names:
+        return []
+    known = {canonical(name) for name in (*known_commands(), *subject.site.commands)}
+    return [name for name in names if canonical(name) not in known and "_oauth_" not in name]
+
+
+def _unused(subject: Subject) -> Iterator[_Unused]:
+    lack_an_executable = {each.submission.source for each in subject.refusals(Why.NO_EXECUTABLE)}
     for batch in subject.batches:
-        names = [found[1] for warning in batch.warnings if (found := _UNUSED.search(warning))]
-        names = [name for name in names if canonical(name) not in known and "_oauth_" not in name]
-        for source in dict.fromkeys(each.source for each in batch.submissions) if names else ():
-            used = {name.lower() for name in re.findall(r"\(([\w.]+)", source.text)}
-            for name in names:
-                files = (source, *(subject.work.included if source.has_includes else ()))
-                file = next((each for each in files if each.get(name)), None)
-                # A file that many include may well have macros that this one does not use.
-                if not file or name.lower() in used or not (statement := file.get(name)):
+        sources = dict.fromkeys(each.source for each in batch.submissions)
+        for name in _unused_names(subject, batch):
+            for source in sources:
+                unused = _unused_line(subject, source, name)
+                if not unused:
                     continue
-                near = _nearest(name, tuple(it for it in candidates if not source.get(it)))
-                is_certain = bool(near) and _is_a_near_miss(name, near)
-                is_said = near == "executable" and source in lacks_executable
-                if (is_certain or file is source) and not is_said:
-                    yield file, statement, near, is_certain
+                if unused.command == "executable" and source in lack_an_executable:
+                    continue  # no-executable says so
+                # A file that many include may well have macros that this one does not use.
+                if unused.is_a_near_miss or unused.file is source:
+                    yield unused
+
+
+def _unused_line(subject: Subject, source: SubmitFile, name: str) -> _Unused | None:
+    if re.search(rf"(\(|\bdefined\s+){re.escape(name)}(?![\w.])", source.text, re.IGNORECASE):
+        return None  # a line that did not count this time uses it
+    site = subject.site
+    commands = (*known_commands(), *site.commands, *(f"+{each}" for each in site.job_attributes))
+    included = subject.work.included if source.has_includes else []
+    for file in (source, *included):
+        if statement := file.get(name):
+            near = _nearest(name, tuple(each for each in commands if not source.get(each)))
+            return _Unused(file, statement, near, bool(near) and _is_a_near_miss(name, near))
+    return None
 
 
 @functools.lru_cache(1000)
@@ -98,8 +123,8 @@ def misspelt_command(subject: Subject) -> Iterator[Problem]:
         requst_memory = 8GB
         queue
     """
-    for file, statement, command, is_certain in _unused(subject):
-        if is_certain:
+    for file, statement, command, is_a_near_miss in _unused(subject):
+        if is_a_near_miss:
             cause = f"{statement.name} is not a command, so the line has no effect."
             yield at(file, statement, cause, _did_you_mean(statement, command))
 
@@ -115,12 +140,12 @@ def unused_macro(subject: Subject) -> Iterator[Problem]:
         walltime = 3600
         queue
     """
-    for file, statement, command, is_certain in _unused(subject):
-        if not is_certain:
+    for file, statement, command, is_a_near_miss in _unused(subject):
+        if not is_a_near_miss:
             cause = f"{statement.name} is not a command, and no line uses it as a macro."
-            yield at(
-                file, statement, cause, _did_you_mean(statement, command) if command else DELETE
-            )
+            # The value may not suit a command that is only alike, so no line is offered.
+            remedy = f"Did you mean {command}? If not: {DELETE}" if command else DELETE
+            yield at(file, statement, cause, remedy)
 
 
 @rule("misspelt-attribute", Severity.WARNING, "submit")
@@ -161,14 +186,22 @@ def repeated_command(subject: Subject) -> Iterator[Problem]:
             continue
         for first in (each for each in source.statements if each.key in _LISTS):
             last = source.get(first.name)
-            is_extended = last and first.key in map(canonical, macros.references(last.value))
-            if last and last.first > first.first and first.value != last.value and not is_extended:
-                cause = f"This replaces the {first.name} of line {first.first}."
-                remedy = f"Join the two lines, or delete line {first.first}."
-                if joint := _JOINED_BY.get(first.key):
-                    both = f"$({first.name}){joint}{last.value}"
-                    remedy = f"To add to it: {with_value(last, both)}"
-                yield at(source, last, cause, remedy)
+            if not last or last.first <= first.first or last.value == first.value:
+                continue
+            if first.key in map(canonical, macros.references(last.value)):
+                continue  # it extends the first
+            cause = f"This replaces the {first.name} of line {first.first}."
+            yield at(source, last, cause, _keeping_both(first, last))
+
+
+def _keeping_both(first: Statement, last: Statement) -> str:
+    if first.key == "requirements":
+        both = f"($({first.name})) && ({last.value})"
+    elif first.key in _LISTS_OF_FILES:
+        both = f"$({first.name}), {last.value}"
+    else:
+        return f"Join the two lines, or delete line {first.first}."
+    return f"To add to it: {with_value(last, both)}"
 
 
 @rule("after-queue", Severity.WARNING, "queue")
@@ -195,11 +228,14 @@ def _second_queues(subject: Subject) -> Iterator[tuple[SubmitFile, Statement, st
         has_branches = any(
             each.value.lower().startswith("if") for each in source.statements if not each.name
         )
-        if source.queues[1:] and not has_branches:
+        if has_branches or not source.queues[1:]:
+            continue
+        are_adjacent = source.statements[-2:] == source.queues
+        if are_adjacent and not any(queue.loop for queue in source.queues):
+            remedy = sentences("The first can have the count of both.", DELETE)
+        else:
             remedy = "Give one statement an item for each job, as in `queue a,b from list.txt`."
-            if source.statements[-2:] == source.queues and not any(it.loop for it in source.queues):
-                remedy = sentences("The first can have the count of both.", DELETE)
-            yield source, source.queues[1], remedy
+        yield source, source.queues[1], remedy
 
 
 def _refuses_second_queues(subject: Subject) -> bool:
@@ -217,9 +253,9 @@ def second_queue(subject: Subject) -> Iterator[Problem]:
         queue
         queue
     """
-    for source, statement, remedy in (
-        () if _refuses_second_queues(subject) else _second_queues(subject)
-    ):
+    if _refuses_second_queues(subject):
+        return
+    for source, statement, remedy in _second_queues(subject):
         cause = "HTCondor refuses a second queue statement from version 25.14 on."
         yield at(source, statement, cause, remedy)
 
@@ -235,9 +271,9 @@ def second_queue_refused(subject: Subject) -> Iterator[Problem]:
         queue
         queue
     """
-    for source, statement, remedy in (
-        _second_queues(subject) if _refuses_second_queues(subject) else ()
-    ):
+    if not _refuses_second_queues(subject):
+        return
+    for source, statement, remedy in _second_queues(subject):
         yield at(source, statement, "The site refuses a second queue statement.", remedy)
 
 
@@ -272,9 +308,8 @@ def submit_warning(subject: Subject) -> Iterator[Problem]:
     """
     for batch in subject.batches:
         for warning in batch.warnings:
-            if not (_UNUSED.search(warning) or _SAID_BY_OTHER_RULES.search(warning)):
-                line = places.line_of(
-                    batch.source, *re.findall(r"\b\w+_\w+|\b[A-Z][a-z]+[A-Z]\w+", warning)
-                )
-                remedy = f"If it is not needed: {DELETE}" if line else ""
-                yield Problem(batch.source, line, warning, remedy)
+            if _UNUSED.search(warning) or _SAID_BY_OTHER_RULES.search(warning):
+                continue
+            line = places.line_of(batch.source, *_LIKE_A_COMMAND.findall(warning))
+            remedy = f"If it is not needed: {DELETE}" if line else ""
+            yield Problem(batch.source, line, warning, remedy)

@@ -80,9 +80,11 @@ def _remedy(problem: SyntaxProblem) -> str:
     if statement.command not in COMMANDS:
         first = text.split()[0]
         near = "JOB" if statement.command == "NODE" else did_you_mean(statement.command, COMMANDS)
-        return (
-            sentences(f"Did you mean {near}?", write(near + text[len(first) :])) if near else DELETE
-        )
+        if not near:
+            return DELETE
+        return sentences(f"Did you mean {near}?", write(near + text[len(first) :]))
+    if statement.command == "REJECT":
+        return DELETE
     if "EXTERNAL" in problem.reason:
         return write(f"SUBDAG EXTERNAL {text.split(maxsplit=1)[-1]}")
     return _nearest_nodes(statement, problem.reason) if "undefined node" in problem.reason else ""
@@ -103,6 +105,23 @@ def _nearest_nodes(statement: DagStatement, reason: str) -> str:
     )
 
 
+@rule("empty-dag", Severity.WARNING, "dag")
+def empty_dag(subject: Subject) -> Iterator[Problem]:
+    """A DAG has no node.
+
+    It runs nothing. Most often the program that writes the DAG has failed.
+
+    Example:
+        ==> work.dag <==
+        # Written by make_dag.py
+    """
+    if subject.syntax_problems or subject.work.unread:
+        return
+    for dag in subject.work.dags:
+        if not dag.nodes and dag not in subject.work.late_dags:
+            yield Problem(dag.file, None, "The DAG has no node.", add("JOB NAME FILE"))
+
+
 @rule("command-for-special-node", Severity.ERROR, "dag")
 def command_for_special_node(subject: Subject) -> Iterator[Problem]:
     """A command names a FINAL, SERVICE or PROVISIONER node, to which it does not apply.
@@ -120,7 +139,7 @@ def command_for_special_node(subject: Subject) -> Iterator[Problem]:
     """
     for file in subject.work.dag_files:
         kinds = {each.name: each.command for each in file.statements if each.command in _SPECIAL}
-        for statement in file.statements if kinds else ():
+        for statement in file.statements:
             if (kind := kinds.get(statement.name)) in _NOT_FOR.get(statement.command, ()):
                 cause = f"DAGMan would refuse it: {statement.command} is not for a {kind} node."
                 yield in_dag(statement, cause, DELETE)
@@ -177,7 +196,8 @@ def script_cannot_start(subject: Subject) -> Iterator[Problem]:
         executable = job.sh
         queue
     """
-    for path, statement in {path: each for each, path, _ in subject.work.scripts()}.items():
+    statements = {path: statement for statement, path, _ in subject.work.scripts()}
+    for path, statement in statements.items():
         flaw = scripts.flaw(Path(subject.files.local(str(path))))
         if flaw and flaw.kind is scripts.FlawKind.NO_EXECUTE_BIT:
             cause = f"DAGMan could not start {shown(path)}, which has no execute bit."
@@ -206,7 +226,9 @@ def missing_edge(subject: Subject) -> Iterator[Problem]:
         transfer_input_files = table.csv
         queue
     """
-    for use in subject.files.inputs if subject.work.is_dag else ():
+    if not subject.work.is_dag:
+        return
+    for use in subject.files.inputs:
         reader = use.job.submission
         makers = [each.job.submission for each in subject.files.makers_of(use.path)]
         # A PRE script may wait for the file, and a node that brings it back is updating it.
@@ -223,9 +245,8 @@ def missing_edge(subject: Subject) -> Iterator[Problem]:
             )
             is_one_file = maker.statement.file is node.statement.file
             edge = f"PARENT {maker.statement.name} CHILD {node.statement.name}"
-            yield in_dag(
-                node.statement, cause, add(edge) if is_one_file else "Add an edge between them."
-            )
+            remedy = add(edge) if is_one_file else "Add an edge between them."
+            yield in_dag(node.statement, cause, remedy)
 
 
 def _in_one_dag(first: Submission, second: Submission) -> tuple[Node, Node]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -24,7 +25,8 @@ from personalpool.sites.check.rules.base import (
 from personalpool.sites.check.rules.values import plain_characters, without_comment
 from personalpool.sites.check.subject import Subject
 from personalpool.spec.names import did_you_mean
-from personalpool.workfiles.submit import Statement
+from personalpool.workfiles import macros
+from personalpool.workfiles.submit import Statement, SubmitFile
 from personalpool.workfiles.text import WorkFile
 
 NO_BREAK_SPACE = "\u00a0"
@@ -73,14 +75,17 @@ def no_break_space(subject: Subject) -> Iterator[Problem]:
         queue
     """
     for file in (*subject.sources, *subject.work.included, *subject.work.dag_files):
-        for number, line in enumerate(file.lines if NO_BREAK_SPACE in file.text else (), 1):
-            outside_quotes = re.sub(r'"[^"]*"', "", line)
-            if NO_BREAK_SPACE in outside_quotes and not line.lstrip(" \t").startswith(("#", "//")):
+        if NO_BREAK_SPACE not in file.text:
+            continue
+        for number, line in enumerate(file.lines, 1):
+            is_a_comment = line.lstrip(" \t").startswith(("#", "//"))
+            if has_no_break_space(file, number) and not is_a_comment:
                 cause = "The line has a no-break space (U+00A0), which is no space to HTCondor."
                 yield Problem(file, number, cause, run("sed", "-i", r"s/\xC2\xA0/ /g", file.name))
 
 
 def has_no_break_space(file: WorkFile, line: int | None) -> bool:
+    """One within quotes is text, and does not count."""
     return bool(line and NO_BREAK_SPACE in re.sub(r'"[^"]*"', "", file.lines[line - 1]))
 
 
@@ -102,40 +107,66 @@ def invalid_description(subject: Subject) -> Iterator[Problem]:
     """
     for refusal in subject.refusals(Why.INVALID):
         statement = refusal.statement
-        if not has_no_break_space(
-            refusal.submission.source, statement.first if statement else None
-        ):
+        if statement and has_no_break_space(refusal.submission.source, statement.first):
+            continue
+        if not _unset_variable(refusal):
             cause = f"condor_submit would refuse it: {refusal.detail}"
             yield _at_the_refusal(refusal, cause, _remedy(statement) if statement else "")
 
 
+def _unset_variable(refusal: Refusal) -> str:
+    """A variable of the refused statement's that is empty here, and may be set at the site."""
+    names = macros.environment_variables(refusal.statement.value) if refusal.statement else []
+    return next((name for name in names if name not in os.environ), "")
+
+
 def _remedy(statement: Statement) -> str:
-    key, value = statement.key, statement.value
+    is_output_file = re.match(r"(?i)error\s+[^\s:]", statement.value)  # with no `=`
+    if SubmitFile.is_directive(statement) and not is_output_file:
+        return ""
     if not statement.name:
-        if did_you_mean(value.split()[0], ["queue"]):
-            return write(" ".join(["queue", *value.split()[1:]]))
-        command, _, rest = value.partition(" ")
-        return write(f"{command.rstrip(':')} = {rest.strip()}") if rest else DELETE
-    if key == "queue":
+        return _as_a_statement(statement.value)
+    if statement.key == "queue":
         return "A queue statement is like `queue 10`, or `queue name from list.txt`."
+    advice, value = _corrected(statement.key, statement.value)
+    # A line may be refused for what another lacks, and then it is right as it is.
+    is_changed = value and value.lower() != statement.value.lower()
+    return sentences(advice, with_value(statement, value) if is_changed else "")
+
+
+def _as_a_statement(text: str) -> str:
+    """The remedy for a line that is neither an assignment nor a queue statement."""
+    first, *rest = text.split(maxsplit=1)
+    if did_you_mean(first, ["queue"]):
+        return write(" ".join(["queue", *rest]))
+    return write(f"{first.rstrip(':')} = {rest[0].lstrip(': ')}") if rest else DELETE
+
+
+def _corrected(key: str, value: str) -> tuple[str, str]:
+    """Some advice, and the value that was likely meant. Either may be empty."""
     if (plain := plain_characters(without_comment(value))) != value:
-        return with_value(statement, plain)
+        return "", plain
     if key == "universe":
-        return with_value(statement, did_you_mean(value, _UNIVERSES) or "vanilla")
+        return "", did_you_mean(value, _UNIVERSES) or "vanilla"
+    if key == "getenv":
+        return "Name the variables that the job needs.", "NAME, OTHER_NAME"
     if size := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KMGT])\w*", value, re.IGNORECASE):
-        return with_value(statement, f"{size[1]}{size[2].upper()}B")
+        return "", f"{size[1]}{size[2].upper()}B"
     if key in ("arguments", "environment"):
-        rule_of_quotes = "Double quotes go around the whole value, and single ones around a word."
-        return sentences(rule_of_quotes, with_value(statement, _requoted(value)))
-    if (compared := re.sub(r"(?<![=!<>?])=(?![=?!])", "==", value)) != value:
-        return with_value(statement, compared)
-    return ""
+        advice = "Double quotes go around the whole value, and single ones around a word."
+        return advice, _requoted(value)
+    return "", re.sub(r"(?<![=!<>?])=(?![=?!])", "==", value)
 
 
 def _requoted(value: str) -> str:
     if value.count('"') == 1:
-        return '"' + value.replace('"', "") + '"'
-    return '"' + value.replace('"', "'") + '"'
+        inner = value.replace('"', "")
+    elif value.startswith('"') and value.endswith('"') and not re.match(r'"[^"]*"\s', value):
+        inner = value[1:-1].replace('"', "'")
+    else:
+        inner = value.replace('"', "'")
+    has_an_open_quote = inner.count("'") % 2
+    return "" if has_an_open_quote else f'"{inner}"'
 
 
 @rule("macro-loop", Severity.ERROR, "macro")
@@ -177,8 +208,8 @@ def command_not_run(subject: Subject) -> Iterator[Problem]:
 def unreadable_here(subject: Subject) -> Iterator[Problem]:
     """`condor_submit` cannot finish on this machine.
 
-    A command of the file's fails or prints no item, or the file waits for a pipe. At the site it
-    may work.
+    A command of the file's fails or prints no item, the file waits for a pipe, or a line is refused
+    for want of a variable that is not set here. At the site it may work.
 
     Example for --run-commands:
         executable = job.sh
@@ -194,6 +225,15 @@ def unreadable_here(subject: Subject) -> Iterator[Problem]:
         elif refusal.why is Why.COMMAND_FAILED or is_a_command:
             said = refusal.detail or "It prints no item."
             yield _at_the_refusal(refusal, f"The command does not work here: {said}", remedy)
+    for refusal in subject.refusals(Why.INVALID):
+        if name := _unset_variable(refusal):
+            cause = f"Without the variable {name}, condor_submit refuses it: {refusal.detail}"
+            yield _at_the_refusal(refusal, cause, f"Run: export {name}=VALUE")
+
+
+def _meant_as_executable(source: SubmitFile) -> Statement | None:
+    alike = (each for each in source.statements if did_you_mean(each.name, ["executable"], 0.75))
+    return next(alike, None)
 
 
 @rule("no-executable", Severity.ERROR, "executable")
@@ -208,10 +248,7 @@ def no_executable(subject: Subject) -> Iterator[Problem]:
     """
     for refusal in subject.refusals(Why.NO_EXECUTABLE):
         source = refusal.submission.source
-        meant = (
-            each for each in source.statements if did_you_mean(each.name, ["executable"], 0.75)
-        )
-        if statement := next(meant, None):
+        if statement := _meant_as_executable(source):
             remedy = write(f"executable = {statement.value}")
             if statement.key == "executable":
                 remedy = "Give it a value, above the queue statement."
@@ -232,9 +269,7 @@ def no_program_to_check(subject: Subject) -> Iterator[Problem]:
     """
     for refusal in subject.refusals(Why.NO_EXECUTABLE):
         source = refusal.submission.source
-        is_misspelt = any(
-            did_you_mean(each.name, ["executable"], 0.75) for each in source.statements
-        )
+        is_misspelt = _meant_as_executable(source)
         if shell := source.get("shell"):
             cause = "The HTCondor here is too old for the command `shell`."
             yield at(source, shell, cause, give("--runtime 25"))
@@ -270,7 +305,8 @@ def no_jobs(subject: Subject) -> Iterator[Problem]:
         queue 0
     """
     for refusal in subject.refusals(Why.NO_JOBS):
-        statement, loop = refusal.statement, refusal.statement and refusal.statement.loop
+        statement = refusal.statement
+        loop = statement.loop if statement else None
         if refusal.submission.comes_later or subject.files.pattern_of_the_site(refusal):
             continue
         if not loop:
@@ -284,7 +320,8 @@ def no_jobs(subject: Subject) -> Iterator[Problem]:
 def blank_item(subject: Subject) -> Iterator[Problem]:
     """A list of items has a blank line.
 
-    HTCondor queues a job for it, with empty values.
+    HTCondor queues a job for it, with empty values. So it does for a spreadsheet's empty row, which
+    has only commas.
 
     Example:
         ==> job.sub <==
@@ -298,11 +335,16 @@ def blank_item(subject: Subject) -> Iterator[Problem]:
     """
     cause = "HTCondor queues a job for this blank line, with empty values."
     for file in subject.work.item_lists:
-        if blank := next((n for n, line in enumerate(file.lines[:-1], 1) if not line.strip()), 0):
-            yield Problem(file, blank, cause, run("sed", "-i", r"/^\s*$/d", file.name))
+        if blank := _first_blank(file.lines[:-1], 1):
+            yield Problem(file, blank, cause, run("sed", "-i", r"/^[[:space:],]*$/d", file.name))
     for source in subject.sources:
         for queue in source.queues:
             is_a_table = queue.loop and queue.loop.mode == "from" and queue.loop.has_items_below
-            lines = enumerate(source.lines_of(queue) if is_a_table else (), queue.first)
-            if blank := next((number for number, line in lines if not line.strip()), 0):
+            if is_a_table and (blank := _first_blank(source.lines_of(queue), queue.first)):
                 yield Problem(source, blank, cause, DELETE)
+
+
+def _first_blank(lines: list[str], first_number: int) -> int | None:
+    numbered = enumerate(lines, first_number)
+    blanks = (number for number, line in numbered if re.fullmatch(r"[\s,]*", line))
+    return next(blanks, None)

@@ -7,7 +7,15 @@ import re
 from collections.abc import Iterator
 
 from personalpool.sites.check.dry_jobs import Why
-from personalpool.sites.check.rules.base import Problem, Severity, at, rule, sentences, with_value
+from personalpool.sites.check.rules.base import (
+    Problem,
+    Severity,
+    at,
+    replace_word,
+    rule,
+    sentences,
+    with_value,
+)
 from personalpool.sites.check.subject import Subject
 from personalpool.workfiles.submit import Statement, SubmitFile
 
@@ -73,15 +81,12 @@ def typographic_character(subject: Subject) -> Iterator[Problem]:
         queue
     """
     for file, statement in _accepted(subject):
-        if (
-            not statement.value.isascii()
-            and (plain := plain_characters(statement.value)) != statement.value
-        ):
+        if (plain := plain_characters(statement.value)) != statement.value:
             cause = "The value has a word processor's quote or dash."
             yield at(file, statement, cause, with_value(statement, plain))
 
 
-def _is_a_macro(file: SubmitFile, name: str) -> bool:
+def is_a_macro(file: SubmitFile, name: str) -> bool:
     loops = (variable.lower() for queue in file.queues for variable in queue.variables)
     return name.lower() in (*_JOB_NUMBERS, *loops)
 
@@ -109,18 +114,18 @@ def shell_style_macro(subject: Subject) -> Iterator[Problem]:
     for file, statement in _accepted(subject):
         for found in _SHELLS_MACRO.finditer(statement.value):
             name = found[1] or found[2]
-            if _is_a_macro(file, name) and not _reaches_a_shell(subject, file, statement):
-                value = statement.value.replace(found[0], f"$({name})")
+            if is_a_macro(file, name) and not _reaches_a_shell(subject, file, statement):
+                value = replace_word(statement.value, found[0], f"$({name})")
                 cause = f"{found[0]} is no macro, so it stays as it is."
                 yield at(file, statement, cause, with_value(statement, value))
 
 
 def _shell_variables(file: SubmitFile, value: str) -> list[re.Match[str]]:
-    return [each for each in _VARIABLE.finditer(value) if not _is_a_macro(file, each[1] or each[2])]
+    return [each for each in _VARIABLE.finditer(value) if not is_a_macro(file, each[1] or each[2])]
 
 
 def _from_here(statement: Statement, variable: re.Match[str]) -> str:
-    value = statement.value.replace(variable[0], f"$ENV({variable[1] or variable[2]})")
+    value = replace_word(statement.value, variable[0], f"$ENV({variable[1] or variable[2]})")
     advice = "Use it in the job's script. Or, for its value where the job is submitted:"
     return sentences(advice, with_value(statement, value))
 
@@ -169,7 +174,8 @@ def single_quotes_in_arguments(subject: Subject) -> Iterator[Problem]:
         value = without_comment(statement.value)
         if not value.startswith(('"', "$")) and re.search(r"(^|[\s=])'[^']*\s[^']*'", value):
             cause = "Single quotes keep words together only within double quotes."
-            yield at(file, statement, cause, with_value(statement, f'"{value}"'))
+            inner = value.replace('\\"', '""')  # each way has its own escape for a double quote
+            yield at(file, statement, cause, with_value(statement, f'"{inner}"'))
 
 
 @rule("environment-without-quotes", Severity.WARNING, "submit")
@@ -185,11 +191,22 @@ def environment_without_quotes(subject: Subject) -> Iterator[Problem]:
     """
     for file, statement in _accepted(subject, "environment", "env"):
         value = without_comment(statement.value)
-        lost = re.search(r"(?<![;\s])\s+([A-Za-z_]\w*)=", value)
-        if lost and re.match(r"\w+=", value):
-            cause = f"Without double quotes, {lost[1]} is part of the value before it, and not set."
-            together = re.sub(r"\s*;\s*", " ", value).replace('"', "'")
+        if ";" in value.rstrip(";") or not re.match(r"\w+=", value):
+            continue  # semicolons are the older way to set several
+        first, *lost = re.split(r"\s+(?=[A-Za-z_]\w*=)", value.rstrip(";"))
+        if lost:
+            name = lost[0].partition("=")[0]
+            cause = f"Without double quotes, {name} is part of the value before it, and not set."
+            together = " ".join(map(_as_one_word, (first, *lost)))
             yield at(file, statement, cause, with_value(statement, f'"{together}"'))
+
+
+def _as_one_word(assignment: str) -> str:
+    name, _, value = assignment.partition("=")
+    value = value.strip("\"'").replace('"', '""')
+    if re.search(r"[\s']", value):
+        value = "'" + value.replace("'", "''") + "'"
+    return f"{name}={value}"
 
 
 @rule("variable-in-environment", Severity.WARNING, "submit")
@@ -204,7 +221,8 @@ def variable_in_environment(subject: Subject) -> Iterator[Problem]:
         queue
     """
     for file, statement in _accepted(subject, "environment", "env"):
-        for variable in _shell_variables(file, statement.value)[:1]:
+        if variables := _shell_variables(file, statement.value):
+            variable = variables[0]
             cause = f"No shell reads the environment, so {variable[0]} stays as it is."
             yield at(file, statement, cause, _from_here(statement, variable))
 
@@ -227,11 +245,12 @@ def unquoted_text(subject: Subject) -> Iterator[Problem]:
         if not statement.key.startswith("+") or not re.fullmatch(r"[A-Za-z][\w.-]*", word):
             continue
         job = subject.first_jobs.get(file)
-        is_known = re.fullmatch(r"(?i)true|false|undefined|error|(my|target)\..*", word) or (
-            job and job.raw(word.lower()) and f"+{word.lower()}" != statement.key
-        )
+        is_reserved = re.fullmatch(r"(?i)true|false|undefined|error|(my|target)\..*", word)
+        is_the_jobs = job and job.raw(word.lower()) and f"+{word.lower()}" != statement.key
+        if is_reserved or is_the_jobs:
+            continue
         looks_like_an_attribute = re.fullmatch(r"[A-Z]\w*[a-z]\w*", word)
-        if not is_known and (statement.key in of_the_site or not looks_like_an_attribute):
+        if statement.key in of_the_site or not looks_like_an_attribute:
             cause = f"Without quotes, {word} is the name of an attribute, and not text."
             yield at(file, statement, cause, with_value(statement, f'"{word}"'))
 
