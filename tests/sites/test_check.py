@@ -255,3 +255,10 @@ def test_a_spreadsheets_empty_row_is_a_blank_item():
     save("job.sub", "executable = /bin/true\narguments = $(a) $(b)\nqueue a,b from rows.csv\n")
     save("rows.csv", "1,2\n,\n3,4\n")
     assert [(each.rule, each.line) for each in check("job.sub").warnings] == [("blank-item", 2)]
+
+
+def test_a_line_that_is_refused_for_want_of_a_variable_is_unknown(monkeypatch):
+    save("job.sub", "executable = /bin/true\nqueue $ENV(RUNS)\n")
+    assert check("job.sub").verdict == "unknown"
+    monkeypatch.setenv("RUNS", "2")
+    assert check("job.sub").verdict == "pass"

@@ -81,12 +81,12 @@ def test_the_example_fires_and_the_remedy_cures_it(rule, cli, monkeypatch):
 HARDER = [
     ("shell-syntax-in-path", "initialdir = ~"),
     ("shell-syntax-in-path", "log = ${HOME}/job.log"),
+    ("shell-syntax-in-path", "name = fit\noutput = ${name}.$(name).out"),
     ("environment-without-quotes", "environment = TITLE=two words SEED=2"),
     ("missing-file", "transfer_input_files = data.csv, ata.csv"),
     ("missing-file", "transfer_input_files = e\u0301.csv"),
     ("output-replaces-input", "output = old.out\ninput = old.out"),
     ("invalid-description", 'arguments = "-t "two words" -v"'),
-    ("unreadable-here", "requirements = Name =!= $ENV(AVOID)"),
 ]
 
 

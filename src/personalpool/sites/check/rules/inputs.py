@@ -75,7 +75,8 @@ def _without_a_shell(source: SubmitFile, path: str) -> str:
     if not found:
         return ""
     name = found[1] or found[2] or "HOME"
-    macro = f"$({name})" if is_a_macro(source, name) else f"$ENV({name})"
+    is_defined = is_a_macro(source, name) or source.get(name)
+    macro = f"$({name})" if is_defined else f"$ENV({name})"
     return macro + path[found.end() :]
 
 
@@ -83,7 +84,9 @@ def is_for_a_shell(source: SubmitFile, statement: Statement | None) -> bool:
     """Whether the statement names one path, in a way that only a shell would understand."""
     if not statement or statement.key not in _COMMANDS_OF_ONE_PATH:
         return False
-    return _without_a_shell(source, statement.value).startswith("$ENV")
+    found = _SHELLS_PATH.match(statement.value)
+    # ${Process} and the like are left to shell-style-macro.
+    return bool(found and not is_a_macro(source, found[1] or found[2] or ""))
 
 
 def _is_quoted(use: Use) -> bool:

@@ -213,7 +213,8 @@ def _set_by(dag: Dag | None) -> set[str]:
 def unset_variable(subject: Subject) -> Iterator[Problem]:
     """`$ENV(NAME)` names a variable that is not set here.
 
-    It is empty, so the check may be of another job than the site would get.
+    HTCondor puts the word UNDEFINED in its place, so the check may be of another job than the site
+    would get.
 
     Example:
         executable = job.sh
@@ -223,7 +224,7 @@ def unset_variable(subject: Subject) -> Iterator[Problem]:
     for source, submissions in subject.sources.items():
         for statement, name in _variables_in(source):
             if name not in os.environ and name not in _set_by(submissions[0].dag):
-                cause = f"The variable {name} is not set here, so $ENV({name}) is empty."
+                cause = f"The variable {name} is not set here, so $ENV({name}) is UNDEFINED."
                 yield at(source, statement, cause, f"Run: export {name}=VALUE")
 
 
@@ -232,7 +233,7 @@ def variable_not_passed(subject: Subject) -> Iterator[Problem]:
     """A DAG's node takes a variable that DAGMan does not have.
 
     DAGMan submits the nodes, and gets only a few of your variables, such as `PATH` and `HOME`. So
-    `getenv = NAME` and `$ENV(NAME)` give nothing, though the same file works on its own.
+    `getenv = NAME` and `$ENV(NAME)` lose it, though the same file works on its own.
 
     Example:
         ==> work.dag <==

@@ -115,7 +115,7 @@ def invalid_description(subject: Subject) -> Iterator[Problem]:
 
 
 def _unset_variable(refusal: Refusal) -> str:
-    """A variable of the refused statement's that is empty here, and may be set at the site."""
+    """A variable of the refused statement's that is not set here, and may be at the site."""
     names = macros.environment_variables(refusal.statement.value) if refusal.statement else []
     return next((name for name in names if name not in os.environ), "")
 
@@ -249,6 +249,8 @@ def no_executable(subject: Subject) -> Iterator[Problem]:
     for refusal in subject.refusals(Why.NO_EXECUTABLE):
         source = refusal.submission.source
         if statement := _meant_as_executable(source):
+            if has_no_break_space(source, statement.first):
+                continue
             remedy = write(f"executable = {statement.value}")
             if statement.key == "executable":
                 remedy = "Give it a value, above the queue statement."
