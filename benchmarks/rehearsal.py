@@ -12,6 +12,7 @@ import argparse
 import collections
 import contextlib
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -22,17 +23,46 @@ from pathlib import Path
 import mistakes
 
 import personalpool
+from personalpool.control.snapshot import observe
+from personalpool.store.layout import Layout
+
+POOL = [sys.executable, "-m", "personalpool"]
+OPTIONAL_LINES = [
+    *("error = {n}.err", "log = {n}.log", "request_memory = {size}GB", "request_disk = {size}GB"),
+    *("request_cpus = {size}", "environment = \"N={n}\"", "+Sample = {n}", "priority = {size}"),
+    *("max_retries = {size}", "batch_name = b{n}", "+Stage = {size}", "description = {n}"),
+    "transfer_output_files = r{n}",
+]  # fmt: skip
+
+
+def timed(label, command, runs, env=None):
+    """Prints and returns the median of the time that it takes."""
+    times, before = [], resource.getrusage(resource.RUSAGE_CHILDREN)
+    for _ in range(runs):
+        began = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True, env=env)
+        times.append(time.perf_counter() - began)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu = (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / runs
+    print(f"{statistics.median(times):6.2f} s ({cpu:6.2f} s of CPU time)  {label}", flush=True)
+    return statistics.median(times)
+
+
+def write_distinct_files(name, shapes, count=5000):
+    """A DAG with a submit file for each node. Files of one shape have the same commands."""
+    os.mkdir(name)
+    for n in range(count):
+        chosen = [line for bit, line in enumerate(OPTIONAL_LINES) if n % shapes >> bit & 1]
+        lines = ["executable = /bin/echo", "arguments = {n}", "output = {n}.out", *chosen, "queue"]
+        Path(name, f"{n}.sub").write_text("\n".join(lines).format(n=n, size=1 + n % 3) + "\n")
+    nodes = "".join(f"JOB n{n} {name}/{n}.sub\n" for n in range(count))
+    edges = "".join(f"PARENT n{n // 2} CHILD n{n}\n" for n in range(1, count))
+    Path(f"{name}.dag").write_text(nodes + edges)
 
 
 def speed():
-    def seconds(*words):
-        times = []
-        for _ in range(5):
-            began = time.perf_counter()
-            command = [sys.executable, "-m", "personalpool", *words]
-            subprocess.run(command, check=True, capture_output=True)
-            times.append(time.perf_counter() - began)
-        return statistics.median(times)
+    def pool(words, runs=5):
+        return timed(f"pool {words}", [*POOL, *words.split()], runs)
 
     job = "executable = /bin/echo\narguments = $({0})\noutput = $({0}).out\nqueue {1}\n"
     Path("one.sub").write_text(job.format("Process", 1))
@@ -41,11 +71,19 @@ def speed():
     nodes = "".join(f'JOB n{n} node.sub\nVARS n{n} n="{n}"\n' for n in range(1000))
     edges = "".join(f"PARENT n{n // 2} CHILD n{n}\n" for n in range(1, 1000))
     Path("tree.dag").write_text(nodes + edges)
-    for command in (
-        *("check one.sub", "check sweep.sub", "check tree.dag"),
-        *("rehearse one.sub", "rehearse sweep.sub --sample 5"),
-    ):
-        print(f"{seconds(*command.split()):5.2f} s  pool {command}")
+    pool("check one.sub")
+    ours = pool("check sweep.sub")
+    site = personalpool.PersonalPool("pool", profile="site").initialize()
+    tools = observe(Layout(site.local_dir)).tools
+    command = [tools.runtime.program("condor_submit"), "-dry-run", "ads", "sweep.sub"]
+    theirs = timed("condor_submit -dry-run ads sweep.sub", command, 5, tools.own_env())
+    print(f"{ours / theirs:6.2f} times as long for 10,000 jobs. The target is 1.5.")
+    for words in ("check tree.dag", "rehearse one.sub", "rehearse sweep.sub --sample 5"):
+        pool(words)
+    print("DAGs of 5,000 distinct submit files. The target is 20 s.")
+    for shapes in (1, 256, 5000):
+        write_distinct_files(f"shapes-{shapes}", shapes)
+        pool(f"check shapes-{shapes}.dag", runs=1)
 
 
 def entries(index):

@@ -1,8 +1,10 @@
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from personalpool import check
 from personalpool.workfiles import graph
 from personalpool.workfiles.dag import DagFile, is_a_dag, quoted
 
@@ -55,3 +57,25 @@ def test_a_dag_that_only_includes_another_runs_beside_its_files():
     including = write("flow/including", "INCLUDE plain.dag\n")
     assert is_a_dag(including)
     assert graph.working_directory(DagFile.read(including)) == including.parent
+
+
+def test_a_comment_does_not_end_a_continued_line_of_a_description():
+    [node] = read("JOB A {\narguments = a \\\n# note\n b\n}\n").nodes
+    assert node.description.value("arguments") == "a b"
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        ("RETRY B 2\nINCLUDE b.dag\n", "fail"),
+        ("INCLUDE retry.dag\nJOB B a.sub\n", "pass"),
+        ("SPLICE S b.dag\nINCLUDE b.dag\nPARENT S CHILD B\n", "fail"),
+        ("SPLICE S service.dag\nJOB A a.sub\nPARENT A CHILD S\n", "pass"),
+    ],
+)
+def test_dagman_overrules_condor_dag_checker(text, verdict, cached_runtimes):
+    write("a.sub", "executable = /bin/true\nqueue\n")
+    write("b.dag", "JOB B a.sub\n")
+    write("retry.dag", "RETRY B 2\n")
+    write("service.dag", "JOB B a.sub\nSERVICE watch a.sub\n")
+    assert check(write("a.dag", text), runtime=cached_runtimes["25"].root).verdict == verdict

@@ -21,13 +21,17 @@ def test_replacing_statements_moves_no_other_line(lines):
 
 
 def test_a_statement_keeps_its_lines():
-    text = "a = 1 \\\n# note\n 2\nb @=end\nqueue\n@end\nn = 3\nQUEUE x from (\nc = 1\n)\n"
+    text = "a = 1 \\\n# note \\\n 2\nb @=end\nqueue\n@end\nn = 3\nQUEUE x from (\nc = 1\n)\n"
     assert parsed(text).statements == [
         (1, 3, "a", "1 2"),
         (4, 6, "b", "queue"),
         (7, 7, "n", "3"),
         (8, 10, QUEUE, "x from ("),
     ]
+
+
+def test_a_comment_ends_a_continued_line_and_leaves_its_last_character():
+    assert parsed("a = 1 \\\n# note\nb = 2\n").statements == [(1, 2, "a", "1 e"), (3, 3, "b", "2")]
 
 
 @pytest.mark.parametrize(

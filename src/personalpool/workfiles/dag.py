@@ -23,6 +23,10 @@ COMMANDS = (
     *("DONE", "CATEGORY", "MAXJOBS", "CONFIG", "ENV", "SET_JOB_ATTR", "SAVE_POINT_FILE", "REJECT"),
     *("CONNECT", "PIN_IN", "PIN_OUT"),
 )
+_ABOUT_A_NODE = (
+    *("VARS", "RETRY", "ABORT_DAG_ON", "PRIORITY", "PRE_SKIP", "TOLERANCE", "DONE", "CATEGORY"),
+    *("SAVE_POINT_FILE", "PIN_IN", "PIN_OUT"),
+)
 
 # Quotes may begin anywhere in a word, and only within them does a backslash escape.
 _QUOTED = re.compile(r"""(["'])((?:\\.|(?!\1)[^\\])*)\1""")
@@ -136,6 +140,15 @@ class DagStatement:
         return [word.name for word in self.words[:split]], children
 
     @property
+    def nodes_referred_to(self) -> list[str]:
+        """The nodes and splices that must have been defined."""
+        if self.command == "PARENT":
+            return list(itertools.chain(*self.parents_and_children))
+        if script := self.script:
+            return [script.node]
+        return [self.name] if self.command in _ABOUT_A_NODE and self.words else []
+
+    @property
     def placement(self) -> str:
         """APPEND or PREPEND, if a VARS statement has one."""
         keyword = self.words[1].keyword if self.words[1:] else ""
@@ -199,7 +212,9 @@ class DagFile(WorkFile):
             if line.text == closing or line.text.startswith(f"{closing} "):
                 statement.words = [name, *_words(line)]
                 break
-            body += [""] * (line.first - first - len(body)) + [self.lines[line.first - 1]]
+            # DAGMan drops comments and empty lines, so they do not end a continued line.
+            filler = "\\" if body and body[-1].rstrip(BLANKS).endswith("\\") else ""
+            body += [filler] * (line.first - first - len(body)) + [self.lines[line.first - 1]]
         statement.description = SubmitFile.inline(self.path, first, body)
 
     def with_words(self, texts: Mapping[Word, str]) -> dict[Line, str]:

@@ -21,6 +21,8 @@ from personalpool.workfiles.text import WorkFile
 
 ALL_NODES = "ALL_NODES"
 _MOST_FILES = 100_000  # read for one DAG. Splices that each splice the next twice would never end.
+MOST_NODES = 1_000_000
+MOST_DEPTH = 100  # of files within files
 
 
 class Variable(NamedTuple):
@@ -95,6 +97,8 @@ class Dag:
     # Of all its files, each with the directory from which its paths start.
     statements: list[tuple[DagStatement, Path]] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
+    # The names that a statement uses and that DAGMan does not know when it gets to it.
+    unknown_names: dict[DagStatement, str] = field(default_factory=dict)
 
     @property
     def files(self) -> list[DagFile]:
@@ -133,7 +137,7 @@ def _appends_variables(file: DagFile, folder: Path, default: bool) -> bool:
     for statement in file.statements:
         if statement.command == "CONFIG" and (word := statement.names_a_file):
             with contextlib.suppress(OptionError):
-                config = WorkFile.read(folder / word.path).text
+                config = WorkFile.read_regular(folder / word.path).text
                 for value in re.findall(r"(?im)^\s*DAGMAN_DEFAULT_APPEND_VARS\s*=\s*(\w)", config):
                     default = value in "tT1"
     return default
@@ -163,6 +167,18 @@ class _Scope:
         for splice in self.splices.values():
             yield from splice.all_nodes()
 
+    def note_first_and_last_nodes(self) -> None:
+        """DAGMan does so at the end of each file, also an included one, and drops none again."""
+        nodes = [node for node in self.all_nodes() if node.kind != "SERVICE"]
+        self.first_nodes += (node for node in nodes if not node.dependencies)
+        self.last_nodes += (node for node in nodes if not node.has_children)
+
+    def dissolve_splices(self) -> None:
+        """DAGMan does so after an INCLUDE. From then on, their nodes go by their full names."""
+        for splice in self.splices.values():
+            self.own |= {node.name.removeprefix(self.prefix): node for node in splice.all_nodes()}
+        self.splices = {}
+
     def named(self, name: str) -> list[Node]:
         if name.upper() == ALL_NODES:
             return [node for node in self.own.values() if node.kind in ("JOB", "SUBDAG")]
@@ -178,6 +194,9 @@ class _Builder:
 
     def add(self, file: DagFile, scope: _Scope, within: tuple[Path, ...]) -> None:
         """In two passes, so that a statement may come before the node that it is about."""
+        if len(within) > MOST_DEPTH:
+            what = f"{self._dag.file.name} nests splices or includes over {MOST_DEPTH} deep."
+            raise OptionError(what, remedy="Name them all in one file.")
         self._dag.statements += ((statement, scope.folder) for statement in file.statements)
         for statement in file.statements:
             if statement.command in NODE_COMMANDS:
@@ -191,6 +210,9 @@ class _Builder:
                 self._apply(statement, scope)
             elif included := self._open(statement, scope.folder, within):
                 self.add(included, scope, (*within, included.path))
+                scope.dissolve_splices()
+        if scope.prefix:
+            scope.note_first_and_last_nodes()
 
     def _add_node(self, statement: DagStatement, scope: _Scope) -> None:
         if statement.words[1:] and statement.name not in scope.own:
@@ -209,9 +231,6 @@ class _Builder:
         )
         if file := self._open(statement, splice.folder, within):
             self.add(file, splice, (*within, file.path))
-        nodes = [node for node in splice.all_nodes() if node.kind != "SERVICE"]
-        splice.first_nodes = [node for node in nodes if not node.dependencies]
-        splice.last_nodes = [node for node in nodes if not node.has_children]
         scope.splices.setdefault(statement.name, splice)
 
     def _open(
@@ -221,18 +240,21 @@ class _Builder:
         if not word or (path := _normal(folder / word.path)) in within:
             return None
         self._files_added += 1
-        if self._files_added > _MOST_FILES:
-            what = f"{self._dag.file.name} splices or includes files over {_MOST_FILES} times."
+        if self._files_added > _MOST_FILES or len(self._dag.statements) > MOST_NODES:
+            what = f"{self._dag.file.name} is too large, with all that it splices or includes."
             raise OptionError(what, remedy="Use sub-DAGs, or make the DAG smaller.")
         try:
             if path not in self._files:
-                self._files[path] = DagFile.read(path)
+                self._files[path] = DagFile.read_regular(path)
         except OptionError as error:
             self._dag.unread.append(Unread(statement, path, error))
         return self._files.get(path)
 
     def _apply(self, statement: DagStatement, scope: _Scope) -> None:
         command, words = statement.command, statement.words
+        for name in statement.nodes_referred_to:
+            if name not in scope.own and name not in scope.splices and name.upper() != ALL_NODES:
+                self._dag.unknown_names.setdefault(statement, name)
         if command == "PARENT":
             self._add_edges(statement, scope)
         elif command == "VARS":
@@ -278,8 +300,8 @@ class _Builder:
 
 def _connect(statement: DagStatement, parents: list[Node], children: list[Node]) -> None:
     if parents and children:
-        dependency = Dependency(statement, parents)
-        for child in children:
+        dependency = Dependency(statement, list(dict.fromkeys(parents)))
+        for child in dict.fromkeys(children):
             child.dependencies.append(dependency)
         for parent in parents:
             parent.has_children = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,6 +70,7 @@ class Statement(NamedTuple):
         return self.loop.variables if self.loop else []
 
 
+@functools.lru_cache(maxsize=4096)
 def canonical(command: str) -> str:
     """Most commands have a second spelling, as `RequestMemory` is `request_memory`."""
     return re.sub(r"^my\.", "+", command.lower()).replace("_", "")
@@ -87,18 +89,26 @@ class SubmitFile(WorkFile):
 
     def _logical_lines(self) -> Iterator[tuple[int, int, str]]:
         """Without comments, and joined where one ends in a backslash. With its first and last."""
-        first, text = 0, ""
-        for number, line in enumerate([*self.lines, ""], 1):
+        body = self.text.lstrip("\n")  # a description in a long DAG begins with many empty lines
+        start, lines = len(self.text) - len(body) + 1, body.split("\n")
+        first, parts = 0, list[str]()
+        for number, line in enumerate([*lines, ""], start):
             line = line.strip(BLANKS)
-            if line.startswith("#") or not (line or first):
+            if line.startswith("#") and any(parts):
+                # Of a comment within a continued line, HTCondor keeps the last character. So the
+                # line goes on only if the comment ends in a backslash too.
+                line = line[-1]
+            elif not line and parts and parts[-1].endswith("\\"):
+                line = parts.pop()  # it ended in two backslashes, and each joins one line
+            elif line.startswith("#") or not (line or first):
                 continue
-            first, text = first or number, text + line
+            first = first or number
+            parts.append(line.removesuffix("\\"))
             if line.endswith("\\"):
-                text = text[:-1]
                 continue
-            if text:
-                yield first, min(number, len(self.lines)), text
-            first, text = 0, ""
+            if text := "".join(parts):
+                yield first, min(number, start + len(lines) - 1), text
+            first, parts = 0, []
 
     @functools.cached_property
     def statements(self) -> list[Statement]:
@@ -145,7 +155,7 @@ class SubmitFile(WorkFile):
 
     @functools.cached_property
     def _by_key(self) -> dict[str, Statement]:
-        end = self.queues[-1].first if self.queues else len(self.lines)
+        end = self.queues[-1].first if self.queues else math.inf
         return {each.key: each for each in self.statements if each.first <= end}
 
     def get(self, command: str) -> Statement | None:

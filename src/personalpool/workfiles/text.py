@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from personalpool.errors import OptionError
 from personalpool.spec import textfile
 
 FILE_LIMIT_MB = 100
@@ -36,14 +38,45 @@ class WorkFile:
     def __init__(self, path: Path, text: str, *, saved: bytes | None = None) -> None:
         self.path, self.text = path, text
         self.saved = saved  # the bytes of the file, if it was read from one
-        self.lines = text.split("\n")
+
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
 
     @classmethod
     def read(cls: type[_File], path: str | os.PathLike[str]) -> _File:
         """Raises `OptionError` for a file that cannot be read, is too large or is not text."""
-        data = textfile.read_bytes(path, cls.KIND, FILE_LIMIT_MB)
+        if _is_a_pipe(path):
+            data = cls._read_pipe(os.fspath(path))
+        else:
+            data = textfile.read_bytes(path, cls.KIND, FILE_LIMIT_MB)
         text = textfile.decode(data, f"The {cls.KIND} {os.fspath(path)}", errors="surrogateescape")
         return cls(Path(path).absolute(), text, saved=data)
+
+    @classmethod
+    def _read_pipe(cls, path: str) -> bytes:
+        """An ordinary `open` would wait for ever for a writer."""
+        limit = FILE_LIMIT_MB * 2**20
+        try:
+            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+                os.set_blocking(pipe.fileno(), True)
+                data = pipe.read(limit + 1)
+        except OSError as error:
+            what = f"The {cls.KIND} {path} cannot be read: {error.strerror}."
+            raise OptionError(what, remedy="Name a file.") from None
+        if not 0 < len(data) <= limit:
+            amount = f"over {FILE_LIMIT_MB} MB" if data else "nothing"
+            what = f"The {cls.KIND} {path} is a pipe that gives {amount}."
+            raise OptionError(what, remedy="Name a file.")
+        return data
+
+    @classmethod
+    def read_regular(cls: type[_File], path: str | os.PathLike[str]) -> _File:
+        """Like `read`, for a file that HTCondor will read too, which rules out a pipe."""
+        if os.path.exists(path) and not os.path.isfile(path):
+            what = f"The {cls.KIND} {shown(os.fspath(path))} is not a file."
+            raise OptionError(what, remedy="Name a file.")
+        return cls.read(path)
 
     @property
     def name(self) -> str:
@@ -69,6 +102,10 @@ class WorkFile:
         for span, text in texts.items():
             lines[span.first - 1 : span.last] = [text, *[""] * (span.last - span.first)]
         return "\n".join(lines)
+
+
+def _is_a_pipe(path: str | os.PathLike[str]) -> bool:
+    return os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
 
 
 def encode(text: str) -> bytes:

@@ -7,19 +7,21 @@ and if either gives another ad that way, so are all the others.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import math
 import os
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from personalpool.jobs.submit import description
-from personalpool.sites.check import dry_run
+from personalpool.sites.check import dry_run, job_files
 from personalpool.sites.check.condor_submit import CondorSubmit, Ending
-from personalpool.sites.check.dry_jobs import Batch, DryJob, parse_ads
+from personalpool.sites.check.dry_jobs import Batch, DryJob, by_job
 from personalpool.sites.check.dry_run import DryRun
 from personalpool.sites.check.work import Submission
 from personalpool.spec.pool_spec import PoolSpec
@@ -31,6 +33,10 @@ _FEWEST_TOGETHER, _MOST_TOGETHER = 4, 1000
 _MOST_REFUSED = 10  # of one shape. The others are not looked into.
 # These differ between any two runs.
 _INCIDENTAL = {"clusterid", "procid", "qdate", "enteredcurrentstatus", "jobsubmitfile"}
+# A job keeps its cluster's attribute where its own value is empty or turns something off. So values
+# that do, or that may because they are only macros, must be the same in all the jobs of one run.
+_SWITCH = re.compile(r'(?:\$\w*\([^()]*\)|[\s",])*|true|false|yes|no|0|/dev/null', re.IGNORECASE)
+_SIZES = ("executablesize", "imagesize", "diskusage")  # each includes the executable's KB
 
 _Line = tuple[str, str]  # a name and a value. One that assigns nothing has no name.
 
@@ -49,8 +55,9 @@ class Batcher:
         self._on_done, self._appended = on_done, appended
         self._done, self._lock = 0, threading.Lock()
 
-    def run(self, submissions: list[Submission]) -> list[Batch]:
-        """Submissions that are in no batch were not looked into."""
+    @contextlib.contextmanager
+    def running(self, submissions: list[Submission]) -> Iterator[Iterator[Batch]]:
+        """Works in the background. Submissions that are in no batch were not looked into."""
         shapes: dict[Hashable, list[Submission]] = {}
         for submission in submissions:
             shapes.setdefault(_shape(submission), []).append(submission)
@@ -61,12 +68,11 @@ class Batcher:
         ]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
             try:
-                futures: list[Future[list[Batch]]] = [
-                    threads.submit(self._group, it) for it in groups
-                ]
-                return [batch for future in futures for batch in future.result()]
+                futures = [threads.submit(self._group, group) for group in groups]
+                yield (batch for future in futures for batch in future.result())
             except BaseException:  # such as Ctrl-C
                 self._condor_submit.cancel()
+                threads.shutdown(cancel_futures=True)
                 raise
 
     def _group(self, group: list[Submission]) -> list[Batch]:
@@ -110,6 +116,7 @@ class Batcher:
             | dict.fromkeys(("Cluster", "ClusterId"), str(member.number))
             | dict.fromkeys(("Process", "ProcId"), "$(Step)")
             | dict.fromkeys(("Row", "ItemIndex"), "0")
+            | {"Item": ""}  # which a plain queue statement empties
             for member, own in zip(members, lines, strict=True)
         ]
         columns, items = description.table(rows)
@@ -128,10 +135,12 @@ class Batcher:
             cluster=members[0].number,
             may_run_commands=members[0].source.may_run_commands,
         )
-        ads = list(parse_ads(answer.ads))
+        ads = list(by_job(answer.ads))
         if answer.ending is not Ending.ACCEPTED or len(ads) != count * len(members):
             return None
-        return [DryJob(members[n // count], *ad, n % count) for n, ad in enumerate(ads)]
+        jobs = [DryJob(members[n // count], *ad, n % count) for n, ad in enumerate(ads)]
+        _correct_sizes(jobs)
+        return jobs
 
     def _agree(self, jobs: list[DryJob], first: Batch, last: Submission, folder: Path) -> bool:
         if _attributes(jobs[0]) != _attributes(first.jobs[0]):
@@ -142,6 +151,20 @@ class Batcher:
 
 def _can_lead(run: DryRun, submission: Submission) -> bool:
     return run.has_run_as_saved or (submission.source.is_inline and not run.uses_stand_ins)
+
+
+def _correct_sizes(jobs: list[DryJob]) -> None:
+    """condor_submit measures only the first executable of a cluster."""
+
+    def kilobytes(job: DryJob) -> int:
+        path = job_files.executable(job)
+        return math.ceil(os.path.getsize(path) / 1024) if os.path.isfile(path) else 0
+
+    first = kilobytes(jobs[0])
+    for job in jobs if jobs[0].raw("executablesize") == str(first) else ():
+        if "cmd" in job.own and (more := kilobytes(job) - first):
+            for name in (name for name in _SIZES if job.raw(name).isdecimal()):
+                job.own[name] = str(int(job.raw(name)) + more)
 
 
 def _attributes(job: DryJob) -> dict[str, str]:
@@ -155,7 +178,7 @@ def _lines(submission: Submission) -> list[_Line]:
     assert submission.node
     variables = submission.variables.items()
     queues = submission.source.queues
-    end = queues[0].first if queues else len(submission.source.lines) + 1
+    end = queues[0].first if queues else math.inf
     return [
         *dry_run.variables_of_dagman(submission.node.name).items(),
         *((name, each.value) for name, each in variables if not each.is_appended),
@@ -177,7 +200,7 @@ def _shape(submission: Submission) -> Hashable:
         and (source.is_readable_as_saved or source.is_inline)
         and not queues[1:]
         and all(re.fullmatch(r"|[1-9]\d?", count) for count in queues)
-        and not re.search("SUBMIT_FILE|@=", source.text, re.IGNORECASE)
+        and not re.search("SUBMIT_FILE|@=", source.text.lstrip("\n"), re.IGNORECASE)
     )
     if not is_plain:
         return submission
@@ -185,10 +208,15 @@ def _shape(submission: Submission) -> Hashable:
     def is_fixed(name: str, value: str) -> bool:
         # A macro's earlier value is put into it at once, and a cluster has one universe.
         is_extended = name.lower() in macros.references(value)
-        return not name or is_extended or name.lower() == "universe" or not value or "\x1f" in value
+        if not name or is_extended or name.lower() == "universe":
+            return True
+        return bool(_SWITCH.fullmatch(value)) or "\x1f" in value
 
     lines = _lines(submission)
     if any(not name and ("$" in value or "defined" in value) for name, value in lines):
         return submission  # an `if` or an include is settled before there is an item
-    shape = tuple((name, value) if is_fixed(name, value) else name for name, value in lines)
+    # Arguments and environments in quotes go to other attributes than those without.
+    shape = tuple(
+        (name, value if is_fixed(name, value) else value.startswith('"')) for name, value in lines
+    )
     return submission.folder, tuple(queues), shape

@@ -81,8 +81,8 @@ def check(
     ignored = Ignored(ignore, found)
     pool = PersonalPool.temporary(**site_options(options), use_config=False)
     try:
-        site = site_of(pool.initialize())
-        subject = ask_htcondor(pool, site, found, () if run_commands else None, on_progress)
+        pool.initialize()
+        subject = ask_htcondor(pool, None, found, () if run_commands else None, on_progress)
     finally:
         pool.stop()
     notes = judge(subject, ignored).notes
@@ -138,7 +138,7 @@ def read_work(
 
 def ask_htcondor(
     pool: PersonalPool,
-    site: Site,
+    site: Site | None,
     work: Work,
     command_wrapper: tuple[str, ...] | None,
     on_progress: OnProgress | None = None,
@@ -146,9 +146,11 @@ def ask_htcondor(
 ) -> Subject:
     """`pool` needs only its config. A file's commands run behind `command_wrapper`, or not at all.
 
-    `appended` gives lines that condor_submit is to add to a description.
+    `appended` gives lines that condor_submit is to add to a description. If `site` is None, it is
+    read from the pool while condor_submit runs.
     """
-    tools = observe(Layout(pool.local_dir)).tools
+    snapshot = observe(Layout(pool.local_dir))
+    tools = snapshot.tools
 
     def on_done(count: int) -> None:
         if on_progress and work.is_dag:
@@ -156,12 +158,14 @@ def ask_htcondor(
 
     with tempfile.TemporaryDirectory(dir=pool.run_dir) as scratch:
         condor_submit = CondorSubmit(tools, command_wrapper)
-        batcher = Batcher(condor_submit, site.spec, Path(scratch), on_done, appended)
-        batches = batcher.run(work.submissions)
+        batcher = Batcher(condor_submit, snapshot.spec, Path(scratch), on_done, appended)
+        with batcher.running(work.submissions) as results:
+            site = site or site_of(pool)
+            batches = list(results)
         judgement = policy.judge(batches, site, tools, Path(scratch))
     problems = None
     if dag_syntax.can_ask(tools):
-        problems = [problem for dag in work.dags for problem in dag_syntax.problems(dag, tools)]
+        problems = list(dag_syntax.problems(work.dags, tools))
     return Subject(
         work, site, batches, judgement, problems, setup.working_copy_dir(str(pool.local_dir))
     )

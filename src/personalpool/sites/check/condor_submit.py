@@ -38,7 +38,8 @@ class Answer:
     ending: Ending
     error: str
     warnings: list[str]
-    ads: str  # each but a cluster's first has only what differs from that one
+    # Values as text, by names in lower case. Each ad but a cluster's first has only what differs.
+    ads: list[dict[str, str]]
 
     @property
     def is_accepted(self) -> bool:
@@ -47,6 +48,35 @@ class Answer:
 
 class CancelledError(Exception):
     """The check has been interrupted."""
+
+
+class _AdReader:
+    """Parses the ads while condor_submit is still writing them."""
+
+    def __init__(self, path: Path) -> None:
+        self.ads: list[dict[str, str]] = []
+        self._path, self._position, self._unfinished = path, 0, b""
+
+    def read_more(self) -> bool:
+        """Returns whether the file has grown."""
+        with open(self._path, "rb") as file:
+            file.seek(self._position)
+            data = file.read()
+        self._position += len(data)
+        whole, _, self._unfinished = (self._unfinished + data).rpartition(b"\n\n")
+        self._parse(whole)
+        return bool(data)
+
+    def finish(self) -> list[dict[str, str]]:
+        self.read_more()
+        self._parse(self._unfinished)
+        return self.ads
+
+    def _parse(self, data: bytes) -> None:
+        for text in data.decode(errors="surrogateescape").split("\n\n"):
+            pairs = (line.partition("=") for line in text.split("\n"))
+            if ad := {name.lower(): value for name, _, value in pairs if value}:
+                self.ads.append(ad)
 
 
 class CondorSubmit:
@@ -79,6 +109,7 @@ class CondorSubmit:
         if self._cancelled.is_set():
             raise CancelledError
         ads_file.write_bytes(b"")
+        reader = _AdReader(ads_file)
         flags = [
             "-disable",
             "-maxjobs",
@@ -100,21 +131,20 @@ class CondorSubmit:
             start_new_session=True,
         ) as child:
             try:
-                ended = self._wait(child, ads_file, spin_seconds, patience)
+                ended = self._wait(child, reader, spin_seconds, patience)
             finally:
                 if child.returncode is None:
                     with contextlib.suppress(ProcessLookupError):
                         os.killpg(child.pid, signal.SIGKILL)
         if isinstance(ended, Ending):
-            return Answer(ended, "", [], "")
-        ads = ads_file.read_text(encoding="utf-8", errors="surrogateescape")
-        return _answer(child.returncode, *ended, ads)
+            return Answer(ended, "", [], [])
+        return _answer(child.returncode, *ended, reader.finish())
 
     def _wait(
-        self, child: subprocess.Popen[str], ads_file: Path, spin_seconds: float, patience: float
+        self, child: subprocess.Popen[str], reader: _AdReader, spin_seconds: float, patience: float
     ) -> tuple[str, str] | Ending:
         """Its stdout and stderr, or why it is given up."""
-        size, cpu_then, then = 0, 0.0, realtime.monotonic()
+        cpu_then, then = 0.0, realtime.monotonic()
         while True:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 return child.communicate(timeout=_LOOK_EVERY)
@@ -123,7 +153,7 @@ class CondorSubmit:
             pids = [child.pid, *(each.pid for each in processes.children(child.pid))]
             own = (pid for pid in pids if processes.name(pid) == "condor_submit")
             cpu = sum(map(_own_cpu_seconds, own))
-            if size != (size := ads_file.stat().st_size):
+            if reader.read_more():
                 cpu_then, then = cpu, realtime.monotonic()
             elif cpu - cpu_then > spin_seconds:
                 return Ending.SPUN
@@ -139,7 +169,7 @@ def _own_cpu_seconds(pid: int) -> float:
     return 0
 
 
-def _answer(status: int, stdout: str, stderr: str, ads: str) -> Answer:
+def _answer(status: int, stdout: str, stderr: str, ads: list[dict[str, str]]) -> Answer:
     parts = [" ".join(part.split()) for part in re.split(r"(?im)^(?=warning:|error\b)", stderr)]
     warnings = [part for part in parts if part.lower().startswith("warning:")]
     if not status:
@@ -154,4 +184,4 @@ def _answer(status: int, stdout: str, stderr: str, ads: str) -> Answer:
         return Answer(Ending.CUT_SHORT, "", warnings, ads)
     if not error:
         error = warnings.pop() if warnings else f"It exited with status {status}."
-    return Answer(Ending.REFUSED, error, warnings, "")
+    return Answer(Ending.REFUSED, error, warnings, [])

@@ -44,17 +44,15 @@ def job_label(node: str, process: object, arguments: str) -> str:
     return f"{name} ({arguments[:120]})" if arguments else name
 
 
-def parse_ads(text: str) -> Iterator[tuple[dict[str, str], dict[str, str]]]:
+def by_job(ads: list[dict[str, str]]) -> Iterator[tuple[dict[str, str], dict[str, str]]]:
     """For each job, its cluster's attributes and its own."""
     shared: dict[str, str] = {}
-    for ad in text.split("\n\n"):
-        pairs = (line.partition("=") for line in ad.split("\n"))
-        own = {name.lower(): value for name, _, value in pairs if value}
-        if "clusterid" in own:
-            shared = own
+    for ad in ads:
+        if "clusterid" in ad:
+            shared = ad
             yield shared, {}
-        elif own:
-            yield shared, own
+        else:
+            yield shared, ad
 
 
 class Why(enum.Enum):

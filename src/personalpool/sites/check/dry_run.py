@@ -19,8 +19,9 @@ from personalpool.sites.check.condor_submit import (
     CondorSubmit,
     Ending,
 )
-from personalpool.sites.check.dry_jobs import UNKNOWN_ITEM, Batch, DryJob, Refusal, Why, parse_ads
+from personalpool.sites.check.dry_jobs import UNKNOWN_ITEM, Batch, DryJob, Refusal, Why, by_job
 from personalpool.sites.check.work import Submission
+from personalpool.spec.language import NOTHING
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.system.waiting import Deadline
 from personalpool.workfiles import macros
@@ -30,6 +31,7 @@ from personalpool.workfiles.text import save
 _MOST_ERRORS, _SEARCH_SECONDS = 10, 5
 _SUSPECTED_SPIN_SECONDS = 0.3
 _JOBS_IN_A_SEARCH = 1000
+_LONGEST_ARGUMENT = 30_000  # characters. Linux takes 128 KB, so longer variables go into a copy.
 _OF_DAGMAN = {"RETRY": "0", "DAG_STATUS": "0", "FAILED_COUNT": "0", "DAGManJobId": "1"}
 
 # Lines that are appended as by `condor_submit -append`.
@@ -100,26 +102,32 @@ class DryRun:
     def _has_jobs(self, answer: Answer) -> bool:
         queues = [each for each in self._source.queues if each not in self._changes]
         asks_for_none = queues and all(queue.value == "0" for queue in queues)
-        return bool(answer.ads.strip()) and not asks_for_none  # a dry run makes one all the same
+        return bool(answer.ads) and not asks_for_none  # a dry run makes one all the same
 
     def _jobs(self, answer: Answer) -> Iterator[DryJob]:
-        for process, (shared, own) in enumerate(parse_ads(answer.ads)):
+        for process, (shared, own) in enumerate(by_job(answer.ads)):
             yield DryJob(self._submission, shared, own, process)
 
     def _ask(self, changes: Mapping[Statement, str], most_jobs: int = MOST_JOBS) -> Answer:
         submission, file = self._submission, self._source.path
-        if changes or self.uses_stand_ins or not self._is_saved or not self._source.queues:
-            text = self._source.replaced(changes) + ("" if self._source.queues else "\nqueue\n")
+        values = variables_of_dagman(submission.node.name) if submission.node else {}
+        before = [f"{name}={value}" for name, value in values.items()]
+        after: list[str] = []
+        for name, variable in submission.variables.items():
+            value = variable.value
+            if submission.node and value != value.strip():  # DAGMan keeps those blanks
+                value = f"{NOTHING}{value}{NOTHING}"
+            (after if variable.is_appended else before).append(f"{name}={value}")
+        fits = all(len(line) < _LONGEST_ARGUMENT and line[0] != "-" for line in before + after)
+        is_whole = self._is_saved and self._source.queues and fits
+        if changes or self.uses_stand_ins or not is_whole:
+            text = self._text(changes, *(([], []) if fits else (before, after)))
             text = adapting.with_stand_ins(text, self._spec) if self.uses_stand_ins else text
             file = save(self._scratch / "copy" / file.name, text)
         elif file.is_relative_to(submission.folder):
             file = file.relative_to(submission.folder)
-        values = variables_of_dagman(submission.node.name) if submission.node else {}
-        arguments = [f"{name}={value}" for name, value in values.items()]
-        for name, variable in submission.variables.items():
-            line = f"{name}={variable.value}"
-            arguments += ["-append", line] if variable.is_appended else [line]
-        arguments += (word for line in self.appended for word in ("-append", line))
+        arguments, appended = (before, after + self.appended) if fits else ([], self.appended)
+        arguments += (word for line in appended for word in ("-append", line))
         is_suspected = self._loop and not any(statement in changes for statement in self._loop)
         return self._condor_submit.run(
             file,
@@ -131,6 +139,17 @@ class DryRun:
             most_jobs=most_jobs,
             spin_seconds=_SUSPECTED_SPIN_SECONDS if is_suspected else SPIN_SECONDS,
         )
+
+    def _text(self, changes: Mapping[Statement, str], before: list[str], after: list[str]) -> str:
+        """Of a copy that has a queue statement, with more lines at its top and above that one."""
+        source = self._source
+        if not source.queues:
+            return "\n".join([*before, source.replaced(changes), *after, "queue\n"])
+        queue = source.queues[0]
+        if after:
+            text = changes.get(queue, "\n".join(source.lines_of(queue)))
+            changes = {**changes, queue: "\n".join([*after, text])}
+        return "\n".join([*before, source.replaced(changes)])
 
     def _does_without(self, error: str) -> bool:
         """Whether the next try will, for something that is no fault in the description."""

@@ -29,7 +29,15 @@ def listed(job: DryJob, attribute: str) -> list[str]:
 
 
 def place(job: DryJob, name: str) -> str:
+    if "/" not in name and name.strip("."):  # the usual case, which has to be quick
+        return _directory(job.text("iwd")) + name
     return name if is_url(name) else os.path.normpath(os.path.join(job.text("iwd"), name))
+
+
+@functools.lru_cache(maxsize=1024)
+def _directory(path: str) -> str:
+    """Normalized, and with a slash at its end."""
+    return os.path.join(os.path.normpath(path), "")
 
 
 def executable(job: DryJob) -> str:
@@ -71,7 +79,8 @@ def outputs(job: DryJob) -> Iterator[tuple[str, str]]:
     if destination := job.text("outputdestination"):
         yield "output_destination", destination.rstrip("/") + "/"
         return
-    moved = remaps.parse(job.text("transferoutputremaps"))
+    text = job.text("transferoutputremaps")
+    moved = remaps.parse(text) if text else {}
     for command, attribute in STREAMS.items():
         name = job.text(attribute)
         if name not in ("", os.devnull):

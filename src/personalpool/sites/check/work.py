@@ -17,10 +17,11 @@ from personalpool.workfiles import graph
 from personalpool.workfiles.dag import OUTPUT_COMMANDS, DagFile, DagStatement, is_a_dag
 from personalpool.workfiles.graph import Dag, Node, Unread, Variable
 from personalpool.workfiles.submit import SubmitFile
-from personalpool.workfiles.text import WorkFile, shown
+from personalpool.workfiles.text import WorkFile
 
 _File = TypeVar("_File", bound=WorkFile)
-_MOST_NODES = 1_000_000
+_MOST_DAGS = 20_000
+_MOST_INCLUDE_DEPTH = 25  # condor_submit refuses a file before that
 
 
 @dataclass(eq=False)
@@ -106,7 +107,7 @@ def read(path: Path, macros: Mapping[str, str], queue: str | None, spec: PoolSpe
         if macros or queue is not None:
             what = "A DAG takes no macros and no queue statement."
             raise OptionError(what, remedy="Give its nodes their values with VARS.")
-        file = DagFile.read(path)
+        file = DagFile.read_regular(path)
         reader = _Reader(Work(file, graph.working_directory(file)), spec)
         reader.add_dag(file, reader.work.folder, (), comes_later=False)
         return reader.work
@@ -137,6 +138,9 @@ class _Reader:
     def add_dag(
         self, file: DagFile, folder: Path, above: tuple[Node, ...], comes_later: bool
     ) -> None:
+        if len(above) > graph.MOST_DEPTH or len(self.work.dags) > _MOST_DAGS:
+            what = f"{self.work.source.name} has too many sub-DAGs, or nests them too deep."
+            raise OptionError(what, remedy="Check its sub-DAGs one by one.")
         text = adapting.with_stand_ins(file.text, self._spec)
         dag = graph.read(file if text == file.text else DagFile(file.path, text), folder)
         self.work.dags.append(dag)
@@ -153,17 +157,17 @@ class _Reader:
                 self.add(
                     Submission(source, node.folder, node.variables, number, lineage, dag, is_late)
                 )
-            if len(self.work.submissions) + len(self.work.dags) > _MOST_NODES:
-                what = f"{self.work.source.name} has over {_MOST_NODES} nodes, with its sub-DAGs."
+            if len(self.work.submissions) > graph.MOST_NODES:
+                what = f"{self.work.source.name} has over {graph.MOST_NODES} nodes in all."
                 raise OptionError(what, remedy="Check its sub-DAGs one by one.")
 
     def add(self, submission: Submission) -> None:
         self.work.submissions.append(submission)
         self._add_named_files(submission.source, submission.folder)
 
-    def _add_named_files(self, source: SubmitFile, folder: Path) -> None:
+    def _add_named_files(self, source: SubmitFile, folder: Path, depth: int = 0) -> None:
         """Its includes and its lists of items. If one cannot be read, condor_submit will say so."""
-        if (source, folder) in self._looked_into:
+        if (source, folder) in self._looked_into or depth > _MOST_INCLUDE_DEPTH:
             return
         self._looked_into.add((source, folder))
         lists = (queue.loop.items_file for queue in source.queues if queue.loop)
@@ -171,15 +175,14 @@ class _Reader:
             for path in (folder / name for name in names if os.path.isfile(folder / name)):
                 if (kind, path) not in self._files:
                     with contextlib.suppress(OptionError):
-                        self._add_named_file(
-                            self._files.setdefault((kind, path), kind.read(path)), folder
-                        )
+                        file = self._files[kind, path] = kind.read(path)
+                        self._add_named_file(file, folder, depth + 1)
 
-    def _add_named_file(self, file: WorkFile | None, folder: Path) -> None:
+    def _add_named_file(self, file: WorkFile, folder: Path, depth: int) -> None:
         if isinstance(file, SubmitFile):
             self.work.included.append(file)
-            self._add_named_files(file, folder)
-        elif file:
+            self._add_named_files(file, folder, depth)
+        else:
             self.work.item_lists.append(file)
 
     def _open(self, kind: type[_File], node: Node, may_be_made: bool) -> _File | None:
@@ -188,10 +191,7 @@ class _Reader:
         if (kind, path) not in self._files:
             self._files[kind, path] = None
             try:
-                if os.path.exists(path) and not os.path.isfile(path):  # a pipe would never end
-                    what = f"The {kind.KIND} {shown(path)} is not a file."
-                    raise OptionError(what, remedy="Name a file.")
-                self._files[kind, path] = kind.read(path)
+                self._files[kind, path] = kind.read_regular(path)
             except OptionError as error:
                 self.work.unread.append((Unread(node.statement, path, error), may_be_made))
         file = self._files[kind, path]
