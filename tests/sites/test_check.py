@@ -262,3 +262,9 @@ def test_a_line_that_is_refused_for_want_of_a_variable_is_unknown(monkeypatch):
     assert check("job.sub").verdict == "unknown"
     monkeypatch.setenv("RUNS", "2")
     assert check("job.sub").verdict == "pass"
+
+
+def test_a_macro_that_dagman_gives_only_to_scripts_is_undefined_in_a_node():
+    write("true", "arguments = $(RETRY) $(MAX_RETRIES)")
+    [warning] = check(save("a.dag", "JOB A job.sub\n")).warnings
+    assert warning.cause == "Nothing defines the macro $(MAX_RETRIES), so it is empty."

@@ -41,7 +41,7 @@ _BUILT_IN = (
     *("Item", "CondorVersion", "CondorPlatform", "request_cpus", "request_memory", "request_disk"),
     "TILDE",  # a setting wherever there is an account `condor`
 )
-_OF_A_NODE = (*variables_of_dagman(""), "NODE_NAME", "MAX_RETRIES", "DAG_PARENT_NAMES")
+_OF_A_NODE = (*variables_of_dagman(""), "DAG_PARENT_NAMES")  # dagman_submit.cpp
 # What condor_submit_dag gives DAGMan of the user's environment. (dagman_utils.cpp)
 _PASSED_TO_DAGMAN = (
     *("CONDOR_CONFIG", "_CONDOR_*", "PATH", "PYTHONPATH", "PERL*", "PEGASUS_*", "TZ", "HOME"),
@@ -50,7 +50,6 @@ _PASSED_TO_DAGMAN = (
 _BOOLEANS = ("true", "false", "t", "f", "0", "1")
 # As difflib measures it. A definition that nothing uses is the likelier to have been meant.
 _NEAR, _NEAR_AN_UNUSED_ONE = 0.8, 0.55
-_MOST_DAGS = 50  # of one directory, that are read to see whether a file is a node's
 
 
 def _defined_in(source: SubmitFile) -> list[str]:
@@ -89,6 +88,8 @@ def _left_to_a_dag(subject: Subject, source: SubmitFile) -> dict[str, DagFile]:
         return {}
     dags: dict[str, DagFile] = {}
     for dag in _dags_near(source):
+        if source.path.name not in dag.text:  # which saves parsing it
+            continue
         named = (each.names_a_file for each in dag.statements)
         if any(word and Path(word.path).name == source.path.name for word in named):
             variables = (each.variables for each in dag.statements if each.command == "VARS")
@@ -99,7 +100,7 @@ def _left_to_a_dag(subject: Subject, source: SubmitFile) -> dict[str, DagFile]:
 
 def _dags_near(source: SubmitFile) -> Iterator[DagFile]:
     for folder in dict.fromkeys([Path.cwd(), *source.path.parents[:2]]):
-        for path in sorted(glob.glob("*.dag", root_dir=folder))[:_MOST_DAGS]:
+        for path in sorted(glob.glob("*.dag", root_dir=folder)):
             if os.path.isfile(folder / path):  # a pipe would never end
                 with contextlib.suppress(OptionError):
                     yield DagFile.read(folder / path)
