@@ -229,7 +229,7 @@ def test_a_submission_in_an_outage_blames_the_schedd(personal_pool, round):
             with pytest.raises(PoolFailedError, match="the schedd is not running") as raised:
                 submit(file)
             assert isinstance(raised.value, SubmitError)
-            assert "Correct the description" not in str(raised.value)
+            assert "refused the submission" not in str(raised.value)
 
 
 def test_so_does_one_in_which_the_schedd_dies(personal_pool, round):
@@ -250,7 +250,7 @@ def test_so_does_one_in_which_the_schedd_dies(personal_pool, round):
 
 def test_a_syntax_error_is_one_while_the_schedd_is_frozen_too(personal_pool, round):
     write("a.sub", "executable = /bin/true\nno sense\nqueue\n")
-    with personal_pool.frozen("schedd"), pytest.raises(SubmitError, match="Correct the"):
+    with personal_pool.frozen("schedd"), pytest.raises(SubmitError, match="refused the submission"):
         personal_pool.submit("a.sub")
 
 

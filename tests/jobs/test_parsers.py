@@ -85,10 +85,19 @@ def test_what_binds_less_tightly_than_and_is_not_split():
     ]
 
 
+def test_a_request_for_an_unknown_resource_is_named():
+    classad = bindings.classad()
+    job = classad.ClassAd(
+        "[Requestwalltime = 9; Requirements = TARGET.walltime >= Requestwalltime]"
+    )
+    said = words.describe_cause(matching.why_no_slot_fits(job, [classad.ClassAd("[Cpus = 1]")]))
+    assert said == "has request_walltime, and no machine has a resource of that name"
+
+
 def test_an_unmet_requirement_has_its_numbers_as_they_were_written():
     classad = bindings.classad()
     job = classad.ClassAd('[Requirements = TARGET.Driver >= 10.1 || TARGET.Name == "1.0E+01"]')
-    said = words.of_obstacle(matching.obstacle(job, [classad.ClassAd("[Driver = 9.0]")]))
+    said = words.describe_cause(matching.why_no_slot_fits(job, [classad.ClassAd("[Driver = 9.0]")]))
     assert said == 'requires TARGET.Driver >= 10.1 || TARGET.Name == "1.0E+01"; no slot has that'
 
 

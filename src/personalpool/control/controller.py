@@ -118,7 +118,7 @@ class PoolController:
         self.layout = request.layout
         self.scratch: ScratchDirectory | None = None  # a temporary pool's
         self.workers: list[PoolController] = []  # on this machine; they stop with the pool
-        self.handles = handles.of_pool(self.layout.root)
+        self.handles = handles.shared_handles(self.layout.root)
         self.lock = threading.RLock()
         self._relation = relation
         self._pid = os.getpid()

@@ -43,6 +43,6 @@ class Handles:
 _shared: weakref.WeakValueDictionary[tuple[int, Path], Handles] = weakref.WeakValueDictionary()
 
 
-def of_pool(root: Path) -> Handles:
+def shared_handles(root: Path) -> Handles:
     """Two objects for one directory share theirs, since either may be the one that deletes it."""
     return _shared.setdefault((os.getpid(), root), Handles(root))

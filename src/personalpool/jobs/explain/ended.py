@@ -89,17 +89,17 @@ class EndJudge:
         runs = (last_run.for_ended_job(self._layout, each) for each in sample)
         run = next((run for run in runs if run.said), last_run.for_ended_job(self._layout, first))
         if first.removed:
-            obstacle = self._obstacle(first) if _only_waited(ad) else None
-            return reasons.Removed(ad.text("RemoveReason"), hold_before_removal(ad), obstacle, run)
+            cause = self._why_no_slot_fitted(first) if _only_waited(ad) else None
+            return reasons.Removed(ad.text("RemoveReason"), hold_before_removal(ad), cause, run)
         return reasons.Failed(result.exit_of(first), run.said, self._made_good_by(alike[0]))
 
-    def _obstacle(self, removed: JobResult) -> reasons.Obstacle | None:
+    def _why_no_slot_fitted(self, removed: JobResult) -> reasons.NoSlotCause | None:
         if self._matches_left:
             self._matches_left -= 1
             with contextlib.suppress(PoolError):
                 found = self._matcher.on_slots(removed.ad)
                 may_fit = self._follower.schedd.settings.flocks or self._matcher.lacks_a_machine
-                return found.obstacle if found and not may_fit else None
+                return found.cause if found and not may_fit else None
             self._matches_left = 0
         return None
 

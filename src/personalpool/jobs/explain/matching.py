@@ -27,7 +27,13 @@ from personalpool.jobs.explain.expressions import (
     readable,
     references,
 )
-from personalpool.jobs.explain.reasons import Lack, Obstacle, Reason, Unmatchable
+from personalpool.jobs.explain.reasons import (
+    Missing,
+    NoSlotCause,
+    NoSuchResource,
+    Reason,
+    Unmatchable,
+)
 from personalpool.store import invites
 
 _WORKER_SECONDS = 25  # how long a missing worker with a good ticket may take to come back
@@ -42,13 +48,6 @@ _DISK_CLAUSE = re.compile(
     r'versionGE\(split\(TARGET\.CondorVersion\)\[1\], ?"[\d.]+"\)'
     r" \|\| \(TARGET\.Disk >= RequestDisk\)"
 )
-
-
-class NoSuchResource(NamedTuple):
-    """The job requests a resource that no machine has, as with `request_walltime = 3600`."""
-
-    resource: str
-    clause: str  # that condor_submit made of the request
 
 
 class SetAside(NamedTuple):
@@ -143,7 +142,7 @@ def _missing_resource(clause: str, job: Any, machines: list[Any]) -> str | None:
     return None
 
 
-def obstacle(job: Any, slots: list[Any]) -> Obstacle | None:
+def why_no_slot_fits(job: Any, slots: list[Any]) -> NoSlotCause | None:
     """The first reason why none of a pool's slots could run the job, or None if one could."""
     mismatches, candidates = match(job, slots)
     if not mismatches:
@@ -151,13 +150,13 @@ def obstacle(job: Any, slots: list[Any]) -> Obstacle | None:
             return None
         return reasons.RefusedByStart(str(candidates[0].get("Start")))
     first = mismatches[0]
-    if isinstance(first, reasons.TooLarge):
+    if isinstance(first, (reasons.TooLarge, NoSuchResource)):
         return first
     is_met_alone = isinstance(first, reasons.UnmetClause) and first.is_met_alone
     if re.search(r"\bHas(Container|Singularity)\b", first.clause) and not is_met_alone:
-        return Lack.APPTAINER
+        return Missing.APPTAINER
     if "FileSystemDomain" in first.clause:
-        return Lack.SHARED_FILE_SYSTEM
+        return Missing.SHARED_FILE_SYSTEM
     return reasons.UnmetClause(first.clause, is_met_alone)
 
 
@@ -179,10 +178,10 @@ class Matcher:
 
     def on_slots(self, job: Any) -> Unmatchable | None:
         if self._slots:
-            found = obstacle(job, self._slots)
+            found = why_no_slot_fits(job, self._slots)
         else:
             on_their_way = "STARTD" in self._daemons or self._daemons.spec.listen
-            found = None if on_their_way else Lack.SLOTS
+            found = None if on_their_way else Missing.SLOTS
         if found is None:
             return None
         return Unmatchable(found, self._seconds_for_workers(), self._by_kind(job))
@@ -193,13 +192,13 @@ class Matcher:
         hosts = {slot.get("Machine") for slot in self._slots}
         return any(startd.name and startd.name not in hosts for startd in self._daemons.startds)
 
-    def _by_kind(self, job: Any) -> tuple[tuple[str, Obstacle], ...]:
+    def _by_kind(self, job: Any) -> tuple[tuple[str, NoSlotCause], ...]:
         settings = self._schedd.settings
         kinds = {startd.name: settings.kind(startd.key) for startd in self._daemons.startds}
         slots: dict[str, list[Any]] = {kind: [] for kind in kinds.values() if kind}
         for slot in self._slots:
             slots.get(kinds.get(slot.get("Machine"), ""), []).append(slot)
-        found = {kind: obstacle(job, own) for kind, own in slots.items() if own}
+        found = {kind: why_no_slot_fits(job, own) for kind, own in slots.items() if own}
         if len(found) <= 1:
             return ()
         return tuple((kind, reason) for kind, reason in found.items() if reason)

@@ -250,7 +250,7 @@ class _Judge:
             return self._matcher.on_the_schedd(classad) or again or Usual.AWAITS_THE_SCHEDD
         if unmatchable := self._matcher.on_slots(classad):
             if self._schedd.settings.flocks or "FlockTo" in classad:
-                return reasons.MayFlock(unmatchable.obstacle)
+                return reasons.MayFlock(unmatchable.cause)
             if lost := self._lost_machines():
                 return lost[0]
             return reasons.NotAnalysed() if self._matcher.lacks_a_machine else unmatchable

@@ -66,6 +66,13 @@ class TooLarge(NamedTuple):
     most: float
 
 
+class NoSuchResource(NamedTuple):
+    """The job requests a resource that no machine has, as with `request_walltime = 3600`."""
+
+    resource: str
+    clause: str  # that condor_submit made of the request
+
+
 class UnmetClause(NamedTuple):
     clause: str
     is_met_alone: bool  # by a slot that fails another clause
@@ -75,13 +82,15 @@ class RefusedByStart(NamedTuple):
     expression: str
 
 
-class Lack(enum.Enum):
+class Missing(enum.Enum):
+    """What the job needs, and the whole pool does not have."""
+
     SLOTS = enum.auto()
     APPTAINER = enum.auto()
     SHARED_FILE_SYSTEM = enum.auto()
 
 
-Obstacle = TooLarge | UnmetClause | RefusedByStart | Lack
+NoSlotCause = TooLarge | NoSuchResource | UnmetClause | RefusedByStart | Missing
 
 
 # Jobs in the queue
@@ -141,15 +150,15 @@ class Held(NamedTuple):
 
 
 class Unmatchable(NamedTuple):
-    obstacle: Obstacle
+    cause: NoSlotCause
     seconds_for_workers: float = 0  # that are invited and missing, to come back
-    by_kind: tuple[tuple[str, Obstacle], ...] = ()  # if there are several kinds of machine
+    by_kind: tuple[tuple[str, NoSlotCause], ...] = ()  # if there are several kinds of machine
 
 
 class MayFlock(NamedTuple):
     """No slot of this pool could run it, and the other pools' are not known."""
 
-    obstacle: Obstacle
+    cause: NoSlotCause
 
 
 class ScheddTooSmall(NamedTuple):
@@ -235,7 +244,7 @@ class Failed(NamedTuple):
 class Removed(NamedTuple):
     remove_reason: str  # which says who or what did it
     hold_reason: str  # if it was held at the time
-    obstacle: Obstacle | None  # if it was idle, and no slot could run it
+    cause: NoSlotCause | None  # if it was idle, and no slot could run it
     last_run: LastRun
     dag: DagRunning | None = None  # how far it had come, if it is a DAG
 

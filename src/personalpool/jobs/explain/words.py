@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from personalpool.jobs.explain.reasons import (
     ExplainedStatus,
     HoldOutlook,
     JobGroup,
-    Lack,
+    Missing,
     Reason,
     Usual,
 )
@@ -47,10 +48,10 @@ _USUAL = {
     Usual.AWAITS_ITS_TIME: "Waiting for its deferral_time or cron time.",
     Usual.NOT_MADE_YET: "Not in the queue yet: max_materialize or max_idle holds them back.",
 }
-_LACKS = {
-    Lack.SLOTS: "needs a slot, and the pool has none",
-    Lack.APPTAINER: "needs a container, and the pool found no Apptainer",
-    Lack.SHARED_FILE_SYSTEM: (
+_MISSING = {
+    Missing.SLOTS: "needs a slot, and the pool has none",
+    Missing.APPTAINER: "needs a container, and the pool found no Apptainer",
+    Missing.SHARED_FILE_SYSTEM: (
         "needs a shared file system; no slot has one (should_transfer_files = YES)"
     ),
 }
@@ -130,12 +131,11 @@ def describe(reason: Reason, layout: Layout) -> Words:
             return Words("Not analysed, so it is not known whether it can run.", remedy=remedy)
         case reasons.Held():
             return _held(reason)
-        case reasons.MayFlock(obstacle):
-            return Words(f"Only a pool of FLOCK_TO could run it. Here it {of_obstacle(obstacle)}.")
-        case reasons.Unmatchable(obstacle=obstacle, by_kind=by_kind):
-            remedy = container.INSTALL if obstacle is Lack.APPTAINER else _ASK_FOR_LESS
-            kinds = tuple(f"On {kind}, it {_on_a_kind(cause)}." for kind, cause in by_kind)
-            return Words(of_obstacle(obstacle), kinds, remedy)
+        case reasons.MayFlock(cause):
+            return Words(f"Only a pool of FLOCK_TO could run it. Here it {describe_cause(cause)}.")
+        case reasons.Unmatchable(cause=cause, by_kind=by_kind):
+            kinds = tuple(f"On {kind}, it {_on_a_kind(own)}." for kind, own in by_kind)
+            return Words(describe_cause(cause), kinds, _remedy_for(cause))
         case reasons.ScheddTooSmall(clause, cpus, memory_mb):
             has = f"{cpus} cpus and {units.format_size(memory_mb)} of memory"
             unmet = f"requires {clause}, which the schedd's machine, with {has}, does not meet"
@@ -206,16 +206,18 @@ def describe(reason: Reason, layout: Layout) -> Words:
             return _failed_dag(reason)
 
 
-def of_obstacle(obstacle: reasons.Obstacle) -> str:
-    """It follows "it", the job."""
-    match obstacle:
-        case Lack():
-            return _LACKS[obstacle]
+def describe_cause(cause: reasons.NoSlotCause) -> str:
+    """The rest of a sentence whose subject is the job, like "needs a slot, and ..."."""
+    match cause:
+        case Missing():
+            return _MISSING[cause]
         case reasons.TooLarge("memory" | "disk" as resource, wanted, most):
             request = f"{units.format_size(wanted)} of {resource}"
             return f"requests {request}; the largest slot has {units.format_size(most)}"
         case reasons.TooLarge(resource, wanted, most):
             return f"requests {wanted:.0f} {resource}; the largest slot has {most:.0f}"
+        case reasons.NoSuchResource(resource):
+            return f"has request_{resource}, and no machine has a resource of that name"
         case reasons.UnmetClause(clause, is_met_alone):
             return f"requires {clause}; no slot has that" + (
                 " and the rest" if is_met_alone else ""
@@ -224,8 +226,31 @@ def of_obstacle(obstacle: reasons.Obstacle) -> str:
             return f"is refused by every slot that fits: START = {expression}"
 
 
-def _on_a_kind(obstacle: reasons.Obstacle) -> str:
-    match obstacle:
+def _remedy_for(cause: reasons.NoSlotCause) -> str:
+    match cause:
+        case reasons.TooLarge():
+            return _ASK_FOR_LESS
+        case reasons.UnmetClause(clause) if re.search(r"\bRequest\w", clause, re.IGNORECASE):
+            return _ASK_FOR_LESS  # each size is on some machine, but none has them all
+        case reasons.NoSuchResource(resource):
+            return (
+                f"Delete request_{resource}, or give the pool that resource with"
+                f" `pool restart --set MACHINE_RESOURCE_{resource}=N`."
+            )
+        case Missing.APPTAINER:
+            return container.INSTALL
+        case Missing.SHARED_FILE_SYSTEM:
+            return "Write `should_transfer_files = YES`."
+        case Missing.SLOTS:
+            return "Add STARTD to DAEMON_LIST, or add a worker."
+        case reasons.UnmetClause():
+            return "Take that clause out of its requirements, or give the pool such a machine."
+        case reasons.RefusedByStart():
+            return "To let any job start, run `pool restart --set START=true`."
+
+
+def _on_a_kind(cause: reasons.NoSlotCause) -> str:
+    match cause:
         case reasons.TooLarge("memory" | "disk" as resource, wanted, most):
             size = units.format_size
             return f"needs {size(wanted)} of {resource}, and the machine has {size(most)}"
@@ -233,7 +258,7 @@ def _on_a_kind(obstacle: reasons.Obstacle) -> str:
             return f"needs {wanted:.0f} {resource}, and the machine has {most:.0f}"
         case reasons.UnmetClause(clause):
             return f"fails on {clause}"
-    return of_obstacle(obstacle)
+    return describe_cause(cause)
 
 
 def _held(held: reasons.Held) -> Words:
@@ -285,8 +310,8 @@ def _last_run(run: reasons.LastRun) -> tuple[str, ...]:
 
 def _removed(removed: reasons.Removed) -> Words:
     before = [f"It was held: {removed.hold_reason}"] if removed.hold_reason else []
-    if removed.obstacle:
-        before.append(f"It could never run: it {of_obstacle(removed.obstacle)}.")
+    if removed.cause:
+        before.append(f"It could never run: it {describe_cause(removed.cause)}.")
     if removed.dag:
         before += [*_nodes(removed.dag.failed), *_counts(removed.dag.counts, "not run")]
     by = f": {removed.remove_reason}" if removed.remove_reason else "."

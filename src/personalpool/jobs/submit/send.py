@@ -159,5 +159,5 @@ def refusal(complaint: str) -> SubmitError:
     elif _NO_TOKEN.search(complaint):
         remedy = "Give the pool that service, with tokens=[NAME] or --token NAME."
     else:
-        remedy = "Correct the description, then submit it again."
+        remedy = ""  # HTCondor's own words say what is wrong
     return SubmitError("HTCondor refused the submission.", lines[:8], remedy)

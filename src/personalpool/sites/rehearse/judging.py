@@ -170,9 +170,7 @@ def _hold(run: Run) -> Finding:
 def of_waiting(reason: Reason, run: Run, layout: Layout) -> Iterator[Finding]:
     """What the site's machines would refuse has been found before, by their ads."""
     finding, (sentence, details, _) = run.finding, words.describe(reason, layout)
-    if isinstance(reason, reasons.Unmatchable) and isinstance(
-        reason.obstacle, reasons.RefusedByStart
-    ):
+    if isinstance(reason, reasons.Unmatchable) and isinstance(reason.cause, reasons.RefusedByStart):
         cause = f"No kind of machine at the site could run the job: it {sentence}."
         yield finding("requirements", cause, "Ask for what the site allows.", "requirements")
     elif reasons.status_of(reason) in (reasons.STUCK, reasons.UNMATCHABLE):

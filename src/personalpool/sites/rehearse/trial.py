@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from personalpool.control.handles import of_pool as handles_of_pool
+from personalpool.control.handles import shared_handles
 from personalpool.control.snapshot import observe
 from personalpool.errors import (
     JobError,
@@ -87,7 +87,7 @@ class Trial:
     def _submit(self) -> Jobs:
         source, schedd = self._work.source, observe(self._layout).daemons.schedds[0]
         schedd.tools = dataclasses.replace(schedd.tools, wrapper=self._seal)
-        handles = handles_of_pool(self._layout.root)
+        handles = shared_handles(self._layout.root)
         if self._work.is_dag:
             path, folder = map(self._view.of, (source.path, self._work.folder))
             return dag.start(schedd, handles, path, False, folder)

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from personalpool.htcondor.ads import Ad
 from personalpool.jobs.explain import expressions, matching
-from personalpool.jobs.explain.matching import NoSuchResource, SetAside
-from personalpool.jobs.explain.reasons import TooLarge, UnmetClause
+from personalpool.jobs.explain.matching import SetAside
+from personalpool.jobs.explain.reasons import NoSuchResource, TooLarge, UnmetClause
 from personalpool.sites import places
 from personalpool.sites.check import refused_paths
 from personalpool.sites.check.policy import JudgedShape, SiteRefusal
