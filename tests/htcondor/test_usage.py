@@ -1,7 +1,7 @@
 """The measurements of jobs, as results and reports read them."""
 
 from personalpool.htcondor import usage
-from personalpool.keeper import measurements
+from personalpool.system.measurement_file import add_measurement
 
 VERSION_1 = '{"format": 1, "job": "ap#1.0#9", "memory_kib": 2049, "cpu_seconds": 0.5}\n'
 
@@ -27,7 +27,7 @@ def test_the_largest_figures_count_over_a_rotation_and_a_cut_line(tmp_path):
 
 
 def test_what_the_keeper_writes_is_read(tmp_path):
-    measurements.add(str(tmp_path), job="é#1.0#9", memory_kib=1, disk_kib=0, cpu_seconds=0)
+    add_measurement(str(tmp_path), job="é#1.0#9", memory_kib=1, disk_kib=0, cpu_seconds=0)
     log = usage.UsageLog(usage.cursor(str(tmp_path)))
     log.update()
     assert log.for_job("é#1.0#9") == (1, None, 0)

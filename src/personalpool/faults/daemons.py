@@ -15,12 +15,13 @@ from personalpool.control import readiness, repair
 from personalpool.control.snapshot import Snapshot, observe
 from personalpool.errors import OptionError, PoolError, PoolFailedError, PoolTimeoutError
 from personalpool.htcondor.daemon import FROZEN_PROCD, PoolDaemon
-from personalpool.keeper import clock, measurements
+from personalpool.keeper import clock
 from personalpool.keeper.settings import role
 from personalpool.spec import layers
 from personalpool.state import PersonalPoolState
 from personalpool.store import directory, fragments, logs
 from personalpool.system import processes
+from personalpool.system.measurement_file import add_measurement
 from personalpool.system.processes import Process
 from personalpool.system.spawning import subprocess
 from personalpool.system.waiting import Deadline
@@ -96,12 +97,12 @@ def _recorded(snapshot: Snapshot, fault: str, part: str) -> Iterator[None]:
     """Record the fault for a report's timeline, and keep any repair from ending it."""
     record = snapshot.record
     values = {"fault": fault, "part": _word(part), "began": clock.daemons_time(record)}
-    measurements.add(record.settings.log_dir, **values)
+    add_measurement(record.settings.log_dir, **values)
     try:
         with repair.postponed(snapshot.layout):
             yield
     finally:
-        measurements.add(record.settings.log_dir, **values, ended=clock.daemons_time(record))
+        add_measurement(record.settings.log_dir, **values, ended=clock.daemons_time(record))
 
 
 def _lost_machines(found: dict[PoolDaemon, Process], part: str) -> dict[PoolDaemon, Process]:

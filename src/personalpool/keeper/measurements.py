@@ -10,14 +10,12 @@ from __future__ import annotations
 import contextlib
 import json
 
-from personalpool.system.measurement_file import FORMAT, add_measurement, measurements_file
+from personalpool.system.measurement_file import FORMAT, measurements_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
-
-add = add_measurement
 
 
 def read(log_dir: str) -> Iterator[dict[str, Any]]:
