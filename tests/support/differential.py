@@ -68,11 +68,13 @@ class Comparison:
         done, ads = self._condor_submit("job.sub")
         self.counts[f"submit files that condor_submit {_verb(not done.returncode)}"] += 1
         if done.returncode:
-            agree(f"A finding for {done.stderr!r}", bool(rules), True)
+            # An executable outside the work's directory may be at the site, and is set aside.
+            is_set_aside = batch.lacks_its_executable and "input-at-the-site" in self._set_aside
+            agree(f"A finding for {done.stderr!r}", bool(rules) or is_set_aside, True)
             return
-        agree(
-            "Refusals", [each.detail for each in batch.refusals if each.why is not Why.NO_JOBS], []
-        )
+        # After a queue statement that has no items, the check looks for further faults.
+        first = [each.detail for each in batch.refusals[:1] if each.why is not Why.NO_JOBS]
+        agree("Refusals", first, [])
         if "file-encoding" in rules:
             return  # HTCondor garbles a line with a bare CR
         if batch.refusals:
@@ -169,8 +171,9 @@ class Comparison:
         """Also returns the rules that keep the work from passing."""
         work = checking.read_work(file, None, None, {})
         subject = checking.ask_htcondor(self._pool, self._site, work, None)
-        findings = checking.judge(subject, Ignored((), work)).notes.findings.merged()
-        return subject, {finding.rule for finding in findings}
+        notes = checking.judge(subject, Ignored((), work)).notes
+        self._set_aside = {finding.rule for finding in notes.obstacles.merged()}
+        return subject, {finding.rule for finding in notes.findings.merged()}
 
     def _run(self, tool, *arguments, env=None, before=()):
         return subprocess.run(
