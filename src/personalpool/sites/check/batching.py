@@ -191,6 +191,11 @@ def _count(source: SubmitFile) -> int:
     return int(source.queues[0].value or 1) if source.queues else 1
 
 
+def _form(value: str) -> Hashable:
+    """Quotes around a value and the kinds of URL in it decide which attributes a job gets."""
+    return value.startswith('"'), frozenset(re.findall(r"\b\w+://", value))
+
+
 def _shape(submission: Submission) -> Hashable:
     """Submissions of one shape differ only in values that an item can hold."""
     source = submission.source
@@ -215,8 +220,7 @@ def _shape(submission: Submission) -> Hashable:
     lines = _lines(submission)
     if any(not name and ("$" in value or "defined" in value) for name, value in lines):
         return submission  # an `if` or an include is settled before there is an item
-    # Arguments and environments in quotes go to other attributes than those without.
-    shape = tuple(
-        (name, value if is_fixed(name, value) else value.startswith('"')) for name, value in lines
-    )
+    if any(name.lower() == "step" for name in submission.variables):
+        return submission  # condor_submit's own wins over a variable, but not over a line
+    shape = tuple((name, value if is_fixed(name, value) else _form(value)) for name, value in lines)
     return submission.folder, tuple(queues), shape
