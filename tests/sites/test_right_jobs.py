@@ -94,7 +94,7 @@ def test_an_output_for_a_stand_in_goes_to_the_output_directory():
 def test_warnings_leave_the_verdict_alone_and_both_front_ends_agree():
     file = write(
         "mkdir tool; echo >tool/a; echo 1 >result",
-        "reqest_cpus = 2\nrequest_memory = 2GB",
+        "walltime = 2\nrequest_memory = 2GB",
         "queue 3",
     )
     command = [sys.executable, "-m", "personalpool", "rehearse", file]

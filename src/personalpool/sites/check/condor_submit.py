@@ -73,7 +73,7 @@ class _AdReader:
         return self.ads
 
     def _parse(self, data: bytes) -> None:
-        for text in data.decode(errors="surrogateescape").split("\n\n"):
+        for text in os.fsdecode(data).split("\n\n"):
             pairs = (line.partition("=") for line in text.split("\n"))
             if ad := {name.lower(): value for name, _, value in pairs if value}:
                 self.ads.append(ad)

@@ -206,7 +206,9 @@ class DryRun:
         return Why.INVALID, culprit, error.replace(copy, self._source.name)
 
     def _refuse(self, why: Why, statement: Statement | None, detail: str) -> None:
-        if UNKNOWN_ITEM not in detail:
+        """Unless it follows from a statement that was left out."""
+        used = macros.references(statement.value) - {statement.key} if statement else set()
+        if UNKNOWN_ITEM not in detail and not used & self._batch.left_out:
             self._batch.refusals.append(Refusal(why, self._submission, statement, detail))
 
     def _culprit(self, error: str) -> Statement | None:

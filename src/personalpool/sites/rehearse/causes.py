@@ -113,7 +113,7 @@ def failure(run: Run) -> Iterator[Finding]:
     elif run.result:
         cause = f"The job {result.outcome(run.result)}."
         remedy = (
-            "Mend what it complains of."
+            "Its last lines of stderr are above."
             if said
             else "It said nothing. Put `set -x` into its script."
         )

@@ -157,7 +157,8 @@ def _hold(run: Run) -> Finding:
         cause = f"The job did not make {name[1]}, which it is to bring back."
         made = causes.made_by(run)
         near = did_you_mean(name[1], made)
-        remedy = f"Did you mean {near}?" if near else "Correct the name, or the job."
+        remedy = f"Have the job write it, or take it out of {command}."
+        remedy = f"Did you mean {near}?" if near else remedy
         listing = f"It made {', '.join(made[:10]) or 'no file'}."
         return finding("output", cause, remedy, command, details=(*said, listing))
     clues = {

@@ -201,7 +201,7 @@ def command_not_run(subject: Subject) -> Iterator[Problem]:
     """
     for refusal in subject.refusals(Why.COMMAND_NOT_RUN):
         cause = "The file runs a command, and a check runs none unless it is asked to."
-        yield _at_the_refusal(refusal, cause, f"If you trust the file: {give('--run-commands')}")
+        yield _at_the_refusal(refusal, cause, f"Read the command first. {give('--run-commands')}")
 
 
 @rule("unreadable-here", Severity.UNKNOWN, "refused")
