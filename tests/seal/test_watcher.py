@@ -11,7 +11,7 @@ import pytest
 
 from personalpool.seal import plan as plans
 from personalpool.sites.rehearse import outputs, sealing
-from personalpool.sites.rehearse.view import View
+from personalpool.sites.rehearse.workspace import Workspace
 from personalpool.system import processes
 
 from support import PATIENCE, write
@@ -65,25 +65,28 @@ def work(tmp_path):
 
 
 @pytest.fixture
-def view(tmp_path, work):
+def workspace(tmp_path, work):
     root = str(tmp_path.resolve() / "pool")
     os.mkdir(root)
     stand_ins = {"/no-such-site/me": str(work / "results")}
     direct = [root, *sealing.SYSTEM_DIRECTORIES, sys.base_prefix]
-    view = View(plans.SealPlan(root, [str(work)], direct, stand_ins, [], [], False, ""))
-    view.open(str(work))
-    return view
+    workspace = Workspace(plans.SealPlan(root, [str(work)], direct, stand_ins, [], [], False, ""))
+    workspace.open(str(work))
+    return workspace
 
 
 @pytest.fixture(params=KERNELS)
-def sealed(request, view, work):
+def sealed(request, workspace, work):
     """Runs a script in the copy of the work, and checks that no real file has changed."""
 
     def run(script, **variables):
-        watcher = processes.python_command("personalpool.seal.watcher", view.plan.root)
+        watcher = processes.python_command("personalpool.seal.watcher", workspace.plan.root)
         before = fingerprint(work.parent)
         done = shell(
-            [*AS_A_USER, *KERNELS[request.param](watcher)], script, view.of(work), variables
+            [*AS_A_USER, *KERNELS[request.param](watcher)],
+            script,
+            workspace.path_of(work),
+            variables,
         )
         assert fingerprint(work.parent) == before
         return done
@@ -100,37 +103,37 @@ def shell(wrapper, script, cwd, variables):
     )
 
 
-def attempts(view):
-    return {(each.kind, each.target) for each in plans.read_attempts(view.plan.root)}
+def attempts(workspace):
+    return {(each.kind, each.target) for each in plans.read_attempts(workspace.plan.root)}
 
 
 @pytest.mark.parametrize("is_absolute", [False, True])
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_script_does_in_the_copy_what_it_would_do_to_real_files(
-    name, is_absolute, sealed, view, work, tmp_path
+    name, is_absolute, sealed, workspace, work, tmp_path
 ):
     script, twin = f"({SCRIPTS[name]}); {LISTING}", make_work(tmp_path / "twin")
     (tmp_path / "tmp").mkdir()
     variables = {"W": str(twin) if is_absolute else ".", "TMPDIR": str(tmp_path / "tmp")}
     expected = shell(AS_A_USER, script, twin, variables)
-    temp = plans.temp_dir(view.plan.root)
+    temp = plans.temp_dir(workspace.plan.root)
     found = sealed(script, W=str(work) if is_absolute else ".", TMPDIR=temp)
     assert found.stdout == expected.stdout, found.stderr
     assert len(found.stderr.splitlines()) == len(expected.stderr.splitlines()), found.stderr
 
 
-def test_only_what_is_written_is_copied(sealed, view, work):
+def test_only_what_is_written_is_copied(sealed, workspace, work):
     sealed(f"cksum large {work}/large; ls -lR; mv large moved; cksum moved")
-    sizes = [path.lstat().st_size for path in Path(view.root).rglob("*") if not path.is_dir()]
+    sizes = [path.lstat().st_size for path in Path(workspace.root).rglob("*") if not path.is_dir()]
     assert max(sizes) < 1000
 
 
-def test_the_changes_are_those_of_a_real_run(sealed, view, work, monkeypatch):
+def test_the_changes_are_those_of_a_real_run(sealed, workspace, work, monkeypatch):
     sealed(
         "./run.sh; cksum large; ls -R; mv large big; echo >a.txt; echo >new; rm -r results/d; chmod 0 link"
     )
     monkeypatch.chdir(work)
-    changes = outputs.find_changes(view)
+    changes = outputs.find_changes(workspace)
     assert changes.made == [f"{work}/a.txt", f"{work}/new"]
     assert changes.real_files == {
         "a.txt": "replaced",
@@ -140,17 +143,17 @@ def test_the_changes_are_those_of_a_real_run(sealed, view, work, monkeypatch):
     }
 
 
-def test_a_write_anywhere_else_is_refused_and_named(sealed, view, work):
+def test_a_write_anywhere_else_is_refused_and_named(sealed, workspace, work):
     other = write(work.parent / "other/file", "real")
     by_descriptor = f"{PERL} -e 'open F, shift; chmod 0, *F or die'"
     ways = ["echo >", "rm", "chmod 0", "touch", "truncate -s0", "mv a.txt", by_descriptor]
     assert sealed("".join(f"{way} {other} && echo did; " for way in ways)).stdout == ""
-    assert attempts(view) == {(plans.REFUSED_WRITE, str(other))}
+    assert attempts(workspace) == {(plans.REFUSED_WRITE, str(other))}
 
 
-def test_what_would_change_nothing_is_not_named(sealed, view, work):
+def test_what_would_change_nothing_is_not_named(sealed, workspace, work):
     sealed(f"mkdir -p {work.parent}; rm -f {work.parent}/gone; echo >/dev/null")
-    assert attempts(view) == set()
+    assert attempts(workspace) == set()
 
 
 def test_the_kernel_refuses_a_write_that_the_watcher_cannot_follow(sealed, work):
@@ -158,11 +161,11 @@ def test_the_kernel_refuses_a_write_that_the_watcher_cannot_follow(sealed, work)
     assert sealed(f"exec 3<{other}; echo lost >/proc/$$/fd/3").returncode != 0
 
 
-def test_what_the_watcher_cannot_do_for_a_program_is_named(sealed, view, work):
+def test_what_the_watcher_cannot_do_for_a_program_is_named(sealed, workspace, work):
     bind = "import socket, sys; socket.socket(socket.AF_UNIX).bind(sys.argv[1])"
     script = f"cp /bin/sh mine; echo '#!{work}/mine' >script; chmod +x script; ./script"
     sealed(f"{script}; cd {work}; {sys.executable} -c '{bind}' socket")
-    assert {target for kind, target in attempts(view) if kind == plans.UNSUPPORTED} == {
+    assert {target for kind, target in attempts(workspace) if kind == plans.UNSUPPORTED} == {
         f"the interpreter {work}/mine, which it made",
         "a socket at socket",
     }
@@ -176,7 +179,7 @@ def test_a_stand_in_is_at_the_sites_path(sealed):
     assert (done.stdout, done.stderr) == ("the old results/old\na\nd\n", "")
 
 
-def test_programs_reach_each_other_and_no_other_server(sealed, view, work):
+def test_programs_reach_each_other_and_no_other_server(sealed, workspace, work):
     with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(socket.AF_UNIX) as service:
         port = server.getsockname()[1]
         service.bind("service")
@@ -201,7 +204,7 @@ for family, kind, address in [
 """,
         )
         assert sealed(f"{sys.executable} {program}").stdout.split() == ["reached", *["refused"] * 3]
-    targets = {target for kind, target in attempts(view) if kind == plans.CONNECTION}
+    targets = {target for kind, target in attempts(workspace) if kind == plans.CONNECTION}
     assert targets == {f"127.0.0.1:{port}", os.path.abspath("service")}
 
 

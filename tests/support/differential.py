@@ -172,7 +172,7 @@ class Comparison:
         work = checking.read_work(file, None, None, {})
         subject = checking.ask_htcondor(self._pool, self._site, work, None)
         notes = checking.judge(subject, Ignored((), work)).notes
-        self._set_aside = {finding.rule for finding in notes.obstacles.merged()}
+        self._set_aside = {finding.rule for finding in notes.rehearsal_blockers.merged()}
         return subject, {finding.rule for finding in notes.findings.merged()}
 
     def _run(self, tool, *arguments, env=None, before=()):

@@ -175,8 +175,8 @@ def _lines(file: str, report: Rehearsal, *, has_run: bool) -> Iterator[str]:
         yield f"No problem found in {file}."
     else:
         yield first_line(report, file)
-    yield from _listed("Finding", [it for it in report.findings if not it.lack])
-    yield from _listed("Lacking here", [it for it in report.findings if it.lack])
+    yield from _listed("Finding", [each for each in report.findings if not each.lack])
+    yield from _listed("Lacking here", [each for each in report.findings if each.lack])
     yield from _listed("Warning", report.warnings)
     if has_run:
         yield from _results(report)
@@ -197,11 +197,11 @@ def _results(report: Rehearsal) -> Iterator[str]:
         f"\nOf {units.counted(counts['jobs'], 'job')}, {counts['succeeded']} succeeded,"
         f" {counts['failed']} failed and {counts['not_run']} did not run."
     )
-    for it in report.usage:
-        yield f"{it.file}, {units.counted(it.jobs, 'job')}:"
+    for each in report.usage:
+        yield f"{each.file}, {units.counted(each.jobs, 'job')}:"
         for what, used, requested, enough in (
-            ("memory", it.memory_mb, it.requested_memory_mb, it.suggested_memory_mb),
-            ("disk", it.disk_mb, it.requested_disk_mb, it.suggested_disk_mb),
+            ("memory", each.memory_mb, each.requested_memory_mb, each.suggested_memory_mb),
+            ("disk", each.disk_mb, each.requested_disk_mb, each.suggested_disk_mb),
         ):
             if used is None:
                 yield f"  {what}: not measured, requested {size(requested)}."

@@ -132,7 +132,7 @@ def labelled(report: Rehearsal) -> Iterator[tuple[str, str]]:
         yield "Not checked", "\n".join(report.unchecked)
 
 
-def as_a_lack(finding: Finding) -> Finding:
+def marked_as_lack(finding: Finding) -> Finding:
     return dataclasses.replace(finding, lack=True)
 
 
@@ -186,5 +186,5 @@ class Notes:
 
     def __init__(self) -> None:
         self.findings, self.warnings = Findings(), Findings()
-        self.obstacles = Findings()  # lacks that would stop a rehearsal, and do not stop a check
+        self.rehearsal_blockers = Findings()  # lacks that do not stop a check
         self.unchecked: list[str] = []

@@ -50,7 +50,9 @@ def changes(source: SubmitFile, spec: PoolSpec) -> dict[Statement, str]:
 
 def with_stand_ins(text: str, spec: PoolSpec) -> str:
     """With local paths for the site's, which condor_submit and the shadow would look for here."""
-    paths = {it.rstrip("/"): local for it, local in (spec.stand_ins or {}).items() if it[0] == "/"}
+    paths = {
+        each.rstrip("/"): local for each, local in (spec.stand_ins or {}).items() if each[0] == "/"
+    }
     if not paths:
         return text
     prefixes = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
@@ -58,7 +60,7 @@ def with_stand_ins(text: str, spec: PoolSpec) -> str:
 
     def in_a_line(line: re.Match[str]) -> str:
         is_for_the_job = re.match(r"\s*(arg|env|\S*image)\w*\s*=", line[0], re.IGNORECASE)
-        return line[0] if is_for_the_job else pattern.sub(lambda it: paths[it[1]], line[0])
+        return line[0] if is_for_the_job else pattern.sub(lambda each: paths[each[1]], line[0])
 
     return re.sub(".+", in_a_line, text)
 

@@ -86,7 +86,10 @@ def check(
     finally:
         pool.stop()
     notes = judge(subject, ignored).notes
-    set_aside = [f"{it.file}:{it.line}: {it.cause} [{it.rule}]" for it in notes.obstacles.merged()]
+    set_aside = [
+        f"{each.file}:{each.line}: {each.cause} [{each.rule}]"
+        for each in notes.rehearsal_blockers.merged()
+    ]
     jobs = len(subject.jobs)
     return Rehearsal(
         profile=profile_of(options),
@@ -183,7 +186,7 @@ def apply_rules(subject: Subject, ignored: Ignored, notes: Notes, rules: Iterabl
         Severity.ERROR: notes.findings,
         Severity.WARNING: notes.warnings,
         Severity.UNKNOWN: notes.findings,
-        Severity.NOTE: notes.obstacles,
+        Severity.NOTE: notes.rehearsal_blockers,
     }
     for rule in (each for each in rules if each.name not in ignored.everywhere):
         is_a_lack = rule.severity in (Severity.UNKNOWN, Severity.NOTE)

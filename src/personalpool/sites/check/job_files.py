@@ -106,11 +106,11 @@ class Use(NamedTuple):
 class Files:
     """Those of all the work's jobs."""
 
-    def __init__(self, batches: list[Batch], site: Site, view: str) -> None:
-        """`view` has what the commands of a rehearsed submit file have made."""
-        self._batches, self._view = batches, view
+    def __init__(self, batches: list[Batch], site: Site, copy_root: str) -> None:
+        """`copy_root` has what the commands of a rehearsed submit file have made."""
+        self._batches, self._copy_root = batches, copy_root
         self._stand_ins = {
-            it: local for it, local in (site.spec.stand_ins or {}).items() if it[0] == "/"
+            each: local for each, local in (site.spec.stand_ins or {}).items() if each[0] == "/"
         }
         self.exists = functools.cache(self._exists)
 
@@ -119,7 +119,7 @@ class Files:
         return (self._stand_ins and setup.stand_in_for(path, self._stand_ins)) or path
 
     def _exists(self, path: str) -> bool:
-        return os.path.exists(self.local(path)) or os.path.exists(self._view + path)
+        return os.path.exists(self.local(path)) or os.path.exists(self._copy_root + path)
 
     def _jobs(self) -> Iterator[DryJob]:
         """Where a job's directory was refused, nothing is known of its files."""

@@ -23,7 +23,7 @@ class Subject:
     batches: list[Batch]
     judgement: Judgement  # by the site's rules and machines
     syntax_problems: list[SyntaxProblem] | None  # of its DAGs. None if there is no tool to ask.
-    view: str  # has what the commands of a rehearsed submit file have made
+    copy_root: str  # has what the commands of a rehearsed submit file have made
 
     @functools.cached_property
     def jobs(self) -> list[DryJob]:
@@ -31,7 +31,7 @@ class Subject:
 
     @functools.cached_property
     def files(self) -> Files:
-        return Files(self.batches, self.site, self.view)
+        return Files(self.batches, self.site, self.copy_root)
 
     @functools.cached_property
     def sources(self) -> dict[SubmitFile, list[Submission]]:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from personalpool.jobs import result
 from personalpool.sites.findings import Finding
-from personalpool.sites.rehearse.runs import Run
+from personalpool.sites.rehearse.runs import JobRun
 from personalpool.slot import hiding, job_wrapper, setup
 from personalpool.system import environ
 
@@ -32,7 +32,7 @@ _LAST_LINES = 5
 _SPARE_CPUS = 1.5
 
 
-def missing_files(run: Run) -> Iterator[Finding]:
+def missing_files(run: JobRun) -> Iterator[Finding]:
     """Files that the job could not find, and that are here. A script may exit 0 after that."""
     for line in filter(_MISSING.search, run.complaints):
         for word in words_of(line):
@@ -43,12 +43,14 @@ def missing_files(run: Run) -> Iterator[Finding]:
                 yield _input(run, os.path.normpath(name), line)
 
 
-def _input(run: Run, name: str, said: str) -> Finding:
-    arrived = [it for it in run.seen.get("arrived", ()) if _base(it) == _base(name)]
+def _input(run: JobRun, name: str, said: str) -> Finding:
+    arrived = [each for each in run.seen.get("arrived", ()) if _base(each) == _base(name)]
     sent = [
-        os.path.normpath(it.strip()) for it in run.values.text("TransferInput").split(",") if it
+        os.path.normpath(each.strip())
+        for each in run.values.text("TransferInput").split(",")
+        if each
     ]
-    folder = next((it for it in sent if setup.is_within(name, it)), "")
+    folder = next((each for each in sent if setup.is_within(name, each)), "")
     if arrived and (folder or _base(name) in map(_base, sent)):
         cause = f"The job wanted {name}, which arrived as {arrived[0]}."
         remedy = f"Use it as {arrived[0]}, or add: preserve_relative_paths = true"
@@ -69,7 +71,7 @@ def words_of(line: str) -> list[str]:
     return [quoted or bare.rstrip(".") for quoted, bare in _WORD.findall(line)]
 
 
-def _host_file(run: Run, path: str, details: tuple[str, ...]) -> Iterator[Finding]:
+def _host_file(run: JobRun, path: str, details: tuple[str, ...]) -> Iterator[Finding]:
     folder = os.path.dirname(path)
     is_new_there = os.path.isdir(folder) and folder not in ("/", "/dev/shm", *hiding.PRIVATE)
     is_the_jobs = re.search(r"/execute/([\w-]+/)?dir_\d+\b", path)
@@ -80,10 +82,10 @@ def _host_file(run: Run, path: str, details: tuple[str, ...]) -> Iterator[Findin
         yield run.finding("host-file", cause, remedy, *clues, details=details)
 
 
-def _was_left_behind(run: Run, name: str) -> bool:
-    written = {_base(run.values.text(it)) for it in ("Cmd", "Out", "Err", "UserLog")}
+def _was_left_behind(run: JobRun, name: str) -> bool:
+    written = {_base(run.values.text(each)) for each in ("Cmd", "Out", "Err", "UserLog")}
     there = (*run.seen.get("made", ()), *run.seen.get("arrived", ()), *written)
-    was_there = any(setup.is_within(it, os.path.normpath(name)) for it in there)
+    was_there = any(setup.is_within(each, os.path.normpath(name)) for each in there)
     is_here = os.path.exists(run.folder / name) or os.path.exists(
         Path(run.values.text("Iwd"), name)
     )
@@ -95,7 +97,7 @@ def _was_left_behind(run: Run, name: str) -> bool:
     )
 
 
-def failure(run: Run) -> Iterator[Finding]:
+def failure(run: JobRun) -> Iterator[Finding]:
     """The likeliest cause of an exit status that no missing file explains."""
     said, finding = tuple(run.stderr[-_LAST_LINES:]), run.finding
     text = "\n".join(run.stderr)
@@ -107,13 +109,16 @@ def failure(run: Run) -> Iterator[Finding]:
             "path", "The job gets no PATH at the site.", remedy, "environment", details=said
         )
     elif named := [
-        it for path in paths_in(run) if os.path.exists(path) for it in _host_file(run, path, said)
+        each
+        for path in paths_in(run)
+        if os.path.exists(path)
+        for each in _host_file(run, path, said)
     ]:
         yield from named
     elif run.result:
         cause = f"The job {result.outcome(run.result)}."
         remedy = (
-            "Its last lines of stderr are above."
+            "Fix the error that its stderr shows."
             if said
             else "It said nothing. Put `set -x` into its script."
         )
@@ -124,7 +129,7 @@ def failure(run: Run) -> Iterator[Finding]:
         yield finding("failed", cause, remedy, "executable", details=said)
 
 
-def missing_software(run: Run) -> Iterator[Finding]:
+def missing_software(run: JobRun) -> Iterator[Finding]:
     """Unless it is the caller's own, which no site has, it is a lack of this machine's."""
     in_an_image = bool(run.seen.get("in_container"))
     for line in run.complaints:
@@ -152,7 +157,7 @@ def missing_software(run: Run) -> Iterator[Finding]:
         yield finding if is_certain else replace(finding, cause=cause, remedy=remedy, lack=True)
 
 
-def hidden_crash(run: Run) -> Iterator[Finding]:
+def hidden_crash(run: JobRun) -> Iterator[Finding]:
     """For a job that succeeded."""
     if crashes := tuple(run.seen.get("crashes", ())[-_LAST_LINES:]):
         cause = "A program of the job's crashed, though the job exited with success."
@@ -164,7 +169,7 @@ def hidden_crash(run: Run) -> Iterator[Finding]:
         yield run.finding("crash", cause, _SET_E, "executable", details=said[:_LAST_LINES])
 
 
-def too_many_cpus(run: Run) -> Iterator[Finding]:
+def too_many_cpus(run: JobRun) -> Iterator[Finding]:
     seconds, asked = run.seen.get("seconds", 0), run.values.integer("RequestCpus") or 1
     if seconds > 1 and (used := run.seen["cpu_seconds"] / seconds) > asked * _SPARE_CPUS:
         cause = (
@@ -175,24 +180,26 @@ def too_many_cpus(run: Run) -> Iterator[Finding]:
         yield run.finding("cpus", cause, remedy, "request_cpus")
 
 
-def _module(run: Run, name: str, said: tuple[str, ...]) -> Finding:
+def _module(run: JobRun, name: str, said: tuple[str, ...]) -> Finding:
     cause = f"The job wanted the module {name}, which was not sent with it."
     beside = _beside(run, name)
     remedy = f"Add {beside} to transfer_input_files." if beside else _software(run)
     return run.finding("input", cause, remedy, "transfer_input_files", details=said)
 
 
-def _beside(run: Run, module: str) -> str:
-    return next((it for it in (module + ".py", module) if os.path.exists(run.folder / it)), "")
+def _beside(run: JobRun, module: str) -> str:
+    return next(
+        (each for each in (module + ".py", module) if os.path.exists(run.folder / each)), ""
+    )
 
 
-def _software(run: Run) -> str:
+def _software(run: JobRun) -> str:
     if run.seen.get("in_container"):
         return "Add it to the image."
     return "Send it with the job, or name an image that has it in container_image."
 
 
-def paths_in(run: Run) -> list[str]:
+def paths_in(run: JobRun) -> list[str]:
     """The absolute ones among its arguments and in its script, for a job that failed in silence."""
     texts = [run.values.text("Arguments"), run.values.text("Args")]
     program = run.folder / run.values.text("Cmd")
@@ -202,7 +209,7 @@ def paths_in(run: Run) -> list[str]:
     return [path for path in dict.fromkeys(paths) if path.count("/") > 1]
 
 
-def lost_output(run: Run, own_streams: Path) -> tuple[Finding, bool] | None:
+def lost_output(run: JobRun, own_streams: Path) -> tuple[Finding, bool] | None:
     """With whether the job brings back nothing else. `own_streams` are not the user's files."""
     back: list[str] = []
     lost: list[str] = []
@@ -217,7 +224,9 @@ def lost_output(run: Run, own_streams: Path) -> tuple[Finding, bool] | None:
         and run.values.text("Out") != os.devnull
     )
     has_more = bool(back or (run.seen["printed"] and is_named))
-    tops = list(dict.fromkeys(it if it[0] == "/" else re.sub("/.*", "/", it) for it in lost))
+    tops = list(
+        dict.fromkeys(each if each[0] == "/" else re.sub("/.*", "/", each) for each in lost)
+    )
     names = ", ".join(tops[:5])
     remedy = "If that is output, name it in transfer_output_files."
     if all(top.startswith("/") for top in tops):
@@ -227,15 +236,17 @@ def lost_output(run: Run, own_streams: Path) -> tuple[Finding, bool] | None:
     return run.finding("output", cause, remedy, "transfer_output_files"), not has_more
 
 
-def brings_back_a_file(run: Run) -> bool:
+def brings_back_a_file(run: JobRun) -> bool:
     return any(_comes_back(name, run) for name in made_by(run))
 
 
-def made_by(run: Run) -> list[str]:
-    return list(filter(None, (_as_the_job_names_it(it, run) for it in run.seen.get("made", ()))))
+def made_by(run: JobRun) -> list[str]:
+    return list(
+        filter(None, (_as_the_job_names_it(each, run) for each in run.seen.get("made", ())))
+    )
 
 
-def _as_the_job_names_it(name: str, run: Run) -> str | None:
+def _as_the_job_names_it(name: str, run: JobRun) -> str | None:
     """None for what HTCondor, Apptainer and caches leave."""
     temporary = (
         (f"{job_wrapper.OWN}/tmp/", "tmp/")
@@ -247,19 +258,24 @@ def _as_the_job_names_it(name: str, run: Run) -> str | None:
             name = "/tmp/" + name.removeprefix(prefix)
     is_litter = re.search(r"(^|/)(\.|__pycache__/|_condor_)|^(condor_exec|var_tmp/)", name)
     is_the_pools = re.match(r"/tmp/.*(/condor_config|/execute/)", name)
-    is_a_stream = name in (os.path.basename(run.values.text(it)) for it in ("Out", "Err"))
+    is_a_stream = name in (os.path.basename(run.values.text(each)) for each in ("Out", "Err"))
     return None if is_litter or is_the_pools or is_a_stream else name
 
 
-def _comes_back(name: str, run: Run) -> bool:
+def _comes_back(name: str, run: JobRun) -> bool:
     if "TransferOutput" not in run.ad:
         return "/" not in name
     wanted = [
-        os.path.normpath(it.strip()) for it in run.values.text("TransferOutput").split(",") if it
+        os.path.normpath(each.strip())
+        for each in run.values.text("TransferOutput").split(",")
+        if each
     ]
     return any(
-        it == "." or fnmatch.fnmatch(name, it) or name.startswith(f"{it}/") or _is_beside(name, it)
-        for it in wanted
+        each == "."
+        or fnmatch.fnmatch(name, each)
+        or name.startswith(f"{each}/")
+        or _is_beside(name, each)
+        for each in wanted
     )
 
 
@@ -268,9 +284,9 @@ def _is_beside(name: str, wanted: str) -> bool:
     return "/" in name and os.path.dirname(name) == os.path.dirname(wanted)
 
 
-def overwritten_outputs(runs: list[Run]) -> Iterator[tuple[Run, Finding]]:
+def overwritten_outputs(runs: list[JobRun]) -> Iterator[tuple[JobRun, Finding]]:
     """The files that come back by themselves show only when the jobs have run."""
-    first: dict[object, Run] = {}
+    first: dict[object, JobRun] = {}
     for run in runs:
         if "TransferOutput" in run.ad or "OutputDestination" in run.ad:
             continue

@@ -14,10 +14,10 @@ from personalpool.jobs.explain import reasons, scripts, words
 from personalpool.jobs.explain.reasons import Reason
 from personalpool.report import summary
 from personalpool.sites.check import paths
-from personalpool.sites.findings import Finding, Usage, as_a_lack
+from personalpool.sites.findings import Finding, Usage, marked_as_lack
 from personalpool.sites.places import in_file
 from personalpool.sites.rehearse import causes, lacks
-from personalpool.sites.rehearse.runs import Run
+from personalpool.sites.rehearse.runs import JobRun
 from personalpool.slot import setup
 from personalpool.spec import units
 from personalpool.spec.names import did_you_mean
@@ -39,14 +39,14 @@ def refusal(error: PoolError, source: WorkFile) -> Finding:
     text = " ".join(_PREAMBLE.sub("", said).split()) or error.what
     if re.search("proxy|cred|token|No such directory", text, re.IGNORECASE):
         cause = f"It cannot be submitted on this machine: {text}"
-        return as_a_lack(in_file(source, "refused", cause, "Supply it here."))
+        return marked_as_lack(in_file(source, "refused", cause, "Supply it here."))
     commands = re.findall(r"\+(\w+) =|\b(getenv|accounting_group|request_\w+|universe)\b", text)
     return in_file(
         source, "refused", f"The site would refuse it: {text}", "", *map("".join, commands)
     )
 
 
-def of_job(run: Run) -> Iterator[Finding]:
+def job_findings(run: JobRun) -> Iterator[Finding]:
     """Nothing for a job that is only waiting, or that succeeded in good order."""
     if not (run.is_held or run.result):
         return
@@ -59,7 +59,7 @@ def of_job(run: Run) -> Iterator[Finding]:
         return
     elif run.hold and run.hold.get("HoldReasonCode") in (*_RAN_TOO_LONG, _INPUT_FAILED):
         yield _hold(run)
-    elif lack := lacks.behind(run):
+    elif lack := lacks.find_lack(run):
         yield lack
     elif run.hold and (run.is_held or was_removed):
         yield from list(causes.missing_software(run)) or [_hold(run)]
@@ -70,7 +70,7 @@ def of_job(run: Run) -> Iterator[Finding]:
         yield from causes.failure(run)
 
 
-def _breach(run: Run) -> Finding:
+def _breach(run: JobRun) -> Finding:
     what, reason, finding = run.seen["breach"], run.seen["reason"], run.finding
     if url := run.seen.get("url"):
         remedy = "Leave out file://, or give a stand-in if the site has that path."
@@ -79,10 +79,10 @@ def _breach(run: Run) -> Finding:
         found = finding(
             "url" if run.seen.get("lacks_stand_in") else "container", reason, "", *_IMAGE
         )
-        return as_a_lack(found) if run.seen.get("is_a_lack") else found
+        return marked_as_lack(found) if run.seen.get("is_a_lack") else found
     if what == "start":
         return _cannot_start(run, reason)
-    used, limit = (math.ceil(run.seen[f"{what}{it}_kib"] / 1024) for it in ("", "_limit"))
+    used, limit = (math.ceil(run.seen[f"{what}{each}_kib"] / 1024) for each in ("", "_limit"))
     command = f"request_{what}"
     remedy = f"Raise {command} well above that, and rehearse again to see what it needs."
     if run.source.value(command).isdecimal():
@@ -93,7 +93,7 @@ def _breach(run: Run) -> Finding:
     return finding(what, cause, remedy, command)
 
 
-def _cannot_start(run: Run, reason: str) -> Finding:
+def _cannot_start(run: JobRun, reason: str) -> Finding:
     program, finding = run.folder / run.values.text("Cmd"), run.finding
     first = ""
     with contextlib.suppress(OSError), program.open("rb") as file:
@@ -108,16 +108,18 @@ def _cannot_start(run: Run, reason: str) -> Finding:
         remedy = "Begin it with a #! line, like #!/bin/bash."
     elif program.is_file() and run.ad.get("TransferExecutable") is not False:
         cause = f"{program.name} is a program that cannot run on this machine."
-        return as_a_lack(
+        return marked_as_lack(
             finding("executable", cause, "Use container_image.", "executable", details=(reason,))
         )
     if lacks.may_be_the_sites(run, needed):
         cause = f"The job needs {needed}, which is not on this machine."
-        return as_a_lack(finding("site-file", cause, paths.stand_in_advice(needed), "executable"))
+        return marked_as_lack(
+            finding("site-file", cause, paths.stand_in_advice(needed), "executable")
+        )
     return finding("executable", f"{reason}.", remedy, "executable")
 
 
-def _hold(run: Run) -> Finding:
+def _hold(run: JobRun) -> Finding:
     assert run.hold
     code, reason = run.hold.get("HoldReasonCode"), str(run.hold.get("HoldReason"))
     finding, said = run.finding, tuple(run.stderr[-3:])
@@ -137,7 +139,7 @@ def _hold(run: Run) -> Finding:
             "transfer_output_remaps",
             command,
         )
-        return as_a_lack(finding("url", cause, "", *clues, details=(reason,)))
+        return marked_as_lack(finding("url", cause, "", *clues, details=(reason,)))
     name = re.search(
         r"(?:from|to) file (?:\S*/execute\S*/dir_\d+/(?:scratch/)?)?(.+?): \(errno 2\)",
         reason,
@@ -168,7 +170,7 @@ def _hold(run: Run) -> Finding:
     return finding("held", f"The job would be held: {reason}", "", *clues, details=said)
 
 
-def of_waiting(reason: Reason, run: Run, layout: Layout) -> Iterator[Finding]:
+def waiting_findings(reason: Reason, run: JobRun, layout: Layout) -> Iterator[Finding]:
     """What the site's machines would refuse has been found before, by their ads."""
     finding, (sentence, details, _) = run.finding, words.describe(reason, layout)
     if isinstance(reason, reasons.Unmatchable) and isinstance(reason.cause, reasons.RefusedByStart):
@@ -179,11 +181,11 @@ def of_waiting(reason: Reason, run: Run, layout: Layout) -> Iterator[Finding]:
         found = finding(
             "stuck", cause, "Rehearse it with --keep, to see the logs.", details=details
         )
-        yield found if isinstance(reason, _OF_THE_JOB) else as_a_lack(found)
+        yield found if isinstance(reason, _OF_THE_JOB) else marked_as_lack(found)
 
 
-def usage(runs: list[Run]) -> Iterator[Usage]:
-    by_file: dict[str, list[Run]] = {}
+def usage(runs: list[JobRun]) -> Iterator[Usage]:
+    by_file: dict[str, list[JobRun]] = {}
     for run in runs:
         if run.seen.get("breach", "start") != "start":
             by_file.setdefault(run.source.name, []).append(run)
@@ -202,7 +204,7 @@ def usage(runs: list[Run]) -> Iterator[Usage]:
         )
 
 
-def _requested(run: Run, resource: str) -> int:
+def _requested(run: JobRun, resource: str) -> int:
     """Before the site has rounded it up."""
     asked = run.values.number(f"UsersRequest{resource}") or run.values.number(f"Request{resource}")
     return math.ceil(asked or 0)

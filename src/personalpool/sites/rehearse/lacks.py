@@ -6,9 +6,9 @@ import os
 import re
 
 from personalpool.sites.check import paths
-from personalpool.sites.findings import Finding, as_a_lack
+from personalpool.sites.findings import Finding, marked_as_lack
 from personalpool.sites.rehearse import causes
-from personalpool.sites.rehearse.runs import Run
+from personalpool.sites.rehearse.runs import JobRun
 from personalpool.slot import job_wrapper, setup
 
 _SYSTEM = ("/usr", "/opt", "/etc", "/bin", "/lib", "/lib64")
@@ -48,7 +48,7 @@ _COMPLAINTS = (
 )
 
 
-def behind(run: Run) -> Finding | None:
+def find_lack(run: JobRun) -> Finding | None:
     """For a job that failed. The site's own files come first, since all else may follow from
     them."""
     complaints = [
@@ -62,7 +62,7 @@ def behind(run: Run) -> Finding | None:
         if may_be_the_sites(run, path):
             cause = f"The job uses {path}, which is not on this machine."
             remedy = paths.stand_in_advice(path)
-            return as_a_lack(
+            return marked_as_lack(
                 run.finding("site-file", cause, remedy, path, "executable", details=details)
             )
     asked = [name for name in run.ad if run.values.text(name) or run.values.number(name)]
@@ -71,15 +71,15 @@ def behind(run: Run) -> Finding | None:
         lines = [line for line in errors if re.search(words, line, re.IGNORECASE)]
         if lines and any(re.fullmatch(attribute, name, re.IGNORECASE) for name in asked):
             cause = f"The job failed, and may need {lack}, which is not to be had here."
-            return as_a_lack(
+            return marked_as_lack(
                 run.finding("failed", cause, remedy, "executable", details=tuple(lines[-3:]))
             )
     return None
 
 
-def may_be_the_sites(run: Run, path: str) -> bool:
+def may_be_the_sites(run: JobRun, path: str) -> bool:
     """Whether it is missing here, and where the site's machines might have it."""
-    is_the_systems = any(setup.is_within(path, it) for it in _SYSTEM) and not run.seen.get(
+    is_the_systems = any(setup.is_within(path, each) for each in _SYSTEM) and not run.seen.get(
         "in_container"
     )
     is_the_jobs = setup.is_within(path, run.setup.root) or setup.is_within(path, str(run.folder))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from personalpool.seal import plan as plans
 from personalpool.seal.working_copy import is_placeholder, look_at
-from personalpool.sites.rehearse.view import View
+from personalpool.sites.rehearse.workspace import Workspace
 from personalpool.workfiles.text import shown
 
 DEFAULT_PARENT = "rehearsals"
@@ -34,26 +34,28 @@ class Delivery:
     refused: list[str] = field(default_factory=list)
 
 
-def find_changes(view: View) -> Changes:
+def find_changes(workspace: Workspace) -> Changes:
     changes = Changes()
-    _compare(view, "", changes)
+    _compare(workspace, "", changes)
     return changes
 
 
-def _compare(view: View, directory: str, changes: Changes) -> None:
-    present = _names(view.root + directory)
-    for name in sorted(present | _names(view.copy.brought + directory)):
+def _compare(workspace: Workspace, directory: str, changes: Changes) -> None:
+    present = _names(workspace.root + directory)
+    for name in sorted(present | _names(workspace.copy.brought + directory)):
         path = f"{directory}/{name}"
-        if name == "__pycache__" or view.copy.is_left_out(path):
+        if name == "__pycache__" or workspace.copy.is_left_out(path):
             continue
-        now = look_at(view.root + path) if name in present else None
-        real = look_at(path) if look_at(view.copy.brought + path) else None
+        now = look_at(workspace.root + path) if name in present else None
+        real = look_at(path) if look_at(workspace.copy.brought + path) else None
         if now and stat.S_ISDIR(now.st_mode):
-            _compare(view, path, changes)
-        if now and (view.is_as_put(path, now) or (real and _is_unchanged(view, path, now, real))):
+            _compare(workspace, path, changes)
+        if now and (
+            workspace.is_as_put(path, now) or (real and _is_unchanged(workspace, path, now, real))
+        ):
             continue
         if now and is_placeholder(now):
-            changes.real_files[shown(view.copy.origin(path))] = f"moved to {shown(path)}"
+            changes.real_files[shown(workspace.copy.origin(path))] = f"moved to {shown(path)}"
         is_a_new_file = now and stat.S_ISREG(now.st_mode) and not is_placeholder(now)
         if now and real and is_a_new_file and _has_same_content(now, real):
             changes.real_files[shown(path)] = "given another mode"
@@ -72,13 +74,18 @@ def _names(directory: str) -> set[str]:
         return set()
 
 
-def _is_unchanged(view: View, path: str, now: os.stat_result, real: os.stat_result) -> bool:
+def _is_unchanged(
+    workspace: Workspace, path: str, now: os.stat_result, real: os.stat_result
+) -> bool:
     if is_placeholder(now):
-        return view.copy.origin(path) == path
+        return workspace.copy.origin(path) == path
     if stat.S_ISLNK(now.st_mode):
-        is_a_real_link = stat.S_ISLNK(real.st_mode) and path not in view.plan.direct
+        is_a_real_link = stat.S_ISLNK(real.st_mode) and path not in workspace.plan.direct
         real_text = os.readlink(path) if is_a_real_link else path
-        return os.readlink(view.root + path) in (real_text, view.copy.link_text(real_text))
+        return os.readlink(workspace.root + path) in (
+            real_text,
+            workspace.copy.link_text(real_text),
+        )
     if stat.S_ISREG(now.st_mode):
         return _has_same_content(now, real) and now.st_mode == real.st_mode
     return stat.S_IFMT(now.st_mode) == stat.S_IFMT(real.st_mode)
@@ -89,7 +96,9 @@ def _has_same_content(now: os.stat_result, real: os.stat_result) -> bool:
     return (now.st_mtime_ns, now.st_size) == (real.st_mtime_ns, real.st_size)
 
 
-def deliver(view: View, made: list[str], folder: Path, out: Path | None, name: str) -> Delivery:
+def deliver(
+    workspace: Workspace, made: list[str], folder: Path, out: Path | None, name: str
+) -> Delivery:
     """Copy the outputs to `out`, or else to a new directory for this `name`. No file is replaced.
 
     `folder` is the one that the work runs in. If `out` is the current directory, each output goes
@@ -97,10 +106,10 @@ def deliver(view: View, made: list[str], folder: Path, out: Path | None, name: s
     """
     delivery, folder = Delivery(), folder.resolve()
     in_place = out is not None and out.resolve() == Path.cwd()
-    outputs = {Path(view.root + path): Path(path) for path in made}
+    outputs = {Path(workspace.root + path): Path(path) for path in made}
     if not in_place:
         outputs = {copy: _relative(path, folder) for copy, path in outputs.items()}
-    uploads = Path(plans.uploads_dir(view.plan.root))
+    uploads = Path(plans.uploads_dir(workspace.plan.root))
     outputs |= {copy: copy.relative_to(uploads) for copy in uploads.rglob("*") if copy.is_file()}
     if not outputs:
         return delivery

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from personalpool.seal import plan as plans
 from personalpool.seal.paths import SCRATCH
 from personalpool.seal.plan import Attempt
-from personalpool.sites.findings import Finding, as_a_lack
+from personalpool.sites.findings import Finding, marked_as_lack
 from personalpool.sites.places import in_file
-from personalpool.sites.rehearse.runs import Run
+from personalpool.sites.rehearse.runs import JobRun
 from personalpool.slot.setup import is_within
 from personalpool.workfiles.text import WorkFile
 
@@ -22,7 +22,7 @@ _MOST_NAMED = 5
 class Refusals:
     """Those of one job or, with no `run`, of the programs on the access point."""
 
-    def __init__(self, attempts: list[Attempt], run: Run | None, *, has_failed: bool) -> None:
+    def __init__(self, attempts: list[Attempt], run: JobRun | None, *, has_failed: bool) -> None:
         self._run, self._has_failed = run, has_failed
         self._connections = _of_kind(attempts, plans.CONNECTION)
         self._unsupported = _of_kind(attempts, plans.UNSUPPORTED)
@@ -62,7 +62,9 @@ class Refusals:
             if attempts:
                 cause = f"{attempts[0].program} tried {what} {_targets(attempts)}. It was refused."
                 details = tuple(self._run.stderr[-3:]) if self._run else ()
-                yield as_a_lack(in_file(source, kind, cause, remedy, "executable", details=details))
+                yield marked_as_lack(
+                    in_file(source, kind, cause, remedy, "executable", details=details)
+                )
 
     def unchecked(self) -> Iterator[str]:
         """Refusals after which the work went on."""
@@ -85,13 +87,13 @@ _UNSEALED_REMEDY = "If the work can do no harm, rehearse with --unsealed."
 
 def cannot_seal(source: WorkFile, why: str) -> Finding:
     cause = f"This machine cannot keep the work from changing your files: {why}."
-    return as_a_lack(in_file(source, "seal", cause, _UNSEALED_REMEDY))
+    return marked_as_lack(in_file(source, "seal", cause, _UNSEALED_REMEDY))
 
 
 def cannot_keep_uploads(source: WorkFile) -> Finding:
     cause = "An output goes to a URL, and HTCondor cannot run the plugin that would keep it here."
     remedy = "Set TMPDIR to a directory whose path has no space and no comma."
-    return as_a_lack(in_file(source, "url", cause, remedy, "://"))
+    return marked_as_lack(in_file(source, "url", cause, remedy, "://"))
 
 
 def _of_kind(attempts: list[Attempt], kind: str) -> list[Attempt]:

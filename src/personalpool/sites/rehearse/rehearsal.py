@@ -23,12 +23,12 @@ from personalpool.sites.check.checking import CheckResult
 from personalpool.sites.check.dry_jobs import DryJob
 from personalpool.sites.check.ignoring import Ignored
 from personalpool.sites.check.work import Work
-from personalpool.sites.findings import Rehearsal, as_a_lack, first_line, labelled
+from personalpool.sites.findings import Rehearsal, first_line, labelled, marked_as_lack
 from personalpool.sites.places import in_file
-from personalpool.sites.rehearse import judging, outputs, refusals, sealing, view
-from personalpool.sites.rehearse.runs import Run
+from personalpool.sites.rehearse import judging, outputs, refusals, sealing, workspace
+from personalpool.sites.rehearse.runner import OnProgress, Runner
+from personalpool.sites.rehearse.runs import JobRun
 from personalpool.sites.rehearse.staging import Staging, showing_macros
-from personalpool.sites.rehearse.trial import OnProgress, Trial
 from personalpool.spec import layers, units
 from personalpool.spec.pool_spec import PoolOptions, StrPath
 from personalpool.store.layout import Layout
@@ -115,7 +115,7 @@ def _pool_options(options: PoolOptions, work: Work, sealed: bool) -> dict[str, A
         settings["JAVA"] = shutil.which("java")
     chosen["config"] = {**settings, **(chosen.get("config") or {})}
     # Last, so that no setting of the user's takes these away.
-    ours = [view.SETTINGS, sealing.NO_UPLOADS, sealing.SETTINGS if sealed else {}]
+    ours = [workspace.SETTINGS, sealing.NO_UPLOADS, sealing.SETTINGS if sealed else {}]
     texts = [checking.raw_config_text(chosen), *map(layers.settings, ours)]
     chosen["raw_config"] = "\n\n".join(texts)
     return chosen
@@ -127,8 +127,8 @@ def _check_and_run(
     """The pool is started only if the check has found nothing."""
     site, runtime = checking.site_of(pool), observe(Layout(pool.local_dir)).tools.runtime
 
-    def new_view(jobs: list[DryJob], *, afresh: bool = True) -> view.View:
-        return view.View(
+    def new_view(jobs: list[DryJob], *, afresh: bool = True) -> workspace.Workspace:
+        return workspace.Workspace(
             sealing.plan(pool.local_dir, runtime, site, work, jobs, network=request.network),
             afresh=afresh,
         )
@@ -145,11 +145,11 @@ def _check_and_run(
     )
     notes = checked.notes
     if why_unsealed:
-        notes.obstacles.add(refusals.cannot_seal(work.source, why_unsealed))
+        notes.rehearsal_blockers.add(refusals.cannot_seal(work.source, why_unsealed))
     _note_missing_java(checked)
     if sealing.cannot_keep_uploads(pool.local_dir, checked.subject.jobs):
-        notes.obstacles.add(refusals.cannot_keep_uploads(work.source))
-    if seal is None or notes.findings or notes.obstacles:
+        notes.rehearsal_blockers.add(refusals.cannot_keep_uploads(work.source))
+    if seal is None or notes.findings or notes.rehearsal_blockers:
         return _rehearsal(checked, [], outputs.Changes(), outputs.Delivery())
 
     notes.unchecked[:] = [line for line in notes.unchecked if line != checking.LATER_FILES]
@@ -163,18 +163,18 @@ def _check_and_run(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CannotHideWarning)
         pool.start()
-    trial = Trial(pool, checked, copy, staging, seal)
-    trial.run(request.limit, request.on_progress)
+    runner = Runner(pool, checked, copy, staging, seal)
+    runner.run(request.limit, request.on_progress)
     changes = outputs.find_changes(copy)
     delivery = outputs.deliver(copy, changes.made, work.folder, request.out, work.source.path.stem)
-    notes.unchecked += _unchecked(trial.runs, checked, delivery.refused)
+    notes.unchecked += _unchecked(runner.runs, checked, delivery.refused)
     if not request.sealed:
         notes.unchecked.append("Which real files the work changed. It ran without the seal.")
-    return _rehearsal(checked, trial.runs, changes, delivery)
+    return _rehearsal(checked, runner.runs, changes, delivery)
 
 
 def _rehearsal(
-    checked: CheckResult, runs: list[Run], changes: outputs.Changes, delivery: outputs.Delivery
+    checked: CheckResult, runs: list[JobRun], changes: outputs.Changes, delivery: outputs.Delivery
 ) -> Rehearsal:
     notes = checked.notes
     ended = [run for run in runs if run.result or run.is_held]
@@ -182,7 +182,7 @@ def _rehearsal(
     succeeded = sum(run.succeeded for run in ended)
     return Rehearsal(
         profile=checked.site.spec.profile or "",
-        findings=[*notes.findings.merged(), *notes.obstacles.merged()],
+        findings=[*notes.findings.merged(), *notes.rehearsal_blockers.merged()],
         warnings=notes.warnings.merged(),
         unchecked=list(dict.fromkeys(notes.unchecked)),
         usage=list(judging.usage(runs)),
@@ -204,12 +204,12 @@ def _note_missing_java(checked: CheckResult) -> None:
     for source in {batch.source for batch in checked.subject.batches}:
         if source.value("universe").lower() == "java" and not checked.site.value("JAVA"):
             cause, remedy = "The job needs Java, which is not on this machine.", "Put java on PATH."
-            checked.notes.obstacles.add(
-                as_a_lack(in_file(source, "path", cause, remedy, "universe"))
+            checked.notes.rehearsal_blockers.add(
+                marked_as_lack(in_file(source, "path", cause, remedy, "universe"))
             )
 
 
-def _unchecked(ran: list[Run], checked: CheckResult, refused: list[str]) -> Iterator[str]:
+def _unchecked(ran: list[JobRun], checked: CheckResult, refused: list[str]) -> Iterator[str]:
     spec = checked.site.spec
     if not ran or not all(run.seen.get("in_container") for run in ran):
         yield (

@@ -25,7 +25,7 @@ from personalpool.workfiles.submit import SubmitFile
 
 
 @dataclass(frozen=True)
-class Run:
+class JobRun:
     id: str
     ad: Any  # its ClassAd
     node_name: str
@@ -89,7 +89,7 @@ def collect(
     ads: list[Any],
     results: list[JobResult],
     events: list[JobEvent],
-) -> list[Run]:
+) -> list[JobRun]:
     """`ads` are in job order, so a sub-DAG comes before its nodes."""
     ended = {result.id: result for result in results}
     holds = {event.job: event for event in events if event.kind == "hold"}
@@ -109,5 +109,5 @@ def collect(
         source = nodes[name].source if name in nodes else unknown
         measured = usage_log.for_job(values.text("GlobalJobId"))
         result, hold = ended.get(id), holds.get(id)
-        runs.append(Run(id, ad, name, source, result, hold, seen, told, checked.site, measured))
+        runs.append(JobRun(id, ad, name, source, result, hold, seen, told, checked.site, measured))
     return runs

@@ -12,7 +12,7 @@ from personalpool.sites.check import adapting, job_files
 from personalpool.sites.check.checking import CheckResult
 from personalpool.sites.check.dry_jobs import DryJob
 from personalpool.sites.check.work import Submission
-from personalpool.sites.rehearse.view import View
+from personalpool.sites.rehearse.workspace import Workspace
 from personalpool.slot.setup import is_within
 from personalpool.workfiles.dag import DagFile, Word, quoted
 from personalpool.workfiles.submit import Statement, SubmitFile
@@ -70,7 +70,7 @@ class Staging:
         self._every = every
         for source, jobs in every.items():
             self._chosen[source] = self._sample(source, jobs, sample) if sample else jobs
-        self._is_sampled = {it: len(self._chosen[it]) < len(every[it]) for it in every}
+        self._is_sampled = {each: len(self._chosen[each]) < len(every[each]) for each in every}
         self.is_sampled = any(self._is_sampled.values())
 
     def _sample(self, source: SubmitFile, jobs: list[DryJob], count: int) -> list[DryJob]:
@@ -94,16 +94,16 @@ class Staging:
     def jobs(self) -> list[DryJob]:
         return [job for chosen in self._chosen.values() for job in chosen]
 
-    def prepare(self, view: View) -> None:
+    def prepare(self, workspace: Workspace) -> None:
         work = self._checked.work
         for job in self.jobs:
-            view.open(os.path.normpath(job.text("iwd")))
+            workspace.open(os.path.normpath(job.text("iwd")))
             for _, path in job_files.outputs(job):
                 if not job_files.is_url(path):
-                    view.will_write(path)
+                    workspace.will_write(path)
         if work.is_dag:
-            view.open(str(work.folder))
-            self._put_dags(view)
+            workspace.open(str(work.folder))
+            self._put_dags(workspace)
             # The submission reads the lists of items, to see whether they need a copy.
             lists = {
                 each.folder / queue.loop.items_file
@@ -112,9 +112,9 @@ class Staging:
                 if queue.loop
             }
             for items in filter(os.path.isfile, lists):
-                view.take(str(items))
+                workspace.take(str(items))
 
-    def take_everything(self, view: View) -> None:
+    def take_everything(self, workspace: Workspace) -> None:
         """Without the seal, no file is brought in later."""
         work, jobs = self._checked.work, self.jobs
         read = {job_files.place(job, name) for job in jobs for _, name in job_files.inputs(job)}
@@ -126,31 +126,31 @@ class Staging:
             read |= {str(path) for dag in work.dags for _, path in dag.named_files("CONFIG")}
         for path in read:
             if not job_files.is_url(path):
-                view.take(path)
+                workspace.take(path)
         if work.is_dag or self._checked.site.spec.shared or any(map(job_files.runs_in_place, jobs)):
-            view.link_surroundings(
+            workspace.link_surroundings(
                 {str(work.folder), *(str(node.folder) for node in work.submissions)}
             )
 
-    def _put_dags(self, view: View) -> None:
+    def _put_dags(self, workspace: Workspace) -> None:
         work, spec = self._checked.work, self._checked.site.spec
         for source in self._chosen:
             if not source.is_inline:
-                view.put(source.path, encode(self.description(source)))
+                workspace.put(source.path, encode(self.description(source)))
         for file in work.dag_files:
             texts: dict[Span, str] = {}
             for inline in self._chosen:
                 if inline.is_inline and inline.path == file.path:
                     texts |= self._changes(inline).items()
-            words = dict(self._moved_into(view, file))
+            words = dict(self._moved_into(workspace, file))
             for each in self.left_out:
                 if each.node and each.node.statement.file.path == file.path:
                     last = each.node.statement.words[-1]
                     words[last] = f"{words.get(last, last.written)} NOOP"
             texts |= file.with_words(words).items()
-            view.put(file.path, encode(adapting.with_stand_ins(file.replaced(texts), spec)))
+            workspace.put(file.path, encode(adapting.with_stand_ins(file.replaced(texts), spec)))
 
-    def _moved_into(self, view: View, file: DagFile) -> Iterator[tuple[Word, str]]:
+    def _moved_into(self, workspace: Workspace, file: DagFile) -> Iterator[tuple[Word, str]]:
         """Its absolute paths, each with its place in the view. The system's programs stay."""
         for statement in file.statements:
             words = [statement.names_a_file, statement.options.get("DIR")]
@@ -159,8 +159,8 @@ class Staging:
                 words += [script.debug_file, script.program if is_the_works else None]
             for word in words:
                 if word and os.path.isabs(word.path):
-                    view.open(os.path.dirname(os.path.normpath(word.path)))
-                    yield word, quoted(view.root + word.path)
+                    workspace.open(os.path.dirname(os.path.normpath(word.path)))
+                    yield word, quoted(workspace.root + word.path)
 
     def description(self, source: SubmitFile) -> str:
         return adapting.with_stand_ins(

@@ -45,13 +45,13 @@ def in_dag(statement: DagStatement, cause: str, remedy: str) -> Problem:
     return Problem(statement.file, statement.line.first, cause, remedy)
 
 
-def of_job(job: DryJob, cause: str, remedy: str, *commands: str) -> Problem:
+def at_job(job: DryJob, cause: str, remedy: str, *commands: str) -> Problem:
     """It points at the first of `commands` that the job's file has."""
     return Problem(job.source, places.line_of(job.source, *commands), cause, remedy, job.label)
 
 
 def at_use(use: Use, cause: str, remedy: str) -> Problem:
-    return of_job(use.job, cause, remedy, use.command)
+    return at_job(use.job, cause, remedy, use.command)
 
 
 # A remedy ends with one of these, wherever the right line can be known.

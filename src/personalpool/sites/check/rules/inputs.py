@@ -18,9 +18,9 @@ from personalpool.sites.check.rules.base import (
     Problem,
     Severity,
     add,
+    at_job,
     at_use,
     give,
-    of_job,
     rule,
     run,
     sentences,
@@ -141,7 +141,7 @@ def wildcard(subject: Subject) -> Iterator[Problem]:
         if re.search("[*?]", name):
             remedy = f"To bring back every new file: {DELETE}"
             command = "transfer_output_files"
-            yield of_job(job, cause.format(command, name), remedy, command)
+            yield at_job(job, cause.format(command, name), remedy, command)
 
 
 @rule("shell-syntax-in-path", Severity.ERROR, "input")

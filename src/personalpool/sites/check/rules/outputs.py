@@ -15,8 +15,8 @@ from personalpool.sites.check.rules.base import (
     Problem,
     Severity,
     add,
+    at_job,
     at_use,
-    of_job,
     rule,
     run,
     with_text,
@@ -47,7 +47,7 @@ def space_in_output_name(subject: Subject) -> Iterator[Problem]:
     for job, name in listed_outputs(subject):
         if " " in name and not re.search("[*?#]", name):
             remedy = with_text(job.source, command, name, ", ".join(name.split()))
-            yield of_job(job, f"{name} is taken for one file's name.", remedy, command)
+            yield at_job(job, f"{name} is taken for one file's name.", remedy, command)
 
 
 @rule("missing-output-directory", Severity.WARNING, "output")

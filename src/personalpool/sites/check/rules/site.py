@@ -19,8 +19,8 @@ from personalpool.sites.check.rules.base import (
     Problem,
     Severity,
     add,
+    at_job,
     give,
-    of_job,
     rule,
     sentences,
     with_text,
@@ -66,7 +66,7 @@ def _refused(shape: JudgedShape, refusal: SiteRefusal) -> Problem:
         if name != "JobUniverse"
     ]
     cause = reason if refusal.is_warning else f"The site would refuse it: {reason}"
-    return of_job(shape.job, cause, "", *commands)
+    return at_job(shape.job, cause, "", *commands)
 
 
 @rule("site-refuses", Severity.ERROR, "refused")
@@ -203,7 +203,7 @@ def unknown_resource(subject: Subject) -> Iterator[Problem]:
             remedy = DELETE
         name = statement.name if statement else command
         cause = f"{name} is not a command, and no machine has such a resource."
-        yield of_job(shape.job, cause, remedy, command, "requirements")
+        yield at_job(shape.job, cause, remedy, command, "requirements")
 
 
 def amount(resource: str, number: float) -> str:
@@ -259,7 +259,7 @@ def impossible_request(subject: Subject) -> Iterator[Problem]:
                 instead = min(most, max(1, int(value) / 2**20))
             cause = f"{_NO_MACHINE} it asks for {amount(resource, wanted)}."
             remedy = sentences(note, write(f"{command} = {_as_written(resource, instead)}"))
-            yield of_job(shape.job, cause, remedy, command)
+            yield at_job(shape.job, cause, remedy, command)
 
 
 @rule("unlisted-size", Severity.WARNING, "requirements")
@@ -281,13 +281,13 @@ def unlisted_size(subject: Subject) -> Iterator[Problem]:
             asked, there = amount(resource, wanted), amount(resource, most)
             cause = f"The job asks for {asked}, and the profile's machines have {there}."
             remedy = _to_list_it(site, f"--{resource} {_as_written(resource, wanted)}")
-            yield of_job(shape.job, cause, remedy, f"request_{resource}")
+            yield at_job(shape.job, cause, remedy, f"request_{resource}")
     for shape, resource, unmet in _unmet_requests(subject):
         # The amount of a resource that is a list, or that a program counts, is not known here.
         is_counted = any(value.isdecimal() for value in _values(subject, resource))
         if (is_counted or resource == "disk") and "AvailableGPUs" not in unmet.clause:
             cause = f"No machine of the profile's has the {resource} and all else the job wants."
-            yield of_job(shape.job, cause, _to_list_it(site, ""), f"request_{resource}")
+            yield at_job(shape.job, cause, _to_list_it(site, ""), f"request_{resource}")
 
 
 @rule("unlisted-gpu", Severity.WARNING, "requirements")
@@ -310,7 +310,7 @@ def unlisted_gpu(subject: Subject) -> Iterator[Problem]:
             cause = f"None of the profile's GPUs is as the job wants. It has {models}."
             is_about_the_driver = "Version" in str(shape.ad.get("RequireGPUs"))
             remedy = "" if is_about_the_driver else _to_list_it(site, "--gpus 1xH200")
-            yield of_job(shape.job, cause, remedy, *_GPU_COMMANDS)
+            yield at_job(shape.job, cause, remedy, *_GPU_COMMANDS)
 
 
 def _without_transfer(subject: Subject) -> Iterator[JudgedShape]:
@@ -331,7 +331,7 @@ def no_shared_file_system(subject: Subject) -> Iterator[Problem]:
     """
     for shape in () if "unknown" in subject.site.shared else _without_transfer(subject):
         cause, command = f"{_NO_MACHINE} it needs a shared file system.", "should_transfer_files"
-        yield of_job(shape.job, cause, write(f"{command} = YES"), command)
+        yield at_job(shape.job, cause, write(f"{command} = YES"), command)
 
 
 @rule("unknown-file-system", Severity.NOTE, "requirements")
@@ -351,7 +351,7 @@ def unknown_file_system(subject: Subject) -> Iterator[Problem]:
             "should_transfer_files",
         )
         advice = 'If the site has one, say so in a TOML profile, like shared = ["/home"]. If not:'
-        yield of_job(shape.job, cause, sentences(advice, write(f"{command} = YES")), command)
+        yield at_job(shape.job, cause, sentences(advice, write(f"{command} = YES")), command)
 
 
 @rule("unmet-requirement", Severity.ERROR, "requirements")
@@ -378,7 +378,7 @@ def unmet_requirement(subject: Subject) -> Iterator[Problem]:
         facts = f"At the site, {'; '.join(offers)}." if names else "It is false on any machine."
         is_the_whole_line = "&&" not in shape.job.source.value("requirements")
         remedy = sentences(facts, f"To take any machine: {DELETE}" if is_the_whole_line else "")
-        yield of_job(
+        yield at_job(
             shape.job, cause, remedy, "requirements", *(f"request_{name}" for name in names)
         )
 
@@ -430,7 +430,7 @@ def misspelt_machine_attribute(subject: Subject) -> Iterator[Problem]:
                 )
             else:
                 continue
-            yield of_job(shape.job, cause, remedy, "requirements")
+            yield at_job(shape.job, cause, remedy, "requirements")
 
 
 @rule("too-many-jobs", Severity.WARNING, "queue")
@@ -449,7 +449,7 @@ def too_many_jobs(subject: Subject) -> Iterator[Problem]:
         is_a_factory = any(file.get("max_idle") or file.get("max_materialize") for file in files)
         if len(batch.jobs) > int(limit) * len(batch.submissions) and not is_a_factory:
             cause = f"A schedd takes at most {limit} jobs at once, unless the site allows more."
-            yield of_job(batch.jobs[0], cause, add("max_idle = 1000"), "queue")._replace(job="")
+            yield at_job(batch.jobs[0], cause, add("max_idle = 1000"), "queue")._replace(job="")
 
 
 @rule("unsupported-universe", Severity.NOTE, "requirements")
@@ -467,6 +467,6 @@ def unsupported_universe(subject: Subject) -> Iterator[Problem]:
     for shape in subject.judgement.shapes:
         if shape.unsupported_universe:
             cause = f"Jobs of the {shape.unsupported_universe} universe cannot be run here."
-            yield of_job(
+            yield at_job(
                 shape.job, cause, f"To try its program: {write('universe = vanilla')}", "universe"
             )

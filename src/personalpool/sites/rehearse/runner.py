@@ -34,11 +34,11 @@ from personalpool.sites.check.checking import CheckResult
 from personalpool.sites.check.dry_jobs import DryJob
 from personalpool.sites.check.rules import RULES
 from personalpool.sites.check.work import Submission
-from personalpool.sites.findings import Finding, Findings, as_a_lack
+from personalpool.sites.findings import Finding, Findings, marked_as_lack
 from personalpool.sites.rehearse import causes, fitting, judging, lacks, refusals, runs
-from personalpool.sites.rehearse.runs import Run
+from personalpool.sites.rehearse.runs import JobRun
 from personalpool.sites.rehearse.staging import Staging
-from personalpool.sites.rehearse.view import View
+from personalpool.sites.rehearse.workspace import Workspace
 from personalpool.store.layout import Layout
 from personalpool.system.waiting import Deadline
 from personalpool.workfiles.text import save
@@ -49,12 +49,12 @@ _ANSWER_SECONDS = 30
 _KINDS_OF_A_SMALL_SLOT = ("memory", "disk", "failed")
 
 
-class Trial:
+class Runner:
     def __init__(
         self,
         pool: PersonalPool,
         checked: CheckResult,
-        view: View,
+        workspace: Workspace,
         staging: Staging,
         seal: tuple[str, ...],
     ) -> None:
@@ -62,9 +62,14 @@ class Trial:
         self._seal = seal
         self._hindered: set[str | None] = set()  # the ids of jobs that the seal may have made fail
         self._given_less: set[str] = set()  # the ids of jobs whose requests were lowered
-        self._pool, self._checked, self._view, self._staging = pool, checked, view, staging
+        self._pool, self._checked, self._workspace, self._staging = (
+            pool,
+            checked,
+            workspace,
+            staging,
+        )
         self._layout, self._notes, self._work = Layout(pool.local_dir), checked.notes, checked.work
-        self.runs: list[Run] = []
+        self.runs: list[JobRun] = []
 
     def run(self, limit: float | None, on_progress: OnProgress | None) -> None:
         try:
@@ -89,7 +94,7 @@ class Trial:
         schedd.tools = dataclasses.replace(schedd.tools, wrapper=self._seal)
         handles = shared_handles(self._layout.root)
         if self._work.is_dag:
-            path, folder = map(self._view.of, (source.path, self._work.folder))
+            path, folder = map(self._workspace.path_of, (source.path, self._work.folder))
             return dag.start(schedd, handles, path, False, folder)
         source = self._work.submissions[0].source
         macros = {name: each.value for name, each in self._work.submissions[0].variables.items()}
@@ -110,7 +115,7 @@ class Trial:
         for group in reasons_of(self._pool.jobs()):
             if not isinstance(group.reason, reasons.Unmatchable):
                 continue
-            alike: dict[object, list[Run]] = {}
+            alike: dict[object, list[JobRun]] = {}
             ads = list(schedd.classads(group.ids).values())
             for run in runs.collect(self._layout.root, self._checked, ads, [], []):
                 alike.setdefault(fitting.what_is_matched(run.ad), []).append(run)
@@ -123,11 +128,11 @@ class Trial:
                     has_changed = True
                 if fit.gets_less:
                     self._given_less.update(run.id for run in same)
-                if self._notes.findings or self._notes.obstacles:
+                if self._notes.findings or self._notes.rehearsal_blockers:
                     return False
         return has_changed
 
-    def _fit(self, run: Run, slots: list[Any]) -> fitting.Fit:
+    def _fit(self, run: JobRun, slots: list[Any]) -> fitting.Fit:
         site, notes = self._checked.site, self._notes
         # The queued ad is judged, since the check cannot see a job whose file a DAG makes later.
         job = DryJob(Submission(run.source, run.folder, {}), {}, {}, run.ad["ProcId"])
@@ -136,18 +141,18 @@ class Trial:
         subject = dataclasses.replace(self._checked.subject, batches=[], judgement=judgement)
         rules = (rule for rule in RULES.values() if rule.kind == "requirements")
         checking.apply_rules(subject, self._checked.ignored, notes, rules)
-        if notes.findings or notes.obstacles or not slots:
+        if notes.findings or notes.rehearsal_blockers or not slots:
             return fitting.Fit()
         return fitting.fit(run.ad, slots, shape.mismatches)
 
-    def _note(self, into: Findings, finding: Finding, run: Run | None = None) -> None:
+    def _note(self, into: Findings, finding: Finding, run: JobRun | None = None) -> None:
         is_hindered = (run.id if run else None) in self._hindered
         if is_hindered and not finding.lack and finding.kind not in refusals.CERTAIN_KINDS:
             finding = dataclasses.replace(finding, remedy="", lack=into is self._notes.findings)
         if run and run.id in self._given_less and finding.kind in _KINDS_OF_A_SMALL_SLOT:
             remedy = "It got less than it requested. Add a larger machine to the profile."
             finding = dataclasses.replace(finding, remedy=remedy, lack=into is self._notes.findings)
-        plain = functools.partial(self._view.without_root, pool_dir=self._layout.root)
+        plain = functools.partial(self._workspace.without_root, pool_dir=self._layout.root)
         finding = dataclasses.replace(
             finding,
             cause=plain(finding.cause),
@@ -170,7 +175,7 @@ class Trial:
             # A DAG may succeed although a node failed, by a retry or a POST script.
             is_forgiven = self._work.is_dag and not error and not run.succeeded
             may_do_without = run.succeeded and causes.brings_back_a_file(run)
-            for finding in judging.of_job(run):
+            for finding in judging.job_findings(run):
                 is_doubtful = is_forgiven or (may_do_without and finding.kind == "input")
                 self._note(
                     notes.warnings if is_doubtful else notes.findings,
@@ -179,33 +184,35 @@ class Trial:
                 )
             if run.succeeded:
                 self._look_closer(run)
-        for run, finding in causes.overwritten_outputs([it for it in self.runs if it.succeeded]):
+        for run, finding in causes.overwritten_outputs(
+            [each for each in self.runs if each.succeeded]
+        ):
             self._note(notes.warnings, finding, run)
         by_id = {run.id: run for run in found}
-        for group in groups if not (notes.findings or notes.obstacles) else ():
+        for group in groups if not (notes.findings or notes.rehearsal_blockers) else ():
             for run in filter(None, (by_id.get(str(job)) for job in group.ids)):
-                for finding in judging.of_waiting(group.reason, run, self._layout):
+                for finding in judging.waiting_findings(group.reason, run, self._layout):
                     self._note(notes.findings, finding, run)
         if error and (
-            not (notes.findings or notes.obstacles) or isinstance(error, PoolTimeoutError)
+            not (notes.findings or notes.rehearsal_blockers) or isinstance(error, PoolTimeoutError)
         ):
             self._note(notes.findings, self._unexplained(error, groups))
 
     def _note_refusals(self, *, has_failed: bool) -> None:
         by_job = {run.values.text("GlobalJobId"): run for run in self.runs}
         attempts: dict[str, list[Attempt]] = {}
-        for attempt in plans.read_attempts(self._view.plan.root):
+        for attempt in plans.read_attempts(self._workspace.plan.root):
             attempts.setdefault(attempt.job if attempt.job in by_job else "", []).append(attempt)
         for job, own in attempts.items():
             run = by_job.get(job)
             # A script, or a DAG's node, may have been fetching what any later job needs.
-            affected: list[Run | None] = (
+            affected: list[JobRun | None] = (
                 [run] if run and not self._work.is_dag else [*self.runs, None]
             )
             is_fatal = has_failed and not all(each and each.succeeded for each in affected)
             refused = refusals.Refusals(own, run, has_failed=is_fatal)
             self._notes.unchecked += refused.unchecked()
-            if run and not any(each.kind == "host-file" for each in judging.of_job(run)):
+            if run and not any(each.kind == "host-file" for each in judging.job_findings(run)):
                 for finding in refused.host_files():
                     self._note(self._notes.findings, finding, run)
             for finding in refused.lacks(run.source if run else self._work.source):
@@ -214,18 +221,18 @@ class Trial:
 
     def _as_far_as_known(self, finding: Finding, name: str) -> Finding:
         """A node may fail for want of what a node outside the sample would have made."""
-        is_late = any(it.name == name and it.comes_later for it in self._work.submissions)
+        is_late = any(each.name == name and each.comes_later for each in self._work.submissions)
         if is_late and self._staging.is_sampled and finding.kind in ("input", "failed", "output"):
             remedy = "It may need what the sample left out. Rehearse the DAG whole."
             return dataclasses.replace(finding, remedy=remedy, lack=True)
         return finding
 
-    def _look_closer(self, run: Run) -> None:
-        notes, lack = self._notes, lacks.behind(run) if run.complaints else None
+    def _look_closer(self, run: JobRun) -> None:
+        notes, lack = self._notes, lacks.find_lack(run) if run.complaints else None
         software = list(causes.missing_software(run))
         for finding in (*software, *([lack] if lack else [])):
             # It exited well, but its work was not done.
-            self._note(notes.findings, as_a_lack(finding) if lack else finding, run)
+            self._note(notes.findings, marked_as_lack(finding) if lack else finding, run)
         for finding in (
             *(() if software else causes.hidden_crash(run)),
             *causes.too_many_cpus(run),

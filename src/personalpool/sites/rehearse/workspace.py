@@ -36,7 +36,7 @@ SETTINGS = {
 }
 
 
-class View:
+class Workspace:
     """Nothing here is sealed, so it writes only where no link leads out."""
 
     def __init__(self, plan: SealPlan, *, afresh: bool = True) -> None:
@@ -55,7 +55,7 @@ class View:
             with contextlib.suppress(FileExistsError):  # it lies in another stand-in
                 os.symlink(self.root + local, self._make_room(site_path))
 
-    def of(self, path: str | Path) -> Path:
+    def path_of(self, path: str | Path) -> Path:
         return Path(self.root + os.path.normpath(path))
 
     def without_root(self, text: str, pool_dir: Path) -> str:
