@@ -1,6 +1,6 @@
 """A real, private HTCondor pool in about a second: no root, no Docker, nothing left behind."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Names are imported on first use, so that the keeper and the pytest plugin start quickly.
 TYPE_CHECKING = False

@@ -268,3 +268,21 @@ def test_a_macro_that_dagman_gives_only_to_scripts_is_undefined_in_a_node():
     write("true", "arguments = $(RETRY) $(MAX_RETRIES)")
     [warning] = check(save("a.dag", "JOB A job.sub\n")).warnings
     assert warning.cause == "Nothing defines the macro $(MAX_RETRIES), so it is empty."
+
+
+def test_a_line_break_fails_only_within_a_string():
+    write(lines='arguments @=end\n"a\nb"\n@end\ndescription @=end\nc\nd\n@end')
+    assert [(each.rule, each.line) for each in check("job.sub").findings] == [
+        ("invalid-description", 8)
+    ]
+
+
+def test_a_nodes_missing_file_does_not_hide_the_error_in_its_line():
+    write()
+    save("a.dag", "JOB A job.sub\nJOB B later.sub DIRR x\nPARENT A CHILD B\n")
+    assert ("invalid-dag", 2) in [(each.rule, each.line) for each in check("a.dag").findings]
+
+
+def test_a_profile_needs_no_transform():
+    save("mine.conf", "JOB_TRANSFORM_NAMES =\n")
+    assert check(write(), profile="mine.conf").passed

@@ -74,6 +74,8 @@ class Comparison:
             return
         # After a queue statement that has no items, the check looks for further faults.
         first = [each.detail for each in batch.refusals[:1] if each.why is not Why.NO_JOBS]
+        if first and "line break" in first[0]:  # a dry run has no schedd to refuse it
+            return
         agree("Refusals", first, [])
         if "file-encoding" in rules:
             return  # HTCondor garbles a line with a bare CR
@@ -110,6 +112,8 @@ class Comparison:
             return
         if "file-encoding" in rules:
             return
+        if "invalid-dag" in rules and self._run("condor_submit_dag", "-no_submit", file).returncode:
+            return  # it reads ENV and CONFIG, which DAGMan passes over
         reasons = [problem.reason for problem in subject.syntax_problems]
         agree(f"Rules that refuse it {reasons}", rules & _RULES_OF_DAG_SYNTAX, set())
         for dot in Path().glob("graph.dot*"):

@@ -133,6 +133,8 @@ class SubmitFile(WorkFile):
                 if operator == "@=":
                     body = lines_until(f"@{value}")
                     value = "\n".join(text for _, _, text in body[:-1])
+                if name.startswith("-"):  # it takes an attribute away, whatever follows
+                    name, value = f"+{name[1:]}", ""
                 statement = Statement(first, last, name, value)
             found.append(statement._replace(last=body[-1][1]) if body else statement)
         return found

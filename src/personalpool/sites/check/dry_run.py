@@ -42,6 +42,8 @@ _NO_CREDENTIALS = (
     *("use_x509userproxy = false", "use_scitokens = false", "use_scitoken = false"),
 )
 
+_OF_A_LINE_BREAK = "A schedd takes no string that has a line break. Write the value on one line."
+
 # condor_submit's words.
 _ABOUT_CREDENTIALS = re.compile(r"credential|proxy|scitoken|bearer_token", re.IGNORECASE)
 _ABOUT_THE_EXECUTABLE = re.compile(
@@ -91,6 +93,10 @@ class DryRun:
         while len(batch.refusals) < _MOST_ERRORS:
             answer = self._ask(self._changes)
             batch.warnings = answer.warnings
+            if answer.is_accepted and (culprit := self._breaks_a_string(answer)):
+                self._refuse(Why.INVALID, culprit, _OF_A_LINE_BREAK)
+                self._leave_out(culprit)
+                continue
             if answer.is_accepted and self._has_jobs(answer):
                 batch.is_cut_short = answer.ending is Ending.CUT_SHORT
                 batch.jobs = list(self._jobs(answer))
@@ -179,9 +185,22 @@ class DryRun:
         # Without an include, or a branch of an `if`, nothing more is known.
         if not culprit or culprit in self._changes or self._source.is_directive(culprit):
             return False
-        self._changes[culprit] = _instead_of(culprit)
-        self._batch.left_out.add(culprit.key)
+        self._leave_out(culprit)
         return True
+
+    def _leave_out(self, statement: Statement) -> None:
+        self._changes[statement] = _instead_of(statement)
+        self._batch.left_out.add(statement.key)
+
+    def _breaks_a_string(self, answer: Answer) -> Statement | None:
+        """The `@=` statement whose line break is in a string of an ad. Only a schedd minds."""
+        statements = (each for each in self._source.statements if each not in self._changes)
+        if not (suspects := [each for each in statements if "\n" in each.value]):
+            return None
+        for value in (value for ad in answer.ads for value in ad.values()):
+            if value.replace('\\"', "").count('"') % 2 and not value.endswith('"'):
+                return max(suspects, key=lambda each: value.endswith(each.value.split("\n")[0]))
+        return None
 
     def _diagnose(self, answer: Answer) -> tuple[Why, Statement | None, str]:
         error, folder = answer.error, self._submission.folder

@@ -144,8 +144,10 @@ def _transformed(jobs: list[DryJob], site: Site, tools: Tools, scratch: Path) ->
         "".join(f"{name} = {value}\n" for name, value in (job.shared | job.own | identity).items())
         for job in jobs
     )
+    classad, names = bindings.classad(), _transform_names(site)
+    if not names:  # the tool would crash
+        return [classad.parseOne(text, classad.ParserType.Old) for text in texts]
     file = save(scratch / "shapes", "\n".join(texts))
-    names = _transform_names(site)
     # The tool exits with 1 even when it succeeds, so the number of ads has to tell.
     done = tools.run("condor_transform_ads", "-jobtransforms", ",".join(names), "-long", file)
     ads = list(filter(str.strip, done.stdout.split("\n\n")))
@@ -155,7 +157,6 @@ def _transformed(jobs: list[DryJob], site: Site, tools: Tools, scratch: Path) ->
             done.stderr.splitlines()[:4],
             f"Look for the mistake in JOB_TRANSFORM_NAME, where NAME is one of {', '.join(names)}.",
         )
-    classad = bindings.classad()
     return [classad.parseOne(text, classad.ParserType.Old) for text in ads]
 
 

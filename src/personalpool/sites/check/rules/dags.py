@@ -53,7 +53,8 @@ def invalid_dag(subject: Subject) -> Iterator[Problem]:
         executable = job.sh
         queue
     """
-    unread = {unread.statement for unread, _ in subject.work.unread}
+    # The checker complains of these files too, and opens no other.
+    unread = {each.statement for dag in subject.work.dags for each in dag.unread}
     has_invisible_names = any("\u00a0" in file.text for file in subject.work.dag_files)
     for problem in subject.syntax_problems or ():
         is_a_consequence = has_invisible_names and "undefined node" in problem.reason

@@ -89,6 +89,27 @@ def has_no_break_space(file: WorkFile, line: int | None) -> bool:
     return bool(line and NO_BREAK_SPACE in re.sub(r'"[^"]*"', "", file.lines[line - 1]))
 
 
+@rule("comment-in-continued-line", Severity.WARNING, "submit")
+def comment_in_continued_line(subject: Subject) -> Iterator[Problem]:
+    r"""A comment follows a line that ends in a backslash.
+
+    HTCondor adds the comment's last character to the value, and ends the value there. Only a
+    comment that ends in a backslash itself is passed over.
+
+    Example:
+        executable = job.sh
+        arguments = --fast \
+        # and no more
+        queue
+    """
+    for file in subject.sources:
+        for statement in (each for each in file.statements if each.last > each.first):
+            *_, before, last = (line.strip() for line in file.lines_of(statement))
+            if before.endswith("\\") and last.startswith("#") and not last.endswith("\\"):
+                cause = f"The value ends here, with the comment's last character: {last[-1]}"
+                yield Problem(file, statement.last, cause, "Move the comment above the statement.")
+
+
 def _at_the_refusal(refusal: Refusal, cause: str, remedy: str) -> Problem:
     problem = at(refusal.submission.source, refusal.statement, cause, remedy)
     return problem._replace(job=refusal.submission.label)
