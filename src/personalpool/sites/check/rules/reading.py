@@ -99,7 +99,8 @@ def comment_in_continued_line(subject: Subject) -> Iterator[Problem]:
     Example:
         executable = job.sh
         arguments = --fast \
-        # and no more
+        # in metres
+        size=10
         queue
     """
     for file in subject.sources:
@@ -107,7 +108,7 @@ def comment_in_continued_line(subject: Subject) -> Iterator[Problem]:
             *_, before, last = (line.strip() for line in file.lines_of(statement))
             if before.endswith("\\") and last.startswith("#") and not last.endswith("\\"):
                 cause = f"The value ends here, with the comment's last character: {last[-1]}"
-                yield Problem(file, statement.last, cause, "Move the comment above the statement.")
+                yield Problem(file, statement.last, cause, DELETE)
 
 
 def _at_the_refusal(refusal: Refusal, cause: str, remedy: str) -> Problem:
