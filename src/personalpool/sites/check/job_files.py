@@ -127,6 +127,10 @@ class Files:
         return (job for batch in known for job in batch.jobs)
 
     @functools.cached_property
+    def streams_written_in_place(self) -> list[Use]:
+        return [use for use in self.outputs if use.command in STREAMS and runs_in_place(use.job)]
+
+    @functools.cached_property
     def outputs(self) -> list[Use]:
         return [
             Use(job, command, path, path) for job in self._jobs() for command, path in outputs(job)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from personalpool.sites.check import job_files, paths
 from personalpool.sites.check.dry_jobs import Why
-from personalpool.sites.check.job_files import STREAMS
 from personalpool.sites.check.rules import base
 from personalpool.sites.check.rules.base import (
     Problem,
@@ -60,9 +59,7 @@ def _missing_inputs(subject: Subject) -> Iterator[_Missing]:
 
 def _missing_directories(subject: Subject) -> Iterator[_Missing]:
     # The shadow makes the directories of what it brings back, and the schedd that of the log.
-    for use in subject.files.outputs:
-        if use.command not in STREAMS or not job_files.runs_in_place(use.job):
-            continue
+    for use in subject.files.streams_written_in_place:
         folder, source = os.path.dirname(use.path), use.job.source
         if folder == os.path.dirname(use.job.text("userlog")) or "$$(" in folder:
             continue
