@@ -128,8 +128,7 @@ def holding(file, text):
 
 
 def plant(index, each):
-    """A mistake is caught if something new is said at its line. It counts as cured if the
-    advice has the words that undo it."""
+    """A mistake is caught if something new is said at its line."""
     counts = collections.defaultdict(collections.Counter)
     places = [(Path.cwd(), *entry) for entry in entries(index)]
     for folder, file, options in places:
@@ -145,15 +144,12 @@ def plant(index, each):
 
         before = {cause for _, cause, _ in said()}
         planted = mistakes.planted(file.read_text(errors="surrogateescape"))
-        for kind, text, line, advice in sorted(planted, key=lambda it: counts[it[0]]["planted"])[
-            :each
-        ]:
+        for kind, text, line in sorted(planted, key=lambda it: counts[it[0]]["planted"])[:each]:
             with holding(file, text):
                 new = [it for it in said() if it[1] not in before]
-            remedies = [f"{cause} {remedy}" for place, cause, remedy in new if place == line]
-            has_the_cure = any(advice.lower() in it.lower() for it in remedies)
-            counts[kind].update(planted=1, caught=bool(remedies), cured=has_the_cure)
-            if not has_the_cure:
+            is_caught = any(place == line for place, *_ in new)
+            counts[kind].update(planted=1, caught=int(is_caught))
+            if not is_caught:
                 print(f"missed: {kind} in {file.absolute().relative_to(index.parent)}:{line}", new)
     for kind, count in sorted(counts.items()):
         print(f"{kind}: {dict(count)}")

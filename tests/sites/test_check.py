@@ -16,6 +16,8 @@ MISTAKES = {
     "command": ("reqest_cpus = 2", True, "Did you mean request_cpus?"),
     "a request's singular": ("request_gpu = 1", True, "Write: request_gpus = 1"),
     "request": ("request_memroy = 2000", True, "Did you mean request_memory?"),
+    "request with a unit": ("request_memroy = 1GB", True, "Write: request_memory = 1GB"),
+    "request that is no size": ("request_cpus = 2 # two", True, "Write: request_cpus = 2"),
     "site attribute": ('+GPUJobLenght = "short"', False, "Did you mean +GPUJobLength?"),
     "site attribute with no plus": ('GPUJobLength = "short"', True, "Did you mean +GPUJobLength?"),
     "macro": ("arguments = $(Proces)", False, "Did you mean $(Process)?"),
@@ -286,3 +288,10 @@ def test_a_nodes_missing_file_does_not_hide_the_error_in_its_line():
 def test_a_profile_needs_no_transform():
     save("mine.conf", "JOB_TRANSFORM_NAMES =\n")
     assert check(write(), profile="mine.conf").passed
+
+
+def test_an_executable_is_taken_to_be_in_the_image_only_if_it_is_not_sent():
+    lines = "container_image = docker://debian\nexecutable = /opt/tool\ntransfer_executable = "
+    for is_sent in (True, False):
+        report = check(write(lines=f"{lines}{is_sent}"))
+        assert any("/opt/tool" in line for line in report.unchecked) == is_sent

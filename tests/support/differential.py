@@ -186,7 +186,7 @@ class Comparison:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
-            errors="replace",
+            errors="surrogateescape",
             timeout=PATIENCE,
             check=False,
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -95,9 +96,9 @@ class SubmitFile(WorkFile):
         for number, line in enumerate([*lines, ""], start):
             line = line.strip(BLANKS)
             if line.startswith("#") and any(parts):
-                # Of a comment within a continued line, HTCondor keeps the last character. So the
-                # line goes on only if the comment ends in a backslash too.
-                line = line[-1]
+                # Of a comment within a continued line, HTCondor keeps the last byte. So the line
+                # goes on only if the comment ends in a backslash too.
+                line = os.fsdecode(os.fsencode(line)[-1:])
             elif not line and parts and parts[-1].endswith("\\"):
                 line = parts.pop()  # it ended in two backslashes, and each joins one line
             elif line.startswith("#") or not (line or first):

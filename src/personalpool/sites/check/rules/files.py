@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from personalpool.sites.check import job_files, paths
+from personalpool.sites.check import paths
 from personalpool.sites.check.dry_jobs import Why
 from personalpool.sites.check.rules import base
 from personalpool.sites.check.rules.base import (
@@ -50,8 +50,7 @@ def _missing_inputs(subject: Subject) -> Iterator[_Missing]:
             continue
         noun = "input"
         if use.command == "executable":
-            is_in_the_image = job_files.image(use.job) and os.path.isabs(use.name)
-            if is_in_the_image or is_for_a_shell(use.job.source, use.job.source.get("executable")):
+            if is_for_a_shell(use.job.source, use.job.source.get("executable")):
                 continue
             noun = "executable"
         yield _Missing(at_use(use, "", ""), noun, use.path, submission.comes_later)

@@ -26,10 +26,11 @@ from personalpool.sites.check.rules.values import plain_characters, without_comm
 from personalpool.sites.check.subject import Subject
 from personalpool.spec.names import did_you_mean
 from personalpool.workfiles import macros
-from personalpool.workfiles.submit import Statement, SubmitFile
+from personalpool.workfiles.submit import Statement, SubmitFile, canonical
 from personalpool.workfiles.text import WorkFile
 
 NO_BREAK_SPACE = "\u00a0"
+_SIZES = ("request_memory", "request_disk")
 _UNIVERSES = ("vanilla", "container", "docker", "local", "scheduler", "parallel", "java", "grid")
 
 
@@ -150,6 +151,10 @@ def _remedy(statement: Statement) -> str:
         return _as_a_statement(statement.value)
     if statement.key == "queue":
         return "A queue statement is like `queue 10`, or `queue name from list.txt`."
+    # A misspelt request is one for a custom resource, which takes no unit.
+    near = did_you_mean(statement.name, _SIZES, cutoff=0.9)
+    if near and canonical(near) != statement.key:
+        return sentences(f"Did you mean {near}?", write(f"{near} = {statement.value}"))
     advice, value = _corrected(statement.key, statement.value)
     # A line may be refused for what another lacks, and then it is right as it is.
     is_changed = value and value.lower() != statement.value.lower()
