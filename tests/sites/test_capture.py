@@ -107,6 +107,24 @@ def test_a_transform_in_doubt_is_left_out(transform):
     assert (config, left_out[0].startswith("Transform 1, which")) == ({}, True)
 
 
+@pytest.mark.parametrize(
+    ("settings", "is_copied"),
+    [
+        ({"SUBMIT_ATTRS": "$(LIST)", "LIST": "Tier", "TIER": "1"}, True),
+        (
+            {"JOB_TRANSFORM_NAMES": "$(A)", "A": "$(B)", "B": "T", "JOB_TRANSFORM_T": "SET Tier 1"},
+            True,
+        ),
+        ({"JOB_TRANSFORM_NAMES": "T", "JOB_TRANSFORM_T": "if defined X\nSET Tier 1\nendif"}, False),
+    ],
+)
+def test_a_requirement_goes_with_a_transform_that_depends_on_macros(settings, is_copied):
+    requirement = {"SUBMIT_REQUIREMENT_NAMES": "R", "SUBMIT_REQUIREMENT_R": "TARGET.Tier == 1"}
+    config, _ = captured_policy.choose(settings | requirement)
+    assert "SUBMIT_REQUIREMENT_Site1" in config if is_copied else not config
+    assert ("JOB_TRANSFORM_Site1" in config) == is_copied
+
+
 def test_rules_with_names_are_left_out_and_the_notes_do_not_have_them():
     config, notes = captured_policy.choose(
         {

@@ -295,3 +295,20 @@ def test_an_executable_is_taken_to_be_in_the_image_only_if_it_is_not_sent():
     for is_sent in (True, False):
         report = check(write(lines=f"{lines}{is_sent}"))
         assert any("/opt/tool" in line for line in report.unchecked) == is_sent
+
+
+@pytest.mark.parametrize(
+    ("requirements", "passes"),
+    [
+        ('OpSysAndVer == "CentOS7"', False),
+        ('(OpSysAndVer == "CentOS7") == false', True),
+        ('(OpSysAndVer == "CentOS7" && Arch == "X86_64") || OpSysAndVer == "AlmaLinux9"', True),
+    ],
+)
+def test_cern_refuses_only_a_job_that_needs_its_old_system(requirements, passes):
+    assert check(write(lines=f"requirements = {requirements}"), profile="cern").passed == passes
+
+
+def test_a_large_request_is_not_cured_by_deleting_it():
+    [warning] = check(write(lines="request_memory = 64GB"), profile="ospool").warnings
+    assert (warning.rule, warning.remedy) == ("site-warns", "")

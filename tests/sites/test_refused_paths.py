@@ -18,6 +18,7 @@ LINES = {
     f"initialdir = {EOS}": "Delete this line.",
     f"transfer_input_files = {EOS}/run.sh": f"Write: transfer_input_files = {URL}/run.sh",
     f'transfer_output_remaps = "a = {EOS}/a"': f"Write: output_destination = {URL}/",
+    f'transfer_output_remaps = "a = {EOS}/a$(Process)"': f"{URL}/$(Cluster).$(Process)/",
 }
 
 
@@ -34,6 +35,18 @@ def test_a_path_on_eos_fails_at_its_line(line, stand_ins):
     [finding] = [finding for finding in report.findings if not finding.lack]
     assert (finding.rule, finding.text) == ("refused-path", line)
     assert finding.remedy.endswith(LINES[line])
+
+
+@pytest.mark.parametrize(
+    ("lines", "cure"),
+    [
+        (f"output = {EOS}/out\noutput_destination = {URL}/", "Write: output = out"),
+        (f"D = {EOS}\ntransfer_input_files = $(D)/a", "= root://eosuser.cern.ch/$(D)/a"),
+    ],
+)
+def test_neither_a_destination_nor_a_macro_hides_it(lines, cure):
+    [finding] = check(job(lines), profile="cern").findings
+    assert (finding.rule, finding.remedy.endswith(cure)) == ("refused-path", True)
 
 
 def test_a_rehearsal_finds_it_too():

@@ -170,8 +170,8 @@ class _PolicyCopy:
 
     def _rules(self, kind: str) -> Iterator[tuple[int, str]]:
         """Each rule's place and key. A rule is often called after the person that it is for."""
-        listed = self._settings.get(f"{kind}_NAMES", "")
-        names = _MACRO.sub(lambda macro: self._settings.get(macro[1].upper(), ""), listed)
+        listed = _with_macros(self._settings.get(f"{kind}_NAMES", ""), self._settings)
+        names = _MACRO.sub(lambda unset: unset[2] or "", listed)
         keys = (f"{kind}_{name}".upper() for name in language.split_list(names))
         defined = (key for key in keys if key in self._settings and "PERSONALPOOL" not in key)
         return enumerate(defined, 1)
@@ -194,6 +194,8 @@ class _PolicyCopy:
                 raise UnsafeError("sets a program, a file or an identity")
             if re.match(r"(el)?if\s.*\$.*[=!]=\s*[A-Za-z_]", text, re.IGNORECASE):
                 raise UnsafeError("has text that may be a name or a secret")  # without quotes
+            if re.match(r"(el)?if\s+(!\s*)?(defined\s+(?!MY\.)[a-z_]|version\b)", text, re.I):
+                raise UnsafeError("uses the site's environment")
             statements.append(text)
         return statements
 
@@ -226,9 +228,7 @@ def _with_submit_attributes(settings: Mapping[str, str]) -> dict[str, str]:
 
     Copied as a setting, an attribute could have the name of any other setting.
     """
-    names = language.split_list(
-        f"{settings.get('SUBMIT_ATTRS', '')} {settings.get('SUBMIT_EXPRS', '')}"
-    )
+    names = language.split_list(_with_macros("$(SUBMIT_ATTRS) $(SUBMIT_EXPRS)", settings))
     transforms = {}
     for name in (name.lstrip("+") for name in names):
         if value := settings.get(name.upper()):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from personalpool.sites.check.dry_jobs import Why
+from personalpool.sites.check.job_files import STREAMS
 from personalpool.sites.check.subject import Subject
 from personalpool.slot.setup import is_within
 from personalpool.workfiles.submit import SubmitFile
@@ -33,6 +34,11 @@ def find(subject: Subject, refused: str) -> Iterator[RefusedPath]:
         if is_within(path, refused):
             in_a_refused_directory.add(job.source)
             yield RefusedPath(job.source, "initialdir", path, job.label)
+        # With an output_destination these are not among the outputs, but the schedd sees them.
+        for command, attribute in STREAMS.items() if job.text("outputdestination") else ():
+            path = _as_at_the_site(subject, job.source, command, job.text(attribute))
+            if is_within(path, refused):
+                yield RefusedPath(job.source, command, path, job.label)
     files = subject.files
     for job, command, _, local in (*files.executables, *files.inputs, *files.outputs):
         # A relative path is cured together with its directory.

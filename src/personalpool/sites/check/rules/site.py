@@ -128,7 +128,9 @@ def site_warns(subject: Subject) -> Iterator[Problem]:
     for shape, refusal in _refusals(subject):
         if refusal.is_warning:
             problem = _refused(shape, refusal)
-            yield problem._replace(remedy=f"If it is not needed: {DELETE}" if problem.line else "")
+            # Without its request, a job would get next to nothing.
+            is_optional = problem.line and not re.search(r"\bRequest\w", refusal.expression)
+            yield problem._replace(remedy=f"If it is not needed: {DELETE}" if is_optional else "")
 
 
 @rule("refused-path", Severity.ERROR, "refused")
@@ -150,7 +152,8 @@ def refused_path(subject: Subject) -> Iterator[Problem]:
             cause = f"The site's access point cannot write to {refused}, so it would hold the job."
         else:
             cause = f"The site would refuse it: {found.command} is on {refused}."
-        remedy = sentences(site.value("PERSONALPOOL_REFUSED_PATH_ADVICE"), _way_around(found, site))
+        way = _way_around(found, site) or f"Otherwise keep the file elsewhere than on {refused}."
+        remedy = sentences(site.value("PERSONALPOOL_REFUSED_PATH_ADVICE"), way)
         line = places.line_of(found.source, found.command, refused)
         yield Problem(found.source, line, cause, remedy, found.job)
 
@@ -164,6 +167,8 @@ def _way_around(found: refused_paths.RefusedPath, site: Site) -> str:
     as_urls = (
         re.sub(rf"(?<![\w/.)])/{re.escape(top)}\b", lambda _: url, value) if is_served else value
     )
+    if is_served and as_urls == value and value.startswith("$(") and "," not in value:
+        as_urls = f"{server}/{value}"  # a macro holds the path
     if canonical(command) in ("initialdir", "iwd"):
         return sentences("Otherwise submit from a directory elsewhere.", DELETE if value else "")
     if command in ("transfer_input_files", "output_destination"):
@@ -171,7 +176,13 @@ def _way_around(found: refused_paths.RefusedPath, site: Site) -> str:
     if command == "transfer_output_remaps":
         target = re.search(rf'{re.escape(url)}[^;"]*/', as_urls) if is_served else None
         advice = "Otherwise send all outputs there by URL, under their own names."
-        return sentences(advice, write(f"output_destination = {target[0]}")) if target else ""
+        if not target:
+            return ""
+        folder = target[0]
+        if "$(" in value.rpartition("/")[2]:  # the remap is what keeps the jobs' files apart
+            folder += "$(Cluster).$(Process)/"
+            advice += " Add MY.XRDCP_CREATE_DIR = true too."
+        return sentences(advice, write(f"output_destination = {folder}"))
     if "/" not in value:
         return ""
     advice = "Otherwise keep the file beside the submit file."
@@ -309,7 +320,8 @@ def unlisted_gpu(subject: Subject) -> Iterator[Problem]:
             models = ", ".join(sorted({gpu["DeviceName"] for gpu in gpus}))
             cause = f"None of the profile's GPUs is as the job wants. It has {models}."
             is_about_the_driver = "Version" in str(shape.ad.get("RequireGPUs"))
-            remedy = "" if is_about_the_driver else _to_list_it(site, "--gpus 1xH200")
+            flag = "" if "H200" in models else "--gpus 1xH200"  # the best model that we know
+            remedy = "" if is_about_the_driver else _to_list_it(site, flag)
             yield at_job(shape.job, cause, remedy, *_GPU_COMMANDS)
 
 
