@@ -312,3 +312,10 @@ def test_cern_refuses_only_a_job_that_needs_its_old_system(requirements, passes)
 def test_a_large_request_is_not_cured_by_deleting_it():
     [warning] = check(write(lines="request_memory = 64GB"), profile="ospool").warnings
     assert (warning.rule, warning.remedy) == ("site-warns", "")
+
+
+def test_a_dags_syntax_is_not_checked_on_a_runtime_without_the_checker(cached_runtimes):
+    save("a.dag", f"JOB A {write()}\n")
+    report = check("a.dag", runtime=cached_runtimes["23"].root)
+    assert report.passed
+    assert any("syntax" in line for line in report.unchecked)

@@ -38,10 +38,13 @@ class Runtime:
                 return cls(root.resolve())
         return None
 
+    def find_program(self, name: str) -> Path | None:
+        paths = (each / name for each in (self.root / "bin", self.root / "sbin", self.libexec))
+        return next((path for path in paths if path.exists()), None)
+
     def program(self, name: str) -> Path:
-        for directory in (self.root / "bin", self.root / "sbin", self.libexec):
-            if (directory / name).exists():
-                return directory / name
+        if path := self.find_program(name):
+            return path
         raise RuntimeUnavailableError(
             f"The HTCondor runtime in {self.root} is broken: it has no {name}.", remedy=REINSTALL
         )

@@ -29,7 +29,7 @@ class SyntaxProblem(NamedTuple):
 
 def can_ask(tools: Tools) -> bool:
     """HTCondor 23 has no such tool."""
-    return os.path.exists(tools.runtime.program(_TOOL))
+    return tools.runtime.find_program(_TOOL) is not None
 
 
 def problems(dags: list[Dag], tools: Tools) -> Iterator[SyntaxProblem]:
