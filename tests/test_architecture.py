@@ -168,9 +168,7 @@ def test_the_library_loads_neither_the_bindings_nor_the_command_lines_packages()
 
 @pytest.mark.parametrize("file", FRONT_ENDS)
 def test_a_front_end_stays_out_of_the_lifecycle_and_of_private_members(file):
-    names = [name for name in imports(SOURCES[file]) if name[0] == "personalpool"]
-    parts = {part for name in names for part in name[1:2]}
-    assert not parts & {"control", "keeper", "cluster", "faults"}
+    assert not parts_imported(SOURCES[file]) & {"control", "keeper", "cluster", "faults"}
     for node in ast.walk(ast.parse(SOURCES[file])):
         if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr):
             assert ast.unparse(node.value) == "self", ast.unparse(node)

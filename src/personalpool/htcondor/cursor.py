@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from personalpool.system import shortages
 
+WHOLE_LINES = re.compile(rb"(?s)\A.*\n")  # as a `record_end`, it gives many lines at a time
 _CHUNK_BYTES = 2**20
 _CHECKED_BYTES = 64
 

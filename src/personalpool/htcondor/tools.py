@@ -11,7 +11,7 @@ import logging
 import os
 import re
 import signal
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,17 +82,8 @@ class Tools:
         """While `is_working`, the tool gets another `timeout` each time that one has passed."""
         log.debug("Running %s %s", tool, " ".join(map(str, args)))
         try:
-            with subprocess.Popen(
-                [*self.wrapper, self.runtime.program(tool), *args],
-                env=self.own_env() | dict(env or {}),
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                encoding="utf-8",
-                errors="replace",
-                start_new_session=True,  # Ctrl-C is for the caller, who may need this to clean up
-            ) as child:
+            command = [*self.wrapper, self.runtime.program(tool), *args]
+            with spawn(command, self.own_env() | dict(env or {}), cwd) as child:
                 done = _finish(child, tool, timeout, is_working, cpu_limit)
         except subprocess.TimeoutExpired:
             raise NoAnswerError(
@@ -136,6 +127,23 @@ class Tools:
     def count_gpus(self) -> int:
         found = re.search(r'DetectedGPUs="(.+)"', self.run("condor_gpu_discovery").stdout)
         return len(found[1].split(",")) if found else 0
+
+
+def spawn(
+    command: Sequence[str | Path], env: Mapping[str, str], cwd: str | Path | None
+) -> subprocess.Popen[str]:
+    """Start a tool that reads nothing, and whose output the caller collects."""
+    return subprocess.Popen(
+        command,
+        env=env,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,  # Ctrl-C is for the caller, who may need this to clean up
+    )
 
 
 def _can_be_loaded(library: str) -> bool:

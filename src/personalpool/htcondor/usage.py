@@ -11,10 +11,9 @@ import math
 import re
 from typing import NamedTuple
 
-from personalpool.htcondor.cursor import Cursor
+from personalpool.htcondor.cursor import WHOLE_LINES, Cursor
 from personalpool.system.measurement_file import FORMAT, measurements_file
 
-_WHOLE_LINES = re.compile(rb"(?s)\A.*\n")
 _LINE_OF_A_JOB = re.compile(r'(\{"format": \d+, "job": ("[^"\n]*").*)')
 
 
@@ -27,7 +26,7 @@ class MeasuredUsage(NamedTuple):
 
 
 def cursor(log_dir: str) -> Cursor:
-    return Cursor(log_dir and measurements_file(log_dir), _WHOLE_LINES)
+    return Cursor(log_dir and measurements_file(log_dir), WHOLE_LINES)
 
 
 class UsageLog:

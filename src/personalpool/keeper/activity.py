@@ -52,7 +52,7 @@ class Activity:
         """Look for a job, a missing daemon or a full disk. Return the seconds to the next look."""
         running = self._known.running()
         # Once the pool is quiet, a new starter is announced by its sandbox.
-        has_a_starter = not self.is_quiet and any(map(self._known.starters, self._known.startds()))
+        has_a_starter = not self.is_quiet and self._known.starters(*self._known.startds())
         if has_a_starter or not all(running.values()) or storage.is_full(self._root):
             self.note()
         self.is_quiet = realtime.monotonic() > self._quiet_from

@@ -28,7 +28,10 @@ class KnownDaemons:
     def startds(self) -> list[Process]:
         return list(filter(None, map(self.running().get, self._record.settings.startds)))
 
-    def starters(self, startd: Process) -> list[Process]:
+    def starters(self, *startds: Process) -> list[Process]:
+        """Each call lists /proc, so ask for all the startds at once."""
+        if not (parents := {startd.pid for startd in startds}):
+            return []
         self._table.refresh()
-        pids = [entry.pid for entry in self._table.entries.values() if entry.parent == startd.pid]
+        pids = [entry.pid for entry in self._table.entries.values() if entry.parent in parents]
         return [process for process in map(Process.with_pid, pids) if process and process.alive]

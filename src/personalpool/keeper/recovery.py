@@ -99,10 +99,8 @@ class FrozenStarters:
         return _LOOK_EVERY
 
     def _frozen(self) -> list[Process]:
-        running = self._known.running()
-        master = running["MASTER"]
+        master = self._known.running()["MASTER"]
         if not (master and master.working):
             return []
-        startds = filter(None, map(running.get, self._record.settings.startds))
-        found = [starter for startd in startds for starter in self._known.starters(startd)]
+        found = self._known.starters(*self._known.startds())
         return [starter for starter in found if starter.state == "T"]

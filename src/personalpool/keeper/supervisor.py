@@ -209,7 +209,8 @@ class Keeper:
         self.probe_pid = 0
         # The master itself waits only for the startd that is called STARTD, if it is not frozen.
         keys, running = self.record.settings.startds, daemons.running(self.record)
-        needs_help = set(keys) - {"STARTD"} or "MASTER" in daemons.frozen(self.record)
+        is_frozen = running["MASTER"] and running["MASTER"].state == "T"
+        needs_help = set(keys) - {"STARTD"} or is_frozen
         startds = list(filter(None, map(running.get, keys))) if needs_help else []
         master = running["MASTER"] or self.record.master
         step = shutdown.escalate(

@@ -50,10 +50,8 @@ class Setup(namedtuple("Setup", "root libexec tools apptainer hidden kept stand_
         """The site's absolute paths that have a stand-in, each with the path to show there."""
         mounts = {}
         for prefix, local in self.stand_ins.items():
-            copy = working_copy_dir(self.root) + os.path.realpath(
-                local
-            )  # which only a rehearsal has
             if prefix.startswith("/"):
+                copy = working_copy_dir(self.root) + os.path.realpath(local)  # only in a rehearsal
                 mounts[prefix.rstrip("/")] = copy if os.path.isdir(copy) else local
         return mounts
 

@@ -128,6 +128,12 @@ class PoolSpec:
     def has_fast_clock(self) -> bool:
         return (self.clock or 1) > 1
 
+    @property
+    def path_stand_ins(self) -> dict[str, str]:
+        """The stand-ins for absolute paths, without those for URLs."""
+        stand_ins = self.stand_ins or {}
+        return {prefix: local for prefix, local in stand_ins.items() if prefix.startswith("/")}
+
     def without(self, fields: Collection[str]) -> PoolSpec:
         blanks: dict[str, Any] = dict.fromkeys(fields)
         return dataclasses.replace(self, **blanks)

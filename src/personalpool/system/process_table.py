@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections import namedtuple
 
+from personalpool.system.processes import stat_fields
+
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among a process's flags
 
 
@@ -35,12 +37,7 @@ class ProcessTable:
 
 
 def _read_entry(pid: int) -> ProcessEntry | None:
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read().rpartition(b")")[2].split()  # see proc_pid_stat(5)
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
-        return None
-    if not fields:
+    if not (fields := stat_fields(pid)):
         return None
     parent, session, flags, started = (int(fields[index]) for index in (1, 3, 6, 19))
     return ProcessEntry(pid, parent, session, started, not flags & _FORKED_WITHOUT_EXEC)

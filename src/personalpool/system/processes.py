@@ -37,7 +37,7 @@ class Process(namedtuple("Process", "pid started boot")):
 
     @classmethod
     def with_pid(cls, pid: int) -> Process | None:
-        fields = _stat(pid)
+        fields = stat_fields(pid)
         return cls(pid, int(fields[19]), _BOOT) if fields else None
 
     @classmethod
@@ -47,7 +47,7 @@ class Process(namedtuple("Process", "pid started boot")):
     @property
     def state(self) -> str:
         """The kernel's letter, such as S or T; empty once the process has ended."""
-        fields = _stat(self.pid)
+        fields = stat_fields(self.pid)
         if not fields or (int(fields[19]), _BOOT) != (self.started, self.boot):
             return ""
         return "" if fields[0] in "ZX" and fields[17] == "1" else fields[0]
@@ -126,8 +126,8 @@ def _read(path: str) -> str:
         return ""  # gone, or another user's. Running out of descriptors is raised.
 
 
-def _stat(pid: int) -> list[str]:
-    """The fields of /proc/PID/stat, from the state on."""
+def stat_fields(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat, from the state on. See proc_pid_stat(5)."""
     return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
@@ -156,7 +156,7 @@ def child_lister() -> Callable[[int], list[int]]:
         return listed_by_kernel
     table: dict[int, list[int]] = {}
     for pid in _pids():
-        if fields := _stat(pid):
+        if fields := stat_fields(pid):
             table.setdefault(int(fields[1]), []).append(pid)
     return lambda pid: table.get(pid, [])
 
@@ -165,14 +165,16 @@ def name(pid: int) -> str:
     return _read(f"/proc/{pid}/comm").strip()
 
 
-def cpu_seconds(pid: int) -> float:
-    """A process's CPU time, including that of the children for which it has waited."""
-    return sum(map(int, _stat(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
+def cpu_seconds(pid: int, *, with_children: bool = True) -> float:
+    """A process's CPU time, by default with that of the children for which it has waited."""
+    fields = stat_fields(pid)
+    ticks = fields[11:15] if with_children else fields[11:13]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 def parent(pid: int) -> int:
     """The pid of a process's parent, or 0 if the process is gone."""
-    return int(fields[1]) if (fields := _stat(pid)) else 0
+    return int(fields[1]) if (fields := stat_fields(pid)) else 0
 
 
 def variable(process: Process, name: str) -> str:

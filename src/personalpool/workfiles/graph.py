@@ -110,10 +110,9 @@ class Dag:
                 yield statement, _normal(folder / word.path)
 
 
-def read(file: DagFile, folder: Path, *, appends_variables: bool = False) -> Dag:
-    """`appends_variables` is the DAGMAN_DEFAULT_APPEND_VARS of the pool's config."""
+def read(file: DagFile, folder: Path) -> Dag:
     dag = Dag(file, folder)
-    builder = _Builder(dag, _appends_variables(file, folder, appends_variables))
+    builder = _Builder(dag, _appends_variables(file, folder))
     builder.add(file, _Scope("", folder), (file.path,))
     for node in dag.nodes:
         word = node.statement.names_a_file if node.kind != "SUBDAG" else None
@@ -133,14 +132,16 @@ def working_directory(file: DagFile) -> Path:
     return Path.cwd()
 
 
-def _appends_variables(file: DagFile, folder: Path, default: bool) -> bool:
+def _appends_variables(file: DagFile, folder: Path) -> bool:
+    """Whether the DAG's own config file says so."""
+    appends = False
     for statement in file.statements:
         if statement.command == "CONFIG" and (word := statement.names_a_file):
             with contextlib.suppress(OptionError):
                 config = WorkFile.read_regular(folder / word.path).text
                 for value in re.findall(r"(?im)^\s*DAGMAN_DEFAULT_APPEND_VARS\s*=\s*(\w)", config):
-                    default = value in "tT1"
-    return default
+                    appends = value in "tT1"
+    return appends
 
 
 def _normal(path: Path) -> Path:

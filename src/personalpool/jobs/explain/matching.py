@@ -114,8 +114,8 @@ def _names_in(clause: str) -> set[str]:
 def _too_large(job: Any, machines: list[Any]) -> list[reasons.TooLarge]:
     found = []
     for resource, unit in SIZE_UNITS.items():
-        wanted = _number(job, f"Request{resource}")
-        most = max(_number(machine, resource) for machine in machines)
+        wanted = number_of(job, f"Request{resource}")
+        most = max(number_of(machine, resource) for machine in machines)
         if wanted > most:
             found.append(reasons.TooLarge(resource, wanted / unit, most / unit))
     return found
@@ -216,7 +216,7 @@ class Matcher:
         dedicated = [slot for slot in self._slots if slot.get("DedicatedScheduler")]
         if self._slots and not dedicated:
             return reasons.NoDedicatedSlot(self._scheduler(job))
-        wanted = int(_number(job, "MinHosts"))
+        wanted = int(number_of(job, "MinHosts"))
         room = sum(_room_for(job, slot) for slot in dedicated)
         return reasons.TooManyNodes(wanted, room) if dedicated and wanted > room else None
 
@@ -251,7 +251,8 @@ def _room_for(job: Any, slot: Any) -> int:
     if not slot.get("PartitionableSlot"):
         return 1
     shares = (
-        _number(slot, size) // max(1, _number(job, f"Request{size}")) for size in ("Cpus", "Memory")
+        number_of(slot, size) // max(1, number_of(job, f"Request{size}"))
+        for size in ("Cpus", "Memory")
     )
     return int(min(shares))
 
@@ -266,7 +267,8 @@ def emptied(slot: Any) -> Any:
     return slot
 
 
-def _number(ad: Any, attribute: str) -> float:
+def number_of(ad: Any, attribute: str) -> float:
+    """An attribute of a ClassAd, or 0 if it is no number."""
     return Ad.evaluating(ad).number(attribute) or 0
 
 

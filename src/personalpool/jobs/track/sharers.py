@@ -12,7 +12,7 @@ from pathlib import Path
 from personalpool.errors import PoolError
 from personalpool.htcondor import queue
 from personalpool.htcondor.ads import Ad
-from personalpool.htcondor.cursor import Cursor
+from personalpool.htcondor.cursor import WHOLE_LINES, Cursor
 from personalpool.htcondor.ids import JobId
 from personalpool.htcondor.schedd import Schedd
 
@@ -24,7 +24,6 @@ _ATTRIBUTES = (
     *("CompletionDate", "ExitCode", "ExitBySignal"),
 )
 _NAMES = "|".join(_NAMING)
-_WHOLE_LINES = re.compile(rb"(?s)\A.*\n")
 # In the queue's file, 101 makes an ad, 102 destroys one, and 103 sets an attribute.
 _CHANGE = re.compile(rf"\n10([12]|3(?= \S+ (?:{_NAMES}) )) (\d+)\.(-?\d+)(?: ({_NAMES}) (.*))?")
 _QUERY_SECONDS = 5
@@ -60,7 +59,7 @@ def _index(queue_file: Path, pid: int) -> _FileIndex:
 class _FileIndex:
     def __init__(self, queue_file: Path) -> None:
         self._lock = threading.Lock()
-        self._cursor = Cursor(str(queue_file), _WHOLE_LINES, with_rotated=False)
+        self._cursor = Cursor(str(queue_file), WHOLE_LINES, with_rotated=False)
         self._values: dict[JobId, dict[str, str]] = {}  # also of the clusters' own ads
         self._changed: set[JobId] = set()
         self._files: dict[JobId, Collection[str]] = {}

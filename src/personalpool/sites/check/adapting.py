@@ -13,7 +13,7 @@ from personalpool.workfiles.submit import Statement, SubmitFile, canonical
 from personalpool.workfiles.text import save
 
 _Item = TypeVar("_Item")
-# Each becomes an attribute that the guard acts on.
+# Each becomes an attribute that the job wrapper acts on.
 _FOR_THE_GUARD = {
     canonical(command): attribute
     for attribute, commands in {
@@ -50,9 +50,7 @@ def changes(source: SubmitFile, spec: PoolSpec) -> dict[Statement, str]:
 
 def with_stand_ins(text: str, spec: PoolSpec) -> str:
     """With local paths for the site's, which condor_submit and the shadow would look for here."""
-    paths = {
-        each.rstrip("/"): local for each, local in (spec.stand_ins or {}).items() if each[0] == "/"
-    }
+    paths = {prefix.rstrip("/"): local for prefix, local in spec.path_stand_ins.items()}
     if not paths:
         return text
     prefixes = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))

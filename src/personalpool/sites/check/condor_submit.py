@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.htcondor.tools import Tools
+from personalpool.htcondor.tools import Tools, spawn
 from personalpool.system import processes, realtime
 
 MOST_JOBS = 100_000
@@ -119,17 +119,8 @@ class CondorSubmit:
         ]
         wrapper = self._wrapper if may_run_commands else []
         patience = _COMMAND_SECONDS if wrapper and self.runs_commands else _STALL_SECONDS
-        with subprocess.Popen(
-            [*wrapper, self._program, *flags, *arguments, "-file", file],
-            env=self._env,
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-            start_new_session=True,
-        ) as child:
+        command: list[str | Path] = [*wrapper, self._program, *flags, *arguments, "-file", file]
+        with spawn(command, self._env, cwd) as child:
             try:
                 ended = self._wait(child, reader, spin_seconds, patience)
             finally:
@@ -152,21 +143,13 @@ class CondorSubmit:
                 raise CancelledError
             pids = [child.pid, *(each.pid for each in processes.children(child.pid))]
             own = (pid for pid in pids if processes.name(pid) == "condor_submit")
-            cpu = sum(map(_own_cpu_seconds, own))
+            cpu = sum(processes.cpu_seconds(pid, with_children=False) for pid in own)
             if reader.read_more():
                 cpu_then, then = cpu, realtime.monotonic()
             elif cpu - cpu_then > spin_seconds:
                 return Ending.SPUN
             elif realtime.monotonic() - then > patience:
                 return Ending.STALLED
-
-
-def _own_cpu_seconds(pid: int) -> float:
-    """Without those of the commands that it has run."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
-        fields = file.read().rpartition(b")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-    return 0
 
 
 def _answer(status: int, stdout: str, stderr: str, ads: list[dict[str, str]]) -> Answer:

@@ -109,9 +109,7 @@ class Files:
     def __init__(self, batches: list[Batch], site: Site, copy_root: str) -> None:
         """`copy_root` has what the commands of a rehearsed submit file have made."""
         self._batches, self._copy_root = batches, copy_root
-        self._stand_ins = {
-            each: local for each, local in (site.spec.stand_ins or {}).items() if each[0] == "/"
-        }
+        self._stand_ins = site.spec.path_stand_ins
         self.exists = functools.cache(self._exists)
 
     def local(self, path: str) -> str:

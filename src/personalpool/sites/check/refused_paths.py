@@ -51,8 +51,8 @@ def find(subject: Subject, refused: str) -> Iterator[RefusedPath]:
 
 def _as_at_the_site(subject: Subject, source: SubmitFile, command: str, path: str) -> str:
     """A dry run may have put a stand-in in the place of the path that the user wrote."""
-    for prefix, local in (subject.site.spec.stand_ins or {}).items():
-        if prefix.startswith("/") and is_within(path, local):
+    for prefix, local in subject.site.spec.path_stand_ins.items():
+        if is_within(path, local):
             value = source.value(command)
             written = source.text if "$(" in value else value
             if prefix.rstrip("/") in written:

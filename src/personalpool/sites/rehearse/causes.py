@@ -280,7 +280,7 @@ def _comes_back(name: str, run: JobRun) -> bool:
 
 
 def _is_beside(name: str, wanted: str) -> bool:
-    """The guard names one file of each directory, which stands for the others."""
+    """The job wrapper names one file of each directory, which stands for the others."""
     return "/" in name and os.path.dirname(name) == os.path.dirname(wanted)
 
 

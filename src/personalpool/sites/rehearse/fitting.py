@@ -11,9 +11,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from personalpool.htcondor.ads import Ad
 from personalpool.jobs.explain import expressions, matching
-from personalpool.jobs.explain.matching import Mismatch, SetAside
+from personalpool.jobs.explain.matching import Mismatch, SetAside, number_of
 from personalpool.jobs.explain.reasons import TooLarge
 from personalpool.sites.check.rules.site import amount, not_checked
 
@@ -40,7 +39,7 @@ def fit(job: Any, slots: list[Any], at_the_site: list[Mismatch]) -> Fit:
     def unknown_in(clause: str) -> Collection[str]:
         if resource := matching.requested_resource(clause, job):
             # A request that is not a number cannot be fitted.
-            return [resource] if _number(job, f"Request{resource}") else ()
+            return [resource] if number_of(job, f"Request{resource}") else ()
         return unknown.get(expressions.readable(clause), ())
 
     mismatches, candidates = matching.match(job, slots, unknown_in)
@@ -55,7 +54,7 @@ def fit(job: Any, slots: list[Any], at_the_site: list[Mismatch]) -> Fit:
                 result.unchecked.append(not_checked(each))
     if not (dropped or resources):
         return result
-    slot = max(candidates, key=lambda slot: [_number(slot, name) for name in resources])
+    slot = max(candidates, key=lambda slot: [number_of(slot, name) for name in resources])
     for resource in resources:
         _fit_request(result, job, slot, resource)
     kept = [
@@ -74,7 +73,7 @@ def _fit_request(result: Fit, job: Any, slot: Any, resource: str) -> None:
         written = str(job.lookup(f"Require{resource}"))
         wish = expressions.readable(_GPU_BOUND.sub(lambda name: str(job.get(name[0])), written))
         result.unchecked.append(f"The wish for {resource} with {wish}. The job took any.")
-    wanted, there = _number(job, f"Request{resource}"), _number(slot, resource)
+    wanted, there = number_of(job, f"Request{resource}"), number_of(slot, resource)
     if wanted > there:
         result.edits[f"Request{resource}"] = str(int(there))
         if f"UsersRequest{resource}" not in job:  # the report's table of usage shows this one
@@ -83,7 +82,3 @@ def _fit_request(result: Fit, job: Any, slot: Any, resource: str) -> None:
         asked, given = amount(resource, wanted / unit), amount(resource, there / unit)
         result.unchecked.append(f"The request for {asked}. The job was given {given}.")
         result.gets_less = True
-
-
-def _number(ad: Any, attribute: str) -> float:
-    return Ad.evaluating(ad).number(attribute) or 0

@@ -19,14 +19,14 @@ from personalpool.htcondor import queue as htcondor_queue
 from personalpool.pool import PersonalPool
 from personalpool.report import write_page
 from personalpool.sites.check import checking
-from personalpool.sites.check.checking import CheckResult
+from personalpool.sites.check.checking import CheckResult, OnProgress
 from personalpool.sites.check.dry_jobs import DryJob
 from personalpool.sites.check.ignoring import Ignored
 from personalpool.sites.check.work import Work
 from personalpool.sites.findings import Rehearsal, first_line, labelled, marked_as_lack
 from personalpool.sites.places import in_file
 from personalpool.sites.rehearse import judging, outputs, refusals, sealing, workspace
-from personalpool.sites.rehearse.runner import OnProgress, Runner
+from personalpool.sites.rehearse.runner import Runner
 from personalpool.sites.rehearse.runs import JobRun
 from personalpool.sites.rehearse.staging import Staging, showing_macros
 from personalpool.spec import layers, units
@@ -127,7 +127,7 @@ def _check_and_run(
     """The pool is started only if the check has found nothing."""
     site, runtime = checking.site_of(pool), observe(Layout(pool.local_dir)).tools.runtime
 
-    def new_view(jobs: list[DryJob], *, afresh: bool = True) -> workspace.Workspace:
+    def new_workspace(jobs: list[DryJob], *, afresh: bool = True) -> workspace.Workspace:
         return workspace.Workspace(
             sealing.plan(pool.local_dir, runtime, site, work, jobs, network=request.network),
             afresh=afresh,
@@ -136,7 +136,7 @@ def _check_and_run(
     seal: tuple[str, ...] | None = ()
     why_unsealed = ""
     if request.sealed:
-        plan = new_view([]).plan  # for the commands of its submit files
+        plan = new_workspace([]).plan  # for the commands of its submit files
         why_unsealed = sealing.why_impossible(plan)
         seal = None if why_unsealed else sealing.command(plan)
     appended = showing_macros if request.sample else None
@@ -155,7 +155,7 @@ def _check_and_run(
     notes.unchecked[:] = [line for line in notes.unchecked if line != checking.LATER_FILES]
     staging = Staging(checked, request.sample, Path(tempfile.mkdtemp(dir=pool.run_dir)))
     # A submission runs its commands again, but not that of a queue statement which is sampled.
-    copy = new_view(staging.jobs, afresh=not staging.is_sampled)
+    copy = new_workspace(staging.jobs, afresh=not staging.is_sampled)
     sealing.write_programs(copy.plan, runtime, site, staging.jobs)
     staging.prepare(copy)
     if not request.sealed:

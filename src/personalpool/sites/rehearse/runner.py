@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import functools
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +22,14 @@ from personalpool.errors import (
 from personalpool.htcondor.ids import JobId, Selection
 from personalpool.jobs.explain import matching, reasons
 from personalpool.jobs.explain.reasons import JobGroup
-from personalpool.jobs.handle import Jobs, Progress, reasons_of
+from personalpool.jobs.handle import Jobs, reasons_of
 from personalpool.jobs.result import JobResult, failures
 from personalpool.jobs.submit import dag, send
 from personalpool.pool import PersonalPool
 from personalpool.seal import plan as plans
 from personalpool.seal.plan import Attempt
 from personalpool.sites.check import checking, policy
-from personalpool.sites.check.checking import CheckResult
+from personalpool.sites.check.checking import CheckResult, OnProgress
 from personalpool.sites.check.dry_jobs import DryJob
 from personalpool.sites.check.rules import RULES
 from personalpool.sites.check.work import Submission
@@ -43,7 +42,6 @@ from personalpool.store.layout import Layout
 from personalpool.system.waiting import Deadline
 from personalpool.workfiles.text import save
 
-OnProgress = Callable[[Progress], object]
 _ANSWER_SECONDS = 30
 # A job that got less than it requested may have these findings for that reason alone.
 _KINDS_OF_A_SMALL_SLOT = ("memory", "disk", "failed")

@@ -1,4 +1,4 @@
-"""What is known of each rehearsed job: its ad, how it ended, and what the guard saw."""
+"""What is known of each rehearsed job: its ad, how it ended, and what the job wrapper saw."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class JobRun:
     source: SubmitFile
     result: JobResult | None  # None while it is in the queue
     hold: JobEvent | None  # its last
-    seen: dict[str, Any]  # the guard's report; empty if it never ran in a slot
+    seen: dict[str, Any]  # the job wrapper's report; empty if it never ran in a slot
     setup: setup.Setup
     site: Site
     measured: usage.MeasuredUsage

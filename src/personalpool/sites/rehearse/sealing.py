@@ -68,8 +68,8 @@ def plan(
         direct=[root, *direct],
         stand_ins={
             os.path.normpath(prefix): os.path.realpath(local)
-            for prefix, local in stand_ins.items()
-            if prefix.startswith("/") and os.path.realpath(prefix) != os.path.realpath(local)
+            for prefix, local in site.spec.path_stand_ins.items()
+            if os.path.realpath(prefix) != os.path.realpath(local)
         },
         dags=[os.path.realpath(file.path) for file in work.dag_files],
         left_out=list(map(os.path.realpath, work.dagmans_files())),

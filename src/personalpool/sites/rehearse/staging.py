@@ -1,4 +1,4 @@
-"""Putting the work into its view, as it is to be rehearsed."""
+"""Putting the work into its working copy, as it is to be rehearsed."""
 
 from __future__ import annotations
 
@@ -151,7 +151,7 @@ class Staging:
             workspace.put(file.path, encode(adapting.with_stand_ins(file.replaced(texts), spec)))
 
     def _moved_into(self, workspace: Workspace, file: DagFile) -> Iterator[tuple[Word, str]]:
-        """Its absolute paths, each with its place in the view. The system's programs stay."""
+        """Its absolute paths, each with its place in the copy. The system's programs stay."""
         for statement in file.statements:
             words = [statement.names_a_file, statement.options.get("DIR")]
             if script := statement.script:

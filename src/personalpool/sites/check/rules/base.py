@@ -67,6 +67,10 @@ def with_value(statement: Statement, value: str) -> str:
     return write(f"{statement.name} = {value}")
 
 
+def with_command(statement: Statement, command: str) -> str:
+    return sentences(f"Did you mean {command}?", write(f"{command} = {statement.value}"))
+
+
 def with_text(file: SubmitFile, command: str, old: str, new: str) -> str:
     """The remedy is empty if the old text is not in that command's line, as when a macro has it."""
     statement = file.get(command)

@@ -19,8 +19,8 @@ from personalpool.sites.check.rules.base import (
     at,
     rule,
     sentences,
+    with_command,
     with_value,
-    write,
 )
 from personalpool.sites.check.subject import Subject
 from personalpool.spec.names import did_you_mean
@@ -108,10 +108,6 @@ def _is_a_near_miss(name: str, command: str) -> bool:
     return has_swapped_letters or difflib.SequenceMatcher(None, name, command).ratio() >= _NEAR_MISS
 
 
-def _did_you_mean(statement: Statement, command: str) -> str:
-    return sentences(f"Did you mean {command}?", write(f"{command} = {statement.value}"))
-
-
 @rule("misspelt-command", Severity.ERROR, "submit")
 def misspelt_command(subject: Subject) -> Iterator[Problem]:
     """A line is a near miss of a command.
@@ -126,7 +122,7 @@ def misspelt_command(subject: Subject) -> Iterator[Problem]:
     for file, statement, command, is_a_near_miss in _unused(subject):
         if is_a_near_miss:
             cause = f"{statement.name} is not a command, so the line has no effect."
-            yield at(file, statement, cause, _did_you_mean(statement, command))
+            yield at(file, statement, cause, with_command(statement, command))
 
 
 @rule("unused-macro", Severity.WARNING, "submit")
@@ -166,7 +162,7 @@ def misspelt_attribute(subject: Subject) -> Iterator[Problem]:
             name = re.sub(r"(?i)^(\+|my\.)", "", statement.name)
             if (near := nearest(name)) and near.lower() != name.lower():
                 cause = f"The site knows no attribute {name}, and would ignore it."
-                yield at(file, statement, cause, _did_you_mean(statement, f"+{near}"))
+                yield at(file, statement, cause, with_command(statement, f"+{near}"))
 
 
 @rule("repeated-command", Severity.WARNING, "submit")

@@ -21,7 +21,7 @@ from personalpool.sites.check.rules.base import (
     sentences,
     write,
 )
-from personalpool.sites.check.rules.reading import has_no_break_space
+from personalpool.sites.check.rules.reading import NO_BREAK_SPACE, has_no_break_space
 from personalpool.sites.check.rules.values import plain_characters
 from personalpool.sites.check.subject import Subject
 from personalpool.sites.check.work import Submission
@@ -55,7 +55,7 @@ def invalid_dag(subject: Subject) -> Iterator[Problem]:
     """
     # The checker complains of these files too, and opens no other.
     unread = {each.statement for dag in subject.work.dags for each in dag.unread}
-    has_invisible_names = any("\u00a0" in file.text for file in subject.work.dag_files)
+    has_invisible_names = any(NO_BREAK_SPACE in file.text for file in subject.work.dag_files)
     for problem in subject.syntax_problems or ():
         is_a_consequence = has_invisible_names and "undefined node" in problem.reason
         is_said = problem.statement in unread or has_no_break_space(problem.file, problem.line)

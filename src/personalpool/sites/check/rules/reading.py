@@ -19,6 +19,7 @@ from personalpool.sites.check.rules.base import (
     rule,
     run,
     sentences,
+    with_command,
     with_value,
     write,
 )
@@ -154,7 +155,7 @@ def _remedy(statement: Statement) -> str:
     # A misspelt request is one for a custom resource, which takes no unit.
     near = did_you_mean(statement.name, _SIZES, cutoff=0.9)
     if near and canonical(near) != statement.key:
-        return sentences(f"Did you mean {near}?", write(f"{near} = {statement.value}"))
+        return with_command(statement, near)
     advice, value = _corrected(statement.key, statement.value)
     # A line may be refused for what another lacks, and then it is right as it is.
     is_changed = value and value.lower() != statement.value.lower()

@@ -23,6 +23,7 @@ from personalpool.sites.check.rules.base import (
     give,
     rule,
     sentences,
+    with_command,
     with_text,
     write,
 )
@@ -208,8 +209,7 @@ def unknown_resource(subject: Subject) -> Iterator[Problem]:
         command = f"request_{missing.resource}"
         statement, remedy = shape.job.source.get(command), ""
         if statement and (near := did_you_mean(missing.resource, _RESOURCES, 0.75)):
-            meant = f"request_{_RESOURCES[near]}"
-            remedy = sentences(f"Did you mean {meant}?", write(f"{meant} = {statement.value}"))
+            remedy = with_command(statement, f"request_{_RESOURCES[near]}")
         elif statement:
             remedy = DELETE
         name = statement.name if statement else command
