@@ -77,6 +77,7 @@ class Rehearsal:
     out: str | None = None  # the directory of the outputs, if there were any
     # The real files that a real run would change, each with how.
     would_change: dict[str, str] = field(default_factory=dict)
+    observations: list[str] = field(default_factory=list)  # what the jobs were seen to do or need
 
     @property
     def verdict(self) -> Literal["pass", "fail", "unknown"]:
@@ -107,6 +108,7 @@ class Rehearsal:
             "kept": self.kept,
             "out": self.out,
             "would_change": self.would_change,
+            "observations": self.observations,
         }
 
 
@@ -125,6 +127,8 @@ def labelled(report: Rehearsal) -> Iterator[tuple[str, str]]:
         yield "Lacking here" if finding.lack else "Findings", str(finding)
     for warning in report.warnings:
         yield "Warnings", str(warning)
+    if report.observations:
+        yield "Observed", "\n".join(report.observations)
     if report.would_change:
         lines = (f"{path} would be {how}." for path, how in report.would_change.items())
         yield "What a real run would change", "\n".join(lines)
@@ -188,3 +192,4 @@ class Notes:
         self.findings, self.warnings = Findings(), Findings()
         self.rehearsal_blockers = Findings()  # lacks that do not stop a check
         self.unchecked: list[str] = []
+        self.observations: list[str] = []

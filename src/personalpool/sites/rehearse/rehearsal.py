@@ -197,6 +197,7 @@ def _rehearsal(
         kept=delivery.kept,
         out=str(delivery.directory) if delivery.directory else None,
         would_change=changes.real_files,
+        observations=list(dict.fromkeys(notes.observations)),
     )
 
 

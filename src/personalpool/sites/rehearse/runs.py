@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.ids import JobId
 from personalpool.htcondor.queue import HELD, status_of
 from personalpool.jobs.result import JobResult, artifacts
+from personalpool.seal import record
+from personalpool.seal.record import Record
 from personalpool.sites.check.checking import CheckResult
 from personalpool.sites.check.dry_jobs import job_label
 from personalpool.sites.findings import Finding
@@ -36,6 +39,7 @@ class JobRun:
     setup: setup.Setup
     site: Site
     measured: usage.MeasuredUsage
+    records: list[Record]  # one for each of its starts; none without the seal
 
     @property
     def values(self) -> Ad:
@@ -99,6 +103,9 @@ def collect(
     runs, told = [], setup.Setup.load(str(root))
     usage_log = usage.UsageLog(usage.cursor(str(observe(Layout(root)).daemons.log_dir)))
     usage_log.update()
+    records: dict[str, list[Record]] = {}
+    for each in record.read_all(os.path.realpath(root)):
+        records.setdefault(each.start.job, []).append(each)
     for ad in ads:
         values = Ad.evaluating(ad)
         id = str(JobId.from_ad(values))
@@ -109,5 +116,8 @@ def collect(
         source = nodes[name].source if name in nodes else unknown
         measured = usage_log.for_job(values.text("GlobalJobId"))
         result, hold = ended.get(id), holds.get(id)
-        runs.append(JobRun(id, ad, name, source, result, hold, seen, told, checked.site, measured))
+        own = records.get(values.text("GlobalJobId"), [])
+        runs.append(
+            JobRun(id, ad, name, source, result, hold, seen, told, checked.site, measured, own)
+        )
     return runs

@@ -1,0 +1,80 @@
+"""The record of what one start of a job, or one DAG script, did. `recording` writes it.
+
+Each is a file of JSON lines: a `Start`, and then an `Action` on each line.
+"""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+from typing import NamedTuple
+
+from personalpool.seal import plan as plans
+
+# The verbs whose target is a path.
+MISSED = "missed"  # it looked for the path, and nothing was there
+FOUND = "found"  # it looked, and did not open it
+READ, WROTE, REMOVED = "read", "wrote", "removed"  # a rename removes one name and writes another
+RAN = "ran"  # the first action of each program
+# The others.
+CONNECTED = "connected"  # it tried an address of the internet's, like 192.0.2.1:443
+COMPLAINED = "complained"  # it wrote to stderr after its last miss, or else before it failed
+EXITED = "exited"  # with a status
+BECAME = "became"  # it went on as the program with that number
+KILLED = "killed"  # by a signal
+SIGNALLED = "signalled"  # it sent one
+PIPED = "piped"  # its stdin or stdout is a pipe
+SILENCED = "silenced"  # its stderr is /dev/null
+LINKS = "links"  # a binary of the job's own names this shared library
+NEEDS_GLIBC = "needs-glibc"  # like "2.34 bin/sim", for a binary of the job's own
+IMPORTED = "imported"  # a Python source of the job's own names this module
+LACKED_MODULE = "lacked-module"  # Python failed, and a module that it had to import was nowhere
+TRUNCATED = "truncated"  # the record is full, and has no more of what was only looked at or read
+
+
+class Start(NamedTuple):
+    job: str  # a GlobalJobId. Empty for a DAG's script.
+    sandbox: str  # the job's scratch directory. Empty outside a slot.
+    directory: str  # in which it started, as the job names it
+    argv: list[str]
+
+
+class Action(NamedTuple):
+    program: int  # each program that is run gets the next number, and its forks share that
+    verb: str
+    target: str  # a path in the starting directory is relative to it
+
+
+class Record(NamedTuple):
+    start: Start
+    actions: list[Action]
+    file: str = ""
+
+    @property
+    def sandbox(self) -> str:
+        return self.start.sandbox
+
+    def targets(self, *verbs: str) -> list[str]:
+        """Each once, in order."""
+        return list(dict.fromkeys(each.target for each in self.actions if each.verb in verbs))
+
+
+def directory(root: str) -> str:
+    return os.path.join(plans.directory(root), "records")
+
+
+def stream_file(record_file: str, fd: int) -> str:
+    """Has what a script wrote to its stdout or its stderr, which DAGMan discards."""
+    return f"{record_file}.{fd}"
+
+
+def read_all(root: str) -> list[Record]:
+    """In the order in which they began."""
+    records = []
+    for name in sorted(glob.glob(os.path.join(glob.escape(directory(root)), "*.jsonl"))):
+        with open(name, "rb") as file:
+            lines = [json.loads(line) for line in file if line.endswith(b"\n")]
+        if lines:
+            records.append(Record(Start(*lines[0]), [Action(*each) for each in lines[1:]], name))
+    return records
