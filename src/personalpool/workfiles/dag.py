@@ -106,6 +106,15 @@ class DagStatement:
     command: str  # in capitals, with `_` for `-`. It may be one that DAGMan does not know.
     words: list[Word]  # after the command, and after the EXTERNAL or PARENT that belongs to it
     description: SubmitFile | None = None  # one that follows in braces, or after @=
+    closing: Line | None = None  # the line that ends that description
+
+    @property
+    def first(self) -> int:
+        return self.line.first
+
+    @property
+    def last(self) -> int:
+        return (self.closing or self.line).last
 
     @property
     def name(self) -> str:
@@ -138,6 +147,11 @@ class DagStatement:
         split = keywords.index("CHILD") if "CHILD" in keywords else len(keywords)
         children = [word.name for word in self.words[split:] if word.keyword != "CHILD"]
         return [word.name for word in self.words[:split]], children
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether it is a PARENT statement whose children run even if a parent fails."""
+        return self.line.text.upper().startswith("WEAK")
 
     @property
     def nodes_referred_to(self) -> list[str]:
@@ -210,7 +224,7 @@ class DagFile(WorkFile):
         first, body = statement.line.last + 1, list[str]()
         for line in rest:
             if line.text == closing or line.text.startswith(f"{closing} "):
-                statement.words = [name, *_words(line)]
+                statement.words, statement.closing = [name, *_words(line)], line
                 break
             # DAGMan drops comments and empty lines, so they do not end a continued line.
             filler = "\\" if body and body[-1].rstrip(BLANKS).endswith("\\") else ""

@@ -88,12 +88,23 @@ class Unread(NamedTuple):
 
 
 @dataclass(eq=False)
+class Reading:
+    """DAGMan reads a file anew for each SPLICE or INCLUDE of it, and gets other nodes each time."""
+
+    file: DagFile
+    # Those that each statement defines or is about, except for its edges.
+    nodes: dict[DagStatement, list[Node]] = field(default_factory=dict)
+    inner: dict[DagStatement, Reading] = field(default_factory=dict)  # by SPLICE and INCLUDE
+
+
+@dataclass(eq=False)
 class Dag:
     """All that one DAGMan runs. A sub-DAG is one node of it."""
 
     file: DagFile
     folder: Path  # in which DAGMan runs
     nodes: list[Node] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)  # the first is of its own file
     # Of all its files, each with the directory from which its paths start.
     statements: list[tuple[DagStatement, Path]] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
@@ -193,27 +204,33 @@ class _Builder:
         self._files_added = 0
         self.described: dict[str | None, SubmitFile] = {}  # a splice may use its parent's
 
-    def add(self, file: DagFile, scope: _Scope, within: tuple[Path, ...]) -> None:
+    def add(self, file: DagFile, scope: _Scope, within: tuple[Path, ...]) -> Reading:
         """In two passes, so that a statement may come before the node that it is about."""
         if len(within) > MOST_DEPTH:
             what = f"{self._dag.file.name} nests splices or includes over {MOST_DEPTH} deep."
             raise OptionError(what, remedy="Name them all in one file.")
+        reading = Reading(file)
+        self._dag.readings.append(reading)
         self._dag.statements += ((statement, scope.folder) for statement in file.statements)
         for statement in file.statements:
             if statement.command in NODE_COMMANDS:
                 self._add_node(statement, scope)
+                reading.nodes[statement] = scope.named(statement.name)
             elif statement.command == "SPLICE":
-                self._add_splice(statement, scope, within)
+                self._add_splice(statement, scope, within, reading)
             elif statement.command == "SUBMIT_DESCRIPTION" and statement.description:
                 self.described.setdefault(statement.name, statement.description)
         for statement in file.statements:
             if statement.command != "INCLUDE":
                 self._apply(statement, scope)
+                if statement.command != "PARENT" and (names := statement.nodes_referred_to):
+                    reading.nodes[statement] = scope.named(names[0])
             elif included := self._open(statement, scope.folder, within):
-                self.add(included, scope, (*within, included.path))
+                reading.inner[statement] = self.add(included, scope, (*within, included.path))
                 scope.dissolve_splices()
         if scope.prefix:
             scope.note_first_and_last_nodes()
+        return reading
 
     def _add_node(self, statement: DagStatement, scope: _Scope) -> None:
         if statement.words[1:] and statement.name not in scope.own:
@@ -226,12 +243,14 @@ class _Builder:
             scope.own[statement.name] = node
             self._dag.nodes.append(node)
 
-    def _add_splice(self, statement: DagStatement, scope: _Scope, within: tuple[Path, ...]) -> None:
+    def _add_splice(
+        self, statement: DagStatement, scope: _Scope, within: tuple[Path, ...], reading: Reading
+    ) -> None:
         splice = _Scope(
             f"{scope.prefix}{statement.name}+", _normal(scope.folder / statement.directory)
         )
         if file := self._open(statement, splice.folder, within):
-            self.add(file, splice, (*within, file.path))
+            reading.inner[statement] = self.add(file, splice, (*within, file.path))
         scope.splices.setdefault(statement.name, splice)
 
     def _open(

@@ -56,6 +56,7 @@ class Work:
     folder: Path
     submissions: list[Submission] = field(default_factory=list)
     dags: list[Dag] = field(default_factory=list)  # with its sub-DAGs
+    sub_dags: dict[Node, Dag] = field(default_factory=dict)  # by the node that runs each
     late_dags: set[Dag] = field(default_factory=set)  # the sub-DAGs that come later
     # Each with whether an earlier step may be the one to make it.
     unread: list[tuple[Unread, bool]] = field(default_factory=list)
@@ -144,6 +145,8 @@ class _Reader:
         text = adapting.with_stand_ins(file.text, self._spec)
         dag = graph.read(file if text == file.text else DagFile(file.path, text), folder)
         self.work.dags.append(dag)
+        if above:
+            self.work.sub_dags[above[-1]] = dag
         self.work.late_dags.update([dag] if comes_later else [])
         self.work.unread += ((each, False) for each in dag.unread)
         for node in (each for each in dag.nodes if each.is_submitted):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from personalpool.sites.check import adapting, job_files
 from personalpool.sites.check.checking import CheckResult
 from personalpool.sites.check.dry_jobs import DryJob
-from personalpool.sites.check.work import Submission
+from personalpool.sites.rehearse.dag_sample import DagSample, DerivedFile
 from personalpool.sites.rehearse.workspace import Workspace
 from personalpool.slot.setup import is_within
 from personalpool.workfiles.dag import DagFile, Word, quoted
@@ -19,6 +18,7 @@ from personalpool.workfiles.submit import Statement, SubmitFile
 from personalpool.workfiles.text import Span, encode
 
 _NUMBERS = ("Step", "Row")
+_MOST_NAMED = 20
 _BETWEEN = "\u241f"  # the macros that a job's ad is made to show
 
 
@@ -54,39 +54,57 @@ def _queue_numbers(jobs: list[DryJob]) -> list[int]:
     return numbers
 
 
+def _some(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:_MOST_NAMED]) + (" and others" if distinct[_MOST_NAMED:] else "")
+
+
 class Staging:
     """Of each submit file it takes `sample` jobs, or all."""
 
     def __init__(self, checked: CheckResult, sample: int | None, scratch: Path) -> None:
         self._checked, self._scratch = checked, scratch
-        self._chosen: dict[SubmitFile, list[DryJob]] = {}
-        self.left_out: set[Submission] = set()
-        every: dict[SubmitFile, list[DryJob]] = defaultdict(list)
+        self._every: dict[SubmitFile, list[DryJob]] = {}
         for batch in checked.subject.batches:
             for submission in batch.submissions:
-                every[submission.source] += []
+                self._every.setdefault(submission.source, [])
             for job in () if batch.left_out else batch.jobs:
-                every[job.source].append(job)
-        self._every = every
-        for source, jobs in every.items():
-            self._chosen[source] = self._sample(source, jobs, sample) if sample else jobs
-        self._is_sampled = {each: len(self._chosen[each]) < len(every[each]) for each in every}
-        self.is_sampled = any(self._is_sampled.values())
+                self._every[job.source].append(job)
+        self._nodes: DagSample | None = None
+        if sample and checked.work.is_dag:
+            known = {job.submission for jobs in self._every.values() for job in jobs}
+            candidates = [each for each in checked.work.submissions if each in known]
+            self._nodes = DagSample(checked.work, candidates, sample)
+        self._chosen = {
+            source: self._sample(source, jobs, sample) if sample else jobs
+            for source, jobs in self._every.items()
+        }
+        self.is_sampled = any(map(self._is_sampled, self._every))
+        if self._nodes and (scripts := self._nodes.untried_scripts()):
+            checked.notes.unchecked.append(
+                f"The scripts that only nodes outside the sample have: {_some(scripts)}."
+            )
+
+    def _is_sampled(self, source: SubmitFile) -> bool:
+        return len(self._chosen[source]) < len(self._every[source])
+
+    def _is_shared(self, source: SubmitFile) -> bool:
+        return len(self._checked.subject.sources[source]) > 1
 
     def _sample(self, source: SubmitFile, jobs: list[DryJob], count: int) -> list[DryJob]:
         """Nodes that share a file are sampled as wholes."""
-        nodes = list(dict.fromkeys(job.submission for job in jobs))
-        if len(nodes) > 1:
-            self.left_out |= set(nodes) - set(adapting.spread(nodes, count))
-            chosen = [job for job in jobs if job.submission not in self.left_out]
+        if self._nodes and self._is_shared(source):
+            runs = self._nodes.runs
+            chosen = [job for job in jobs if job.submission.node and runs(job.submission.node)]
+            members = f"nodes {_some(job.submission.name for job in chosen)}"
         else:
             is_told_apart = source.queues and _queue_numbers(jobs)[-1:] == [len(source.queues) - 1]
             chosen = adapting.spread(jobs, count) if is_told_apart else jobs
+            members = f"jobs {_some(str(job.process) for job in chosen)}"
         if len(chosen) < len(jobs):
-            names = dict.fromkeys(job.submission.name or str(job.process) for job in chosen)
             self._checked.notes.unchecked.append(
                 f"The {len(jobs) - len(chosen)} jobs of {source.name} outside the sample, which"
-                f" has {'nodes' if nodes[1:] else 'jobs'} {', '.join(names)}."
+                f" has {members}."
             )
         return chosen
 
@@ -133,22 +151,29 @@ class Staging:
             )
 
     def _put_dags(self, workspace: Workspace) -> None:
-        work, spec = self._checked.work, self._checked.site.spec
         for source in self._chosen:
             if not source.is_inline:
                 workspace.put(source.path, encode(self.description(source)))
-        for file in work.dag_files:
-            texts: dict[Span, str] = {}
-            for inline in self._chosen:
-                if inline.is_inline and inline.path == file.path:
-                    texts |= self._changes(inline).items()
-            words = dict(self._moved_into(workspace, file))
-            for each in self.left_out:
-                if each.node and each.node.statement.file.path == file.path:
-                    last = each.node.statement.words[-1]
-                    words[last] = f"{words.get(last, last.written)} NOOP"
-            texts |= file.with_words(words).items()
-            workspace.put(file.path, encode(adapting.with_stand_ins(file.replaced(texts), spec)))
+        files = {each.path: DerivedFile(each, each.path) for each in self._checked.work.dag_files}
+        if self._nodes:
+            files |= {each.path: each for each in self._nodes.derived_files()}
+        for path, derived in files.items():
+            workspace.put(path, encode(self._dag_text(workspace, derived)))
+
+    def _dag_text(self, workspace: Workspace, derived: DerivedFile) -> str:
+        file = derived.original
+        texts: dict[Span, str] = {}
+        for inline in self._chosen:
+            if inline.is_inline and inline.path == file.path:
+                texts |= self._changes(inline).items()
+        paths = dict(self._moved_into(workspace, file))
+        for statement, suffix in derived.suffixes.items():
+            if word := statement.names_a_file:
+                paths[word] = paths.get(word, word.path) + suffix
+        texts |= file.with_words({word: quoted(path) for word, path in paths.items()}).items()
+        texts |= dict.fromkeys(derived.dropped, "").items()
+        text = adapting.with_stand_ins(file.replaced(texts), self._checked.site.spec)
+        return text + "".join(f"\n{line}\n" for line in derived.added)
 
     def _moved_into(self, workspace: Workspace, file: DagFile) -> Iterator[tuple[Word, str]]:
         """Its absolute paths, each with its place in the copy. The system's programs stay."""
@@ -160,7 +185,7 @@ class Staging:
             for word in words:
                 if word and os.path.isabs(word.path):
                     workspace.open(os.path.dirname(os.path.normpath(word.path)))
-                    yield word, quoted(workspace.root + word.path)
+                    yield word, workspace.root + word.path
 
     def description(self, source: SubmitFile) -> str:
         return adapting.with_stand_ins(
@@ -169,10 +194,7 @@ class Staging:
 
     def _changes(self, source: SubmitFile) -> dict[Statement, str]:
         changes, jobs = adapting.changes(source, self._checked.site.spec), self._chosen[source]
-        if (
-            not self._is_sampled[source]
-            or len({job.submission for job in jobs} | self._others(source)) > 1
-        ):
+        if not self._is_sampled(source) or self._is_shared(source):
             return changes
         queue_of = _queue_numbers(self._every[source])
         for number, queue in enumerate(source.queues):
@@ -181,6 +203,3 @@ class Staging:
             statement = adapting.queue_of(rows, items)
             changes[queue] = f"MY.PersonalPoolProcess = $(Process)\n{statement}"
         return changes
-
-    def _others(self, source: SubmitFile) -> set[Submission]:
-        return {node for node in self.left_out if node.source is source}
