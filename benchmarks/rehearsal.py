@@ -60,6 +60,19 @@ def write_distinct_files(name, shapes, count=5000):
     Path(f"{name}.dag").write_text(nodes + edges)
 
 
+def sample_of_a_chain(runs=5):
+    Path("link.sub").write_text("executable = /bin/echo\noutput = $(JOB).out\nqueue\n")
+    seconds = {}
+    for length, options in ((3, []), (500, ["--sample", "3"])):
+        nodes = "".join(f"JOB n{n} link.sub\n" for n in range(length))
+        edges = "".join(f"PARENT n{n - 1} CHILD n{n}\n" for n in range(1, length))
+        Path(f"chain-{length}.dag").write_text(nodes + edges)
+        words = ["rehearse", f"chain-{length}.dag", *options]
+        seconds[length] = timed(" ".join(["pool", *words]), [*POOL, *words], runs)
+    ratio = seconds[500] / seconds[3]
+    print(f"{ratio:6.2f} times for 3 of a chain of 500 against a chain of 3. The target is 3.")
+
+
 def speed():
     def pool(words, runs=5):
         return timed(f"pool {words}", [*POOL, *words.split()], runs)
@@ -80,6 +93,7 @@ def speed():
     print(f"{ours / theirs:6.2f} times as long for 10,000 jobs. The target is 1.5.")
     for words in ("check tree.dag", "rehearse one.sub", "rehearse sweep.sub --sample 5"):
         pool(words)
+    sample_of_a_chain()
     print("DAGs of 5,000 distinct submit files. The target is 20 s.")
     for shapes in (1, 256, 5000):
         write_distinct_files(f"shapes-{shapes}", shapes)
