@@ -1,11 +1,11 @@
 """How far `pool check` and `pool rehearse` can be trusted, and how quick they are.
 
     rehearsal.py speed
-    rehearsal.py corpus INDEX [--run]   the verdict on each of other people's files
-    rehearsal.py plant INDEX            mistakes planted in those files
+    rehearsal.py corpus INDEX   the check's verdict on each of other people's files
+    rehearsal.py plant INDEX    mistakes planted in those files
 
 INDEX has a line for each file, with tabs between its directory, its name, its site's profile and
-its macros. `--run` runs other people's code, so give it an account and a network of its own.
+its macros. real_work.py measures rehearsals of other people's work.
 """
 
 import argparse
@@ -110,14 +110,10 @@ def entries(index):
         )
 
 
-def corpus(index, run):
+def corpus(index):
     verdicts = collections.Counter()
     for file, options in entries(index):
-        with tempfile.TemporaryDirectory() as out:
-            if run:
-                report = personalpool.rehearse(file, sample=2, out=out, timeout=20, **options)
-            else:
-                report = personalpool.check(file, **options)
+        report = personalpool.check(file, **options)
         verdicts[report.verdict] += 1
         print(
             f"{report.verdict}: {file.absolute().relative_to(index.parent)} ({options['profile']})"
@@ -176,7 +172,6 @@ if __name__ == "__main__":
     )
     parser.add_argument("what", choices=["speed", "corpus", "plant"])
     parser.add_argument("index", type=lambda path: Path(path).absolute(), nargs="?")
-    parser.add_argument("--run", action="store_true")
     parser.add_argument("--each", type=int, default=6, help="mistakes in each file")
     given = parser.parse_args()
     if given.what == "speed":
@@ -184,6 +179,6 @@ if __name__ == "__main__":
             os.chdir(scratch)
             speed()
     elif given.what == "corpus":
-        corpus(given.index, given.run)
+        corpus(given.index)
     else:
         plant(given.index, given.each)
