@@ -40,6 +40,7 @@ nav:
       - python.md
       - parts.md
       - rehearse.md
+      - evictions.md
       - rules.md
       - seal.md
       - capture.md

@@ -106,6 +106,9 @@ def rehearse(
     unsealed: Annotated[
         bool, typer.Option("--unsealed", help="Let the work change real files and use the network.")
     ] = False,
+    evict: Annotated[
+        str | None, flags.text("AFTER", "Evict each job once, when it has run for this long.")
+    ] = None,
     timeout: Annotated[str | None, flags.text("DURATION", "Give up after this long.")] = None,
 ) -> None:
     """Learn here what would fail at a site.
@@ -121,7 +124,7 @@ def rehearse(
         report = personalpool.rehearse(
             file, timeout=timeout, keep=keep, macros=parse_settings(macros or []), queue=queue,
             sample=sample, out=out, report=page, network=network, sealed=not unsealed,
-            ignore=_names(ignore), on_progress=counter.show, **options,
+            evict=evict, ignore=_names(ignore), on_progress=counter.show, **options,
         )  # fmt: skip
     if as_json:
         console.print_json(report.to_json())
@@ -180,6 +183,7 @@ def _lines(file: str, report: Rehearsal, *, has_run: bool) -> Iterator[str]:
     yield from _listed("Warning", report.warnings)
     if has_run:
         yield from _results(report)
+        yield from _observations(report)
         yield from _files(report)
     if report.unchecked:
         yield "\nNot checked:"
@@ -190,12 +194,15 @@ def _lines(file: str, report: Rehearsal, *, has_run: bool) -> Iterator[str]:
 
 def _results(report: Rehearsal) -> Iterator[str]:
     counts, size = report.counts, units.format_size
-    if counts["not_run"] == counts["jobs"]:
+    running = counts.get("running", 0)
+    not_run = counts["not_run"] - running
+    if not_run == counts["jobs"] and not report.usage:
         yield "\nNo job has run."
         return
+    unfinished = f", {running} had not ended" if running else ""
     yield (
         f"\nOf {units.counted(counts['jobs'], 'job')}, {counts['succeeded']} succeeded,"
-        f" {counts['failed']} failed and {counts['not_run']} did not run."
+        f" {counts['failed']} failed{unfinished} and {not_run} did not run."
     )
     for each in report.usage:
         yield f"{each.file}, {units.counted(each.jobs, 'job')}:"
@@ -208,7 +215,16 @@ def _results(report: Rehearsal) -> Iterator[str]:
                 continue
             # A job that failed has not shown all that it needs.
             suggestion = f" Suggested: request_{what} = {enough}MB" if report.passed else ""
-            yield f"  {what}: used {size(used)}, requested {size(requested)}.{suggestion}"
+            so_far = " so far" if running else ""
+            yield f"  {what}: used {size(used)}{so_far}, requested {size(requested)}.{suggestion}"
+
+
+def _observations(report: Rehearsal) -> Iterator[str]:
+    if report.observations:
+        yield "\nObserved:"
+    yield from (f"  {line}" for line in report.observations[:_MOST_FINDINGS])
+    if len(report.observations) > _MOST_FINDINGS:
+        yield f"  and {len(report.observations) - _MOST_FINDINGS} more, which --json lists"
 
 
 def _files(report: Rehearsal) -> Iterator[str]:

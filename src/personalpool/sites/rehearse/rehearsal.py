@@ -25,7 +25,15 @@ from personalpool.sites.check.ignoring import Ignored
 from personalpool.sites.check.work import Work
 from personalpool.sites.findings import Rehearsal, first_line, labelled, marked_as_lack
 from personalpool.sites.places import in_file
-from personalpool.sites.rehearse import judging, outputs, refusals, sealing, workspace
+from personalpool.sites.rehearse import (
+    evicting,
+    interrupted,
+    outputs,
+    refusals,
+    sealing,
+    usage,
+    workspace,
+)
 from personalpool.sites.rehearse.runner import Runner
 from personalpool.sites.rehearse.runs import JobRun
 from personalpool.sites.rehearse.staging import Staging, showing_macros
@@ -40,6 +48,7 @@ _SETTINGS = {
     "DAGMAN_MAX_RESCUE_NUM": 0,
     "MAIL": "/bin/true",
 }
+_STOP_SECONDS = 10  # with `evict`, a job that still runs at the end could take minutes to leave
 
 
 def rehearse(
@@ -54,6 +63,7 @@ def rehearse(
     report: StrPath | None = None,
     network: bool = False,
     sealed: bool = True,
+    evict: units.Duration | None = None,
     ignore: Iterable[str] = (),
     on_progress: OnProgress | None = None,
     **options: Unpack[PoolOptions],
@@ -62,9 +72,10 @@ def rehearse(
 
     The work can change only a private copy of its files, and reaches no network unless `network`
     is true. `sealed=False` lifts both limits. Its outputs go to a new directory in `rehearsals`, or
-    to `out`, and replace no file. `sample` runs only that many jobs of each submit file. `keep`
-    keeps the pool's directory, and `report` is a file for a page of the jobs and findings. The
-    other arguments are as for `check` and `Jobs.wait`.
+    to `out`, and replace no file. `sample` runs only that many jobs of each submit file. `evict`
+    evicts, once, each job that has run for that long, to see whether it resumes. `keep` keeps the
+    pool's directory, and `report` is a file for a page of the jobs and findings. The other
+    arguments are as for `check` and `Jobs.wait`.
 
     Raises `OptionError` for a file that cannot be read, and as `PersonalPool.start` does. Whatever
     is wrong with the work is a finding.
@@ -75,13 +86,19 @@ def rehearse(
         out=None if out is None else Path(out).absolute(),
         network=network,
         sealed=sealed,
+        evict=None if evict is None else units.seconds(evict, "evict"),
         on_progress=on_progress,
     )
     if request.out and request.out.exists() and not request.out.is_dir():
         raise OptionError(f"out: {out} is not a directory.", remedy="Name another.")
+    if request.evict and request.limit is not None and request.evict >= request.limit:
+        raise OptionError(
+            f"evict: no job can run for {evict} within the time-out of {timeout}.",
+            remedy="Evict sooner, or allow more time.",
+        )
     work = checking.read_work(file, macros, queue, options)
     ignored = Ignored(ignore, work)
-    pool = PersonalPool.temporary(**_pool_options(options, work, sealed), use_config=False)
+    pool = PersonalPool.temporary(**_pool_options(options, work, request), use_config=False)
     try:
         if keep:
             pool.keep()
@@ -95,7 +112,7 @@ def rehearse(
             write_page(pool.jobs().report(), report, title, list(labelled(found)))
         return found
     finally:
-        pool.stop()
+        pool.stop(timeout=_STOP_SECONDS if request.evict else None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,17 +122,20 @@ class _Request:
     out: Path | None
     network: bool
     sealed: bool
+    evict: float | None
     on_progress: OnProgress | None
 
 
-def _pool_options(options: PoolOptions, work: Work, sealed: bool) -> dict[str, Any]:
+def _pool_options(options: PoolOptions, work: Work, request: _Request) -> dict[str, Any]:
     chosen, settings = checking.site_options(options), dict[str, object](_SETTINGS)
     sources = {node.source for node in work.submissions}
     if any(source.value("universe").lower() == "java" for source in sources):
         settings["JAVA"] = shutil.which("java")
     chosen["config"] = {**settings, **(chosen.get("config") or {})}
     # Last, so that no setting of the user's takes these away.
-    ours = [workspace.SETTINGS, sealing.NO_UPLOADS, sealing.SETTINGS if sealed else {}]
+    ours = [workspace.SETTINGS, sealing.NO_UPLOADS, sealing.SETTINGS if request.sealed else {}]
+    if request.evict:
+        ours.append(evicting.SETTINGS)
     texts = [checking.raw_config_text(chosen), *map(layers.settings, ours)]
     chosen["raw_config"] = "\n\n".join(texts)
     return chosen
@@ -164,7 +184,7 @@ def _check_and_run(
         warnings.simplefilter("ignore", CannotHideWarning)
         pool.start()
     runner = Runner(pool, checked, copy, staging, seal)
-    runner.run(request.limit, request.on_progress)
+    runner.run(request.limit, request.evict, request.on_progress)
     changes = outputs.find_changes(copy)
     delivery = outputs.deliver(copy, changes.made, work.folder, request.out, work.source.path.stem)
     notes.unchecked += _unchecked(runner.runs, checked, delivery.refused)
@@ -180,20 +200,23 @@ def _rehearsal(
     ended = [run for run in runs if run.result or run.is_held]
     jobs = max(len(runs), len(checked.subject.jobs))
     succeeded = sum(run.succeeded for run in ended)
+    counts = {
+        "jobs": jobs,
+        "succeeded": succeeded,
+        "failed": len(ended) - succeeded,
+        "not_run": jobs - len(ended),
+    }
+    if running := sum(map(interrupted.is_running, runs)):
+        counts["running"] = running  # they are among those that did not run to their end
     return Rehearsal(
         profile=checked.site.spec.profile or "",
         findings=[*notes.findings.merged(), *notes.rehearsal_blockers.merged()],
         warnings=notes.warnings.merged(),
         unchecked=list(dict.fromkeys(notes.unchecked)),
-        usage=list(judging.usage(runs)),
+        usage=list(usage.by_submit_file(runs)),
         results=[run.result for run in runs if run.result],
         directory=None,
-        counts={
-            "jobs": jobs,
-            "succeeded": succeeded,
-            "failed": len(ended) - succeeded,
-            "not_run": jobs - len(ended),
-        },
+        counts=counts,
         kept=delivery.kept,
         out=str(delivery.directory) if delivery.directory else None,
         would_change=changes.real_files,

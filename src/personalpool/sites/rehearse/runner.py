@@ -12,13 +12,14 @@ from personalpool.control.snapshot import observe
 from personalpool.errors import (
     JobError,
     JobUnmatchableError,
+    PoolError,
     PoolFailedError,
     PoolTimeoutError,
     SubmitError,
 )
 from personalpool.htcondor.ids import JobId, Selection
 from personalpool.jobs.explain import matching, reasons
-from personalpool.jobs.handle import Jobs, reasons_of
+from personalpool.jobs.handle import Jobs, Progress, reasons_of
 from personalpool.jobs.submit import dag, send
 from personalpool.pool import PersonalPool
 from personalpool.sites.check import checking, policy
@@ -26,7 +27,8 @@ from personalpool.sites.check.checking import CheckResult, OnProgress
 from personalpool.sites.check.dry_jobs import DryJob
 from personalpool.sites.check.rules import RULES
 from personalpool.sites.check.work import Submission
-from personalpool.sites.rehearse import fitting, judging, runs
+from personalpool.sites.rehearse import fitting, interrupted, judging, runs
+from personalpool.sites.rehearse.evicting import Evictor
 from personalpool.sites.rehearse.runs import JobRun
 from personalpool.sites.rehearse.staging import Staging
 from personalpool.sites.rehearse.verdict import Judge
@@ -58,7 +60,9 @@ class Runner:
     def runs(self) -> list[JobRun]:
         return self._judge.runs
 
-    def run(self, limit: float | None, on_progress: OnProgress | None) -> None:
+    def run(self, limit: float | None, evict: float | None, on_progress: OnProgress | None) -> None:
+        """Each job is evicted once, after `evict` seconds."""
+        evictor = Evictor(observe(self._layout).daemons.schedds[0], evict) if evict else None
         try:
             jobs = self._submit()
         except PoolFailedError:  # no verdict on the work
@@ -66,15 +70,31 @@ class Runner:
         except SubmitError as error:
             self._judge.note_refusals(has_failed=True)
             self._judge.note(self._notes.findings, judging.refusal(error, self._work.source))
-            return None
+            return
+
+        def on_each_round(progress: Progress) -> None:
+            if evictor:
+                evictor.evict_due()
+            if on_progress:
+                on_progress(progress)
+
+        self._judge.judge(self._wait(jobs, limit, on_each_round if evictor else on_progress))
+        if evictor:
+            interrupted.note_evictions(self._judge, self._notes, evictor.evictions(), evictor.after)
+        interrupted.note_unfinished(self.runs, self._notes)
+
+    def _wait(
+        self, jobs: Jobs, limit: float | None, on_progress: OnProgress | None
+    ) -> PoolError | None:
+        """Returns the error that ended the wait, if one did."""
         deadline = Deadline(limit)
         while True:
             try:
                 jobs.wait(None if limit is None else deadline.left, on_progress=on_progress)
-                return self._judge.judge(None)
+                return None
             except (JobError, PoolTimeoutError) as error:
                 if not (isinstance(error, JobUnmatchableError) and self._set_requirements_aside()):
-                    return self._judge.judge(error)
+                    return error
 
     def _submit(self) -> Jobs:
         source, schedd = self._work.source, observe(self._layout).daemons.schedds[0]

@@ -1,0 +1,143 @@
+"""What the report says of jobs that were evicted, or that were still running at its end."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from personalpool.htcondor import queue
+from personalpool.sites.findings import Finding, Notes
+from personalpool.sites.rehearse import causes, job_state, resuming
+from personalpool.sites.rehearse.evicting import Eviction
+from personalpool.sites.rehearse.resuming import End, EvictedJob, listed
+from personalpool.sites.rehearse.runs import JobRun
+from personalpool.sites.rehearse.saving import Saving
+from personalpool.sites.rehearse.verdict import Judge
+from personalpool.slot.setup import is_within
+from personalpool.spec import units
+
+_TIMER_SECONDS = 1  # by which the startd's timer, in whole seconds, may fire early
+
+
+def is_running(run: JobRun) -> bool:
+    return not run.result and queue.status_of(run.values) == queue.RUNNING
+
+
+def note_unfinished(runs: list[JobRun], notes: Notes) -> None:
+    """Their memory and disk are in the report's usage."""
+    sentences: dict[str, list[JobRun]] = {}
+    for run in filter(is_running, runs):
+        sentences.setdefault(f"had not ended. {_files_so_far(run)}", []).append(run)
+    notes.observations += _observations(sentences)
+
+
+def _files_so_far(run: JobRun) -> str:
+    if not run.records:
+        return "Which files it had written was not checked."
+    sandbox = run.records[-1].sandbox
+    paths = job_state.written(each for each in run.records if each.sandbox == sandbox)
+    back: list[str] = []
+    lost: list[str] = []
+    for name in filter(None, (causes._as_the_job_names_it(path, run) for path in paths)):
+        if os.path.isabs(name):
+            comes_back = run.site.shares(name)
+        else:
+            comes_back = _runs_in_place(run) or causes._comes_back(name, run)
+        (back if comes_back else lost).append(name)
+    parts = [f"{listed(back)}, which would come back"] if back else []
+    parts += [f"{listed(lost)}, which would not come back"] if lost else []
+    return f"So far it had written {', and '.join(parts) or 'no file'}."
+
+
+def note_evictions(
+    judge: Judge, notes: Notes, evictions: Mapping[str, Eviction], after: float
+) -> None:
+    """`evictions` are by the jobs' ids."""
+    sentences: dict[str, list[JobRun]] = {}
+    spared = []
+    jobs_of_file = Counter(run.source for run in judge.runs)
+    for run in judge.runs:
+        if run.id not in evictions:
+            spared.append(run)
+            continue
+        job = _evicted_job(run, evictions[run.id], is_one_of_many=jobs_of_file[run.source] > 1)
+        if not job.before:
+            sentences.setdefault(_unwatched(job), []).append(run)
+            cause = "Whether the job resumes after an eviction was not checked: it was not watched."
+            remedy = "Rehearse it without --unsealed, and let it run longer before --evict."
+            judge.note(notes.findings, _unknown(run.finding("eviction", cause, remedy)), run)
+            continue
+        outcome = resuming.judge(job)
+        sentences.setdefault(outcome.observation, []).append(run)
+        if problem := outcome.problem:
+            remedy = "\n  ".join(problem.steps)
+            finding = run.finding("eviction", problem.cause, remedy, *problem.commands)
+            into = notes.warnings if problem.severity == "warning" else notes.findings
+            judge.note(into, _unknown(finding) if problem.severity == "unknown" else finding, run)
+    notes.observations += _observations(sentences)
+
+    duration = f"{after:g}s" if after < 1 else units.format_duration(after)
+    if spared:
+        notes.unchecked.append(
+            f"Whether {_labels(spared)} would survive an eviction. A job is evicted only after"
+            f" {duration} in a slot."
+        )
+    if judge.runs and not sentences and not notes.findings:
+        cause = f"No job ran in a slot for {duration}, so none was evicted."
+        remedy = "Give --evict a shorter time, or the jobs more work."
+        judge.note(notes.findings, _unknown(judge.runs[0].finding("eviction", cause, remedy)))
+    if sentences:
+        notes.unchecked.append(
+            "Whether the results after an eviction are right, and whether the site gives a job as"
+            " much time to leave. A machine that fails gives none."
+        )
+
+
+def _evicted_job(run: JobRun, eviction: Eviction, *, is_one_of_many: bool) -> EvictedJob:
+    sandboxes = list(dict.fromkeys(each.sandbox for each in run.records))
+    left = [each for each in sandboxes if each and is_within(each, eviction.sandbox)]
+    later = sandboxes[sandboxes.index(left[0]) + 1 :] if left else []
+    allowed = run.values.number("PersonalPoolVacateSeconds") or 0
+    was_killed = (eviction.seconds_to_leave or 0) >= max(allowed - _TIMER_SECONDS, allowed / 2)
+    return EvictedJob(
+        Saving.from_ad(
+            run.values, run.source, in_place=_runs_in_place(run), is_one_of_many=is_one_of_many
+        ),
+        before=[each for each in run.records if each.sandbox in left],
+        after=[each for each in run.records if each.sandbox in later[:1]],
+        end="leaving" if eviction.seconds_to_leave is None else _end(run),
+        was_killed_after=allowed if was_killed else None,
+    )
+
+
+def _runs_in_place(run: JobRun) -> bool:
+    if run.values.integer("JobUniverse") in queue.BESIDE_THE_SCHEDD:
+        return True
+    return any(each.start.directory.endswith(str(run.folder)) for each in run.records)
+
+
+def _end(run: JobRun) -> End:
+    if run.result:
+        return "succeeded" if run.succeeded else "failed"
+    return "held" if run.is_held else "unfinished"
+
+
+def _unwatched(job: EvictedJob) -> str:
+    endings = {"succeeded": "then succeeded", "failed": "then failed", "held": "then held"}
+    return f"was evicted, and {endings.get(job.end, 'had not ended when the rehearsal did')}."
+
+
+def _unknown(finding: Finding) -> Finding:
+    return dataclasses.replace(finding, lack=True)
+
+
+def _observations(sentences: dict[str, list[JobRun]]) -> Iterator[str]:
+    for sentence, runs in sentences.items():
+        subject = f"Each of {_labels(runs)}" if runs[1:] else _labels(runs)
+        yield f"{subject[0].upper()}{subject[1:]} {sentence}"
+
+
+def _labels(runs: list[JobRun]) -> str:
+    return listed([run.label for run in runs])

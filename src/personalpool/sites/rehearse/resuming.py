@@ -1,0 +1,199 @@
+"""Whether an evicted job resumed, began again or broke. It is judged without any I/O."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from personalpool.seal.record import EXITED, Record
+from personalpool.sites.check.rules.base import sentences
+from personalpool.sites.rehearse import job_state
+from personalpool.sites.rehearse.saving import Saving
+from personalpool.slot.setup import is_within
+from personalpool.spec import units
+
+End = Literal["succeeded", "failed", "held", "unfinished", "leaving"]
+
+_MOST_NAMES = 5
+_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
+_SAVING_COMMANDS = ("checkpoint_exit_code", "when_to_transfer_output", "queue")
+_EXIT_ON_SIGNAL = "Have the job exit when it gets SIGTERM, or the signal that kill_sig names."
+_PASS_IT_ON = "A script must start its program with `exec`, or pass the signal on."
+_LEAVE_IN_TIME = (_EXIT_ON_SIGNAL, _PASS_IT_ON, "If it needs longer, raise job_max_vacate_time.")
+
+
+@dataclass(frozen=True)
+class EvictedJob:
+    saving: Saving
+    before: list[Record]  # its starts in the sandbox that it had to leave
+    after: list[Record]  # and in the next
+    end: End = "succeeded"
+    was_killed_after: float | None = None  # the seconds that it had to leave, if it needed more
+
+
+@dataclass(frozen=True)
+class Problem:
+    severity: Literal["finding", "warning", "unknown"]
+    cause: str
+    steps: Sequence[str]  # all of them together are the remedy
+    commands: Sequence[str] = _SAVING_COMMANDS  # it is about the first that the file has
+
+
+@dataclass(frozen=True)
+class Outcome:
+    observation: str  # a sentence without its subject, like "resumed from state.json."
+    problem: Problem | None = None
+
+
+def judge(job: EvictedJob) -> Outcome:
+    if job.end == "leaving":
+        cause = "The job was told to leave its slot, and was still there when the rehearsal ended."
+        problem = Problem("unknown", cause, [_EXIT_ON_SIGNAL, _PASS_IT_ON], ["executable"])
+        return Outcome("was evicted, and had not left when the rehearsal ended.", problem)
+    return _after_leaving(job)
+
+
+def _after_leaving(job: EvictedJob) -> Outcome:
+    missing = _missing_outputs(job)
+    state = job_state.compare(job.before, job.after, lambda path: _is_kept(job, path, missing))
+    # To do again what came after the last checkpoint is as it should be.
+    lost = [path for path in state.lost if not _is_checkpointed(job, path)]
+    problem = None
+    if missing:
+        problem = _failed_transfer(job, missing, state.found + lost)
+    elif lost:
+        problem = _lost_state(job, state.found, lost)
+    elif state.found and job.end == "failed":
+        problem = _unusable_state(state.found)
+    elif job.after and job.end == "succeeded" and job.saving.is_asked_for and not state.found:
+        problem = _no_state(job)
+    return Outcome(_observation(job, state.found, lost), problem)
+
+
+def listed(names: Sequence[str]) -> str:
+    shown, others = list(names[:_MOST_NAMES]), len(names) - _MOST_NAMES
+    if others > 0:
+        shown.append(f"{others} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def _observation(job: EvictedJob, found: list[str], lost: list[str]) -> str:
+    had_lost = f"It had lost {listed(lost)}." if lost else ""
+    if job.end in ("failed", "held"):
+        ending = "failed" if job.end == "failed" else "was held"
+        return sentences(f"broke: it {ending} after the eviction.", had_lost)
+    if not job.after:
+        return "was evicted, and had not started again when the rehearsal ended."
+    if found:
+        return sentences(f"resumed from {listed(found)} after the eviction.", had_lost)
+    if job.end == "unfinished" and not lost:
+        return "was evicted, and had looked for none of its earlier files when the rehearsal ended."
+    if files := job_state.written(job.before):
+        unused = f"It had written {listed(files)}, and was not seen to look for that."
+    else:
+        unused = "It had written no file by then."
+    return f"began again after the eviction. {had_lost or unused}"
+
+
+def _missing_outputs(job: EvictedJob) -> list[str]:
+    if not job.saving.on_evict or job.saving.in_place:
+        return []
+    return job.saving.missing_outputs(job_state.present(job.before))
+
+
+def _is_checkpointed(job: EvictedJob, path: str) -> bool:
+    return len(job.before) > 1 and job.saving.saves_at_checkpoint(path)
+
+
+def _is_kept(job: EvictedJob, path: str, missing_outputs: list[str]) -> bool:
+    if os.path.isabs(path):  # the seal lets a job write elsewhere only on a shared file system
+        return not any(is_within(path, folder) for folder in _TEMPORARY)
+    was_transferred = not missing_outputs and job.was_killed_after is None
+    return (
+        job.saving.in_place
+        or (was_transferred and job.saving.saves_at_eviction(path))
+        or _is_checkpointed(job, path)
+    )
+
+
+def _lines_for_evictions(job: EvictedJob, state: list[str]) -> list[str]:
+    own = [path for path in state if not os.path.isabs(path)]
+    results = [
+        path for path in job_state.written(job.after or job.before) if not os.path.isabs(path)
+    ]
+    return job.saving.lines_for_evictions(own, job_state.present(job.before), results)
+
+
+def _failed_transfer(job: EvictedJob, missing: list[str], state: list[str]) -> Problem:
+    cause = (
+        f"The job had not made {listed(missing)} when it was evicted, so none of its files could be"
+        " saved. Some versions of HTCondor hold such a job, and others let it begin again."
+    )
+    return Problem("finding", cause, _lines_for_evictions(job, state), ["transfer_output_files"])
+
+
+def _lost_state(job: EvictedJob, found: list[str], lost: list[str]) -> Problem:
+    saving = job.saving
+    # A job that begins again still succeeds, so it fails only if its description wants more.
+    matters = (saving.is_asked_for and not found) or job.end == "failed"
+    severity: Literal["finding", "warning"] = "finding" if matters else "warning"
+    cause = f"The job wrote {listed(lost)}, looked for that after an eviction, and had lost it."
+    if outside := [path for path in lost if os.path.isabs(path)]:
+        step = f"Write {listed(outside)} in the job's own directory, and rehearse again."
+        return Problem(severity, cause, [step], ["executable"])
+
+    if job.was_killed_after is not None and any(map(saving.saves_at_eviction, lost)):
+        cause += f" {_killed(job.was_killed_after)}"
+        return Problem(severity, cause, _LEAVE_IN_TIME, ["job_max_vacate_time", "executable"])
+    if saving.checkpoint_code is None:
+        steps = _lines_for_evictions(job, found + lost)
+        if job.was_killed_after is not None:
+            cause += f" {_killed(job.was_killed_after)}"
+            steps += _LEAVE_IN_TIME
+        return Problem(severity, cause, steps, ["transfer_output_files", *_SAVING_COMMANDS])
+
+    code = saving.checkpoint_code
+    has_no_checkpoint = len(job.before) == 1
+    if has_no_checkpoint and str(code) in job.before[0].targets(EXITED):
+        cause += f" An exit with {code} saves nothing once the job has been told to leave."
+        commands = ["transfer_output_files", *_SAVING_COMMANDS]
+        return Problem(severity, cause, _lines_for_evictions(job, found + lost), commands)
+    if not all(map(saving.saves_at_checkpoint, lost)):
+        steps = saving.lines_for_checkpoints(found + lost)
+        return Problem(severity, cause, steps, ["transfer_checkpoint_files", *_SAVING_COMMANDS])
+    cause = (
+        f"The job was evicted before it first exited with {code}, so it had no checkpoint to"
+        " resume from."
+    )
+    return Problem("unknown", cause, ["Give --evict a longer time, or checkpoint sooner."])
+
+
+def _killed(seconds: float) -> str:
+    return (
+        f"It had not left {units.format_duration(seconds)} after it was told to, so it was killed"
+        " and nothing was saved."
+    )
+
+
+def _unusable_state(found: list[str]) -> Problem:
+    cause = f"The job failed after it had found {listed(found)}, which it wrote before an eviction."
+    steps = [
+        "An eviction can leave a file half written. Write it under another name, and rename that.",
+        "Rehearse without --evict to see whether the job fails anyway.",
+    ]
+    return Problem("warning", cause, steps, ["executable"])
+
+
+def _no_state(job: EvictedJob) -> Problem:
+    cause = "The description saves the job's files for a new start, but the job began again."
+    if job.was_killed_after is not None and job.saving.on_evict:
+        cause += f" {_killed(job.was_killed_after)}"
+        return Problem("warning", cause, _LEAVE_IN_TIME, ["job_max_vacate_time", "executable"])
+    steps = [
+        "Have the job write its state as it goes, and look for that when it starts.",
+        "If it first writes its state later than this, give --evict a longer time.",
+        "If it does so on a signal, its script must start it with `exec`, or pass the signal on.",
+    ]
+    return Problem("warning", cause, steps)
