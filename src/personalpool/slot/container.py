@@ -35,13 +35,21 @@ def prepare(job: StartingJob, setup: Setup, hidden: list[str], temp: str | None 
         job.env["APPTAINER_TMPDIR"] = job.env["APPTAINER_CACHEDIR"] = temp
     job.env.setdefault("APPTAINER_CONFIGDIR", os.path.join(setup.root, "run", "apptainer"))
     place = _place_of_the_image(job)
-    image = job.argv[place] = _local_image(job.argv[place], job, setup, hidden)
+    named = job.argv[place]
+    image = job.argv[place] = _local_image(named, job, setup, hidden)
     _test_apptainer(setup, job.env)
     if not os.path.isdir(image) and not os.access("/dev/fuse", os.R_OK | os.W_OK):
         job.argv.insert(place, "--unsquash")
     for path, local in setup.mounts.items():
-        job.argv[place:place] = ["-B", f"{local}:{path}"]
+        if path != named.rstrip("/"):
+            job.argv[place:place] = ["--mount", _bind(local, path)]
     job.argv[0] = setup.apptainer
+
+
+def _bind(source: str, destination: str) -> str:
+    """A row of CSV. Unlike -B, it can have a path with a comma, or a colon as in `rocky:8`."""
+    fields = ("type=bind", f"source={source}", f"destination={destination}")
+    return ",".join('"' + field.replace('"', '""') + '"' for field in fields)
 
 
 def _place_of_the_image(job: StartingJob) -> int:

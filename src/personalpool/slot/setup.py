@@ -70,7 +70,8 @@ def _parts(url: str) -> list[str]:
 
 
 def no_stand_in(url: str) -> str:
-    return f"{url} has no stand-in. Serve it from a local copy with --stand-in PREFIX=PATH."
+    option = f"--stand-in {url.partition('?')[0]}=PATH"
+    return f"{url} has no stand-in. Serve it from a local copy with {option}."
 
 
 def directory(root: str) -> str:
