@@ -19,7 +19,8 @@ _FOR_THE_GUARD = {
     for attribute, commands in {
         "PersonalPoolServices": ("use_oauth_services", "use_oauth_service", "+OAuthServicesNeeded"),
         "PersonalPoolToken": ("use_scitokens", "use_scitoken", "scitokens_file"),
-        "PersonalPoolProxy": ("use_x509userproxy", "x509userproxy", "+x509userproxy"),
+        "PersonalPoolProxy": ("use_x509userproxy",),
+        "PersonalPoolProxyFile": ("x509userproxy", "+x509userproxy"),
         "PersonalPoolKerberos": ("+SendCredential", "send_credential"),
         # HTCondor 23 and 25.0 lack these.
         "PersonalPoolRetryMemory": ("retry_request_memory", "retry_request_memory_max"),
@@ -27,10 +28,13 @@ _FOR_THE_GUARD = {
     }.items()
     for command in commands
 }
+_HANDLES = "PersonalPoolHandles"  # a macro that collects them, each like `box*read`
+_OAUTH_HANDLE = re.compile(
+    r"([\w.-]+?)_oauth_(?:permissions|resource|options)(?:_([\w.-]+))?", re.IGNORECASE
+)
 # A factory's jobs would be made out of sight, and nobody wants mail from a rehearsal.
 _DROPPED = re.compile(
-    r"\w+oauth(permissions|resource|options)\w*|retryrequest\w+increase"
-    r"|maxmaterialize|maxidle|materializemaxidle|notification|notifyuser"
+    r"retryrequest\w+increase|maxmaterialize|maxidle|materializemaxidle|notification|notifyuser"
 )
 
 
@@ -40,10 +44,13 @@ def changes(source: SubmitFile, spec: PoolSpec) -> dict[Statement, str]:
     for each in source.statements:
         if spec.tokens and "oauth" in each.key:
             continue
-        # Other lines may use it as a macro.
-        if (attribute := _FOR_THE_GUARD.get(each.key)) or _DROPPED.fullmatch(each.key):
+        if handle := _OAUTH_HANDLE.fullmatch(each.name):
+            found[each] = f"{_HANDLES} = $({_HANDLES}) {handle[1]}*{handle[2] or ''}"
+        elif (attribute := _FOR_THE_GUARD.get(each.key)) or _DROPPED.fullmatch(each.key):
             value = re.sub(r'["\\]', "", each.value)
             is_asked_for = attribute and value.lower() not in ("", "false", "no")
+            if attribute == "PersonalPoolServices":
+                value += f";$({_HANDLES})"
             found[each] = f'MY.{attribute} = "{value}"' if is_asked_for else ""
     return found
 

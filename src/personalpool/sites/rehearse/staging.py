@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -119,6 +120,10 @@ class Staging:
             for _, path in job_files.outputs(job):
                 if not job_files.is_url(path):
                     workspace.will_write(path)
+        for included in work.included:
+            if changes := adapting.changes(included, self._checked.site.spec):
+                with contextlib.suppress(PermissionError):  # a file of the system's stays as it is
+                    workspace.put(included.path, encode(included.replaced(changes)))
         if work.is_dag:
             workspace.open(str(work.folder))
             self._put_dags(workspace)
