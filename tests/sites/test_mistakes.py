@@ -13,7 +13,6 @@ from support.work import PERL, fill, write
 
 SMALL = "request_memory = 128MB"
 CHILDREN = f"for n in 1 2 3; do {fill(70, 'sleep 3')} & done; wait"
-PATH_READER = f"#!{PERL}\ndie 'PATH is not set' unless $ENV{{PATH}};"
 
 # name: profile, script, lines of the submit file, kind, words of the cause, start of the line
 MISTAKES = {
@@ -27,7 +26,6 @@ MISTAKES = {
     "windows line ends": ("site", "#!/bin/sh\r\necho\r", "", "executable", "CRLF", "executable"),
     "input not listed": ("site", "cat data.csv", "", "input", "data.csv", ""),
     "input misspelt": ("site", "true", "transfer_input_files = dta.csv", "input", "dta.csv", "transfer_input"),
-    "needs a PATH": ("site", PATH_READER, "", "path", "no PATH", ""),
     "program of the caller": ("site", "pytest --version", "", "path", "pytest", ""),
     "memory": ("site", fill(300, "sleep 20"), SMALL, "memory", "128 MiB", "request_memory"),
     "memory of children": ("site", CHILDREN, SMALL, "memory", "128 MiB", "request_memory"),
@@ -44,7 +42,7 @@ MISTAKES = {
     "says so, and much more": ("site", "cat {here}/data.csv; seq 9999 >&2", "", "host-file", "/data.csv", ""),
     "says so on stdout": ("site", "cat {here}/data.csv 2>&1; true", "", "host-file", "/data.csv", ""),
     "misses a program and exits 0": ("site", "apptainer --version; echo ok", "", "path", "apptainer", ""),
-    "misses a module and exits 0": ("site", "echo \"ModuleNotFoundError: No module named 'pytest'\" >&2", "", "input", "pytest", ""),
+    "misses a module and exits 0": ("site", "python3 -Sc 'import pytest'; echo ok", "", "input", "pytest", ""),
     "input by a file URL": ("site", "cat data.csv", "transfer_input_files = file://{here}/data.csv", "host-file", "/data.csv", "transfer_input"),
     "output by a file URL": ("site", "echo 1 >a", 'transfer_output_remaps = "a = file://{here}/home/new"', "host-file", "/home/new", "transfer_output"),
     "memory in /dev/shm": ("site", "head -c 200M /dev/zero >/dev/shm/a; sleep 2", SMALL, "memory", "128 MiB", "request_memory"),
@@ -71,8 +69,8 @@ MISTAKES = {
     "software on cvmfs": ("cern", "set -e; . /cvmfs/no/setup.sh", "", "site-file", "/cvmfs/no/setup.sh", "executable"),
     "a program that the site may have": ("site", "hadd out.root", "", "path", "hadd", ""),
     "input on the access point": ("chtc", "true", "transfer_input_files = /staging/me/a", "input", "/staging/me/a", "transfer_input"),
-    "a real GPU": ("chtc", "echo 'no CUDA device' >&2; exit 1", "request_gpus = 1", "failed", "real GPU", "executable"),
-    "a real token": ("site", "echo 'bad token' >&2; exit 1", "use_oauth_services = a", "failed", "credentials", "executable"),
+    "a real GPU": ("chtc", "test -e /dev/nvidia99", "request_gpus = 1", "failed", "real GPU", "executable"),
+    "a real token": ("site", "cat $_CONDOR_CREDS/a.use; exit 1", "use_oauth_services = a", "failed", "credentials", "executable"),
     "a second queue": ("chtc", "true", "queue", "queue", "second queue", "queue"),
 }  # fmt: skip
 # These are not known to fail at the site.

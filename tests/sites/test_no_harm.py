@@ -120,7 +120,7 @@ def test_a_sample_of_a_dag_names_the_node_that_failed():
 
 @pytest.mark.parametrize("profile", ["site"])
 def test_what_a_wrapper_hides_is_a_warning(rehearse_there):
-    script = "echo 'Traceback (most recent call last):' >&2; echo $1 >score"
+    script = "perl -e 'die' | cat; echo $1 >score"
     lines = "arguments = $(Process)\noutput = $(Process).out\nerror = $(Process).err"
     report = rehearse_there(write(script, lines, "queue 2"))
     assert report.passed

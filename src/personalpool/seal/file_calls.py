@@ -32,6 +32,9 @@ _INTERPRETER, _LONGEST_FIRST_LINE = re.compile(rb"#![ \t]*(/\S+)"), 256
 _UNIX_FAMILY = struct.pack("H", socket.AF_UNIX)
 _LARGEST_BUFFER = 2**16  # for a link's text or an extended attribute
 
+# Is told where a call's paths lead, or None if nowhere, before the call has any effect.
+Witness = Callable[[Call, FileCall, "list[Place] | None"], None]
+
 
 class FileCalls:
     def __init__(
@@ -54,9 +57,14 @@ class FileCalls:
             syscalls.CHANGE: self._change,
         }
 
-    def answer(self, call: Call, kind: FileCall) -> None:
+    def answer(self, call: Call, kind: FileCall, witness: Witness) -> None:
         """Raises the OSError with which the call is to fail."""
-        places = self._places(call, kind)
+        try:
+            places = self._places(call, kind)
+        except (FileNotFoundError, NotADirectoryError):
+            witness(call, kind, None)
+            raise
+        witness(call, kind, places)
         if not places:
             call.proceed()
         elif not any(place.in_copy for place in places):
@@ -74,7 +82,7 @@ class FileCalls:
     def _places(self, call: Call, kind: FileCall) -> list[Place]:
         """None for a call that is left to the kernel, which confines it all the same."""
         try:
-            named = _named_paths(call, kind)
+            named = named_paths(call, kind)
             if _only_reads(call, kind) and named[0][1].startswith(self._never_copied):
                 return []
             return [
@@ -95,7 +103,7 @@ class FileCalls:
             self._carry_out(call, kind, place)
 
     def _open(self, call: Call, kind: FileCall, place: Place) -> None:
-        flags, path = _open_flags(call, kind), self._resolver.on_disk(call.pid, place)
+        flags, path = open_flags(call, kind), self._resolver.on_disk(call.pid, place)
         if place.status and flags & os.O_CREAT and flags & os.O_EXCL:
             raise FileExistsError(errno.EEXIST, path)
         if flags & (_WRITING if place.status else os.O_CREAT):
@@ -163,7 +171,7 @@ class FileCalls:
 
     def _kernel_finds(self, call: Call, kind: FileCall, place: Place) -> bool:
         """Whether the path, as it was given, leads to the same program or the real directory."""
-        [(directory, path, _)] = _named_paths(call, kind)
+        [(directory, path, _)] = named_paths(call, kind)
         start = "root" if path.startswith(b"/") else "cwd"
         if _is_placeholder(place):
             wanted = self._copy.origin(place.path)
@@ -240,7 +248,7 @@ class FileCalls:
 
 def _only_reads(call: Call, kind: FileCall) -> bool:
     if kind.effect == syscalls.OPEN:
-        return not _open_flags(call, kind) & (_WRITING | os.O_CREAT)
+        return not open_flags(call, kind) & (_WRITING | os.O_CREAT)
     return kind.effect in (syscalls.LOOK, syscalls.ENTER)
 
 
@@ -253,13 +261,13 @@ def _holds_data(status: os.stat_result) -> bool:
     return stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFBLK)
 
 
-def _named_paths(call: Call, kind: FileCall) -> list[tuple[int, bytes, bool]]:
+def named_paths(call: Call, kind: FileCall) -> list[tuple[int, bytes, bool]]:
     """Each with the descriptor from which it starts, and whether its last link is followed."""
     follow = True
     if "flags" in kind.arguments:
         follow = not call.arguments[kind.arguments.index("flags")] & syscalls.AT_SYMLINK_NOFOLLOW
     elif kind.effect == syscalls.OPEN:
-        follow = not _open_flags(call, kind) & (os.O_NOFOLLOW | os.O_EXCL)
+        follow = not open_flags(call, kind) & (os.O_NOFOLLOW | os.O_EXCL)
     named, directory = [], AT_FDCWD
     for index, word in enumerate(kind.arguments):
         if word == "dir":
@@ -274,7 +282,7 @@ def _named_paths(call: Call, kind: FileCall) -> list[tuple[int, bytes, bool]]:
     return named
 
 
-def _open_flags(call: Call, kind: FileCall) -> int:
+def open_flags(call: Call, kind: FileCall) -> int:
     return call.integer(kind.arguments.index("how")) if "how" in kind.arguments else _AS_CREAT
 
 
@@ -285,7 +293,7 @@ def _take_umask(pid: int) -> None:
 
 
 def _open_for(call: Call, kind: FileCall, path: str) -> None:
-    flags, mode = _open_flags(call, kind), call.integer(len(kind.arguments) - 1)
+    flags, mode = open_flags(call, kind), call.integer(len(kind.arguments) - 1)
     if flags & os.O_CREAT:
         _take_umask(call.pid)
     # The kernel hands over no descriptor that is only a path.

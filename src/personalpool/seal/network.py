@@ -42,23 +42,33 @@ class Network:
         self._listeners = plans.listeners_dir(plan.root)
         self._own_ports: set[tuple[str, int]] = set()
 
-    def answer(self, call: Call) -> None:
-        """Raises the OSError with which the call is to fail."""
+    def answer(self, call: Call, witness: Callable[[int, str], None]) -> None:
+        """Raises the OSError with which the call is to fail. `witness` is told of each address."""
         if call.number == NUMBERS["listen"]:
             inode = os.stat(f"/proc/{call.pid}/fd/{call.integer(0)}").st_ino
             with contextlib.suppress(FileExistsError):
                 os.mknod(os.path.join(self._listeners, str(inode)))
-        elif self._plan.network and not self._uploads_an_output(call.pid):
-            pass
-        elif address := _address(call):
+        elif address := self._address_in(call):
+            is_free = self._plan.network and not self._uploads_an_output(call.pid)
             [family] = struct.unpack_from("H", address)
-            if family == socket.AF_UNIX:
+            if family == socket.AF_UNIX and not is_free:
                 self._check_local_socket(call.pid, address[2:])
             elif family in (socket.AF_INET, socket.AF_INET6):
                 packed = address[4:8] if family == socket.AF_INET else address[8:24]
                 [port] = struct.unpack_from("!H", address, 2)
-                self._check_port(call.pid, socket.inet_ntop(family, packed), port)
+                host = socket.inet_ntop(family, packed)
+                witness(call.pid, _shown(host, port))
+                if not is_free:
+                    self._check_port(call.pid, host, port)
         call.proceed()
+
+    def _address_in(self, call: Call) -> bytes:
+        try:
+            return _address(call)
+        except PermissionError:  # the process lets nobody look into it
+            if self._plan.network:
+                return b""
+            raise
 
     def _check_local_socket(self, pid: int, name: bytes) -> None:
         """A service like Docker or systemd would act for the work, outside the seal."""
@@ -89,7 +99,7 @@ class Network:
             error = errno.ECONNREFUSED
             if not inode and port != plans.DNS_PORT:  # it may be waiting for a server of its own
                 raise OSError(error, host)
-        self._report(pid, plans.CONNECTION, f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+        self._report(pid, plans.CONNECTION, _shown(host, port))
         raise OSError(error, host)
 
     def _is_own(self, inode: str) -> bool:
@@ -109,6 +119,10 @@ class Network:
             return False
         parent = Process.with_pid(processes.parent(pid))
         return parent is not None and any("personalpool.slot" in word for word in parent.argv)
+
+
+def _shown(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _address(call: Call) -> bytes:

@@ -64,7 +64,7 @@ class Resolver:
             trail, names = [_ROOT], path.split("/")[::-1]
         else:
             start = "cwd" if directory == AT_FDCWD else f"fd/{directory}"
-            base = _read_own_link(pid, start)
+            base = read_own_link(pid, start)
             trail, names = self._begin(f"{base}/{path}" if path else base)
         links = 0
         while names:
@@ -147,7 +147,7 @@ def _inode(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _read_own_link(pid: int, name: str) -> str:
+def read_own_link(pid: int, name: str) -> str:
     target = os.readlink(f"/proc/{pid}/{name}")
     if not target.startswith("/") or target.endswith(" (deleted)"):
         raise OutOfSightError
@@ -159,7 +159,7 @@ def _through_proc(pid: int, names: list[str]) -> str:
     """The C library changes the mode of an open file by way of /proc/self/fd."""
     if not (found := _OWN_LINK.fullmatch("/".join(reversed(names)))):
         raise OutOfSightError
-    target = _read_own_link(pid, found[1])
+    target = read_own_link(pid, found[1])
     return os.path.join(target, found[2]) if found[2] else target
 
 

@@ -19,9 +19,11 @@ READ, WROTE, REMOVED = "read", "wrote", "removed"  # a rename removes one name a
 RAN = "ran"  # the first action of each program
 # The others.
 CONNECTED = "connected"  # it tried an address of the internet's, like 192.0.2.1:443
-COMPLAINED = "complained"  # it wrote to stderr after its last miss, or else before it failed
+COMPLAINED = "complained"  # it has just written to stderr. What it wrote is not read.
 EXITED = "exited"  # with a status
+STARTED = "started"  # the program with that number, in a new process
 BECAME = "became"  # it went on as the program with that number
+INTERPRETER = "interpreter"  # that its first line names
 KILLED = "killed"  # by a signal
 SIGNALLED = "signalled"  # it sent one
 PIPED = "piped"  # its stdin or stdout is a pipe
@@ -30,14 +32,16 @@ LINKS = "links"  # a binary of the job's own names this shared library
 NEEDS_GLIBC = "needs-glibc"  # like "2.34 bin/sim", for a binary of the job's own
 IMPORTED = "imported"  # a Python source of the job's own names this module
 LACKED_MODULE = "lacked-module"  # Python failed, and a module that it had to import was nowhere
-TRUNCATED = "truncated"  # the record is full, and has no more of what was only looked at or read
+TRUNCATED = "truncated"  # the record is full, so that it lacks much of what came later
+
+SHELLS = ("sh", "dash", "bash", "zsh", "ksh", "csh", "tcsh", "ash", "busybox")
 
 
 class Start(NamedTuple):
-    job: str  # a GlobalJobId. Empty for a DAG's script.
+    job: str  # a GlobalJobId, or like 12.0 in the scheduler universe. Empty for a DAG's script.
     sandbox: str  # the job's scratch directory. Empty outside a slot.
     directory: str  # in which it started, as the job names it
-    argv: list[str]
+    argv: list[str]  # of a script
 
 
 class Action(NamedTuple):

@@ -30,7 +30,7 @@ _LOAD, _RETURN = 0x20, 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # places in struct seccomp_data
 _SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 _RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
-_CONTINUE, _SYNC_WAKE_UP = 1, 1
+_CONTINUE, _SYNC_WAKE_UP, _AT_THAT_NUMBER = 1, 1, 1
 _NOTIFICATION = struct.Struct("QIIiIQ6q")
 _PATH_MAX = 4096
 
@@ -113,6 +113,7 @@ class Call:
     ) -> None:
         self._listener, self._id = listener, id
         self.pid, self.number, self.arguments = pid, number, arguments
+        self._strings = {0: b""}  # by address
 
     def integer(self, index: int) -> int:
         """An argument of C's type int, of whose register only the lower half counts."""
@@ -126,7 +127,9 @@ class Call:
             os.close(memory)
 
     def read_string(self, address: int) -> bytes:
-        return self.read(address, _PATH_MAX).partition(b"\0")[0] if address else b""
+        if address not in self._strings:
+            self._strings[address] = self.read(address, _PATH_MAX).partition(b"\0")[0]
+        return self._strings[address]
 
     def write(self, address: int, data: bytes) -> None:
         memory = os.open(f"/proc/{self.pid}/mem", os.O_WRONLY)
@@ -149,6 +152,11 @@ class Call:
         flags = os.O_CLOEXEC if close_on_exec else 0
         request = bytearray(struct.pack("QIIII", self._id, 0, fd, 0, flags))
         self.succeed(fcntl.ioctl(self._listener, _ADD_FD, request))
+
+    def replace_descriptor(self, theirs: int, ours: int) -> None:
+        """The call still waits for its answer."""
+        request = bytearray(struct.pack("QIIII", self._id, _AT_THAT_NUMBER, ours, theirs, 0))
+        fcntl.ioctl(self._listener, _ADD_FD, request)
 
     def _answer(self, result: int, error: int, flags: int) -> None:
         with contextlib.suppress(FileNotFoundError):  # the caller has been killed

@@ -110,6 +110,8 @@ _OTHER_CALLS = (
     ("sendmsg", 46, 211),
     ("sendmmsg", 307, 269),
     ("rt_sigaction", 13, 134),
+    ("exit_group", 231, 94),
+    ("kill", 62, 129),
     ("seccomp", 317, 277),
     ("fork", 57, None),
     ("vfork", 58, None),

@@ -16,7 +16,7 @@ import struct
 import sys
 import threading
 
-from personalpool.seal import network, restart, seccomp, syscalls
+from personalpool.seal import network, recorder, restart, seccomp, syscalls
 from personalpool.seal import plan as plans
 from personalpool.seal.confinement import Confinement
 from personalpool.seal.file_calls import FileCalls
@@ -31,6 +31,7 @@ _STUCK_SECONDS = 0.05
 # Each would get past the watcher, and programs do without them on an older kernel.
 _ABSENT = ("io_uring_setup", "openat2", "fchmodat2", "setxattrat", "removexattrat", "file_setattr")
 _SA_RESTART, _SA_FLAGS_OFFSET = 0x10000000, 8
+_ONLY_RECORDED = {syscalls.NUMBERS[name] for name in recorder.CALLS}
 _MOST_ATTEMPTS = 20  # of one kind that are reported for one job
 
 
@@ -44,7 +45,7 @@ def _rules() -> list[Rule]:
         Rule("rt_sigaction", NOTIFY, 0, EQUALS, signal.SIGCHLD),
         Rule("bind", NOTIFY),
         Rule("sendto", ALLOW, 5, EQUALS, 0, NOTIFY),  # it names no address
-        *(Rule(name, NOTIFY) for name in network.CALLS),
+        *(Rule(name, NOTIFY) for name in (*network.CALLS, *recorder.CALLS)),
     ]
 
 
@@ -53,6 +54,7 @@ class Watcher:
         self._root = plan.root
         self._files = FileCalls(plan, confinement, self._report)
         self._network = network.Network(plan, confinement, self._report)
+        self._recorder = recorder.Recorder(plan.root)
         self._reported: dict[tuple[str, str], set[str]] = {}
         self._procd = 0  # which reads all of /proc for each job, and nothing of the work's
 
@@ -66,13 +68,16 @@ class Watcher:
             elif kind := syscalls.FILE_CALLS.get(call.number):
                 if kind.name == "execve" and self._starts_the_procd(call):
                     self._procd = call.pid
-                self._files.answer(call, kind)
+                self._files.answer(call, kind, self._recorder.note_file_call)
+            elif call.number in _ONLY_RECORDED:
+                self._recorder.note_call(call)
+                call.proceed()
             elif call.number == syscalls.NUMBERS["bind"]:
                 self._files.check_socket(call)
             elif call.number == syscalls.NUMBERS["rt_sigaction"]:
                 _restart_calls_after_handler(call)
             else:
-                self._network.answer(call)
+                self._network.answer(call, self._recorder.note_connection)
         except OSError as error:
             call.fail(error.errno or errno.EIO)
         except (OverflowError, ValueError, struct.error):  # it was given a bad pointer or size

@@ -8,6 +8,9 @@ import signal
 
 from personalpool.slot.setup import is_within
 
+# Nothing is there. A rehearsal's watcher begins a job's record when it sees a look at this path.
+ABOUT_TO_START = "/proc/self/personalpool-job"
+
 
 class CannotStartError(Exception):
     """The job cannot start. The message has the cause and the remedy."""

@@ -11,16 +11,17 @@ import math
 import os
 import re
 import signal
-import stat
 
 from personalpool.slot import credentials, hiding, setup
 from personalpool.slot.job import (
+    ABOUT_TO_START,
     CannotStartError,
     MissingDependencyError,
     StandInError,
     StartingJob,
 )
 from personalpool.slot.setup import Setup
+from personalpool.slot.streams import Stream
 from personalpool.system import processes, realtime, storage
 from personalpool.system.job_usage import JobUsage, walk_files
 from personalpool.system.process_table import ProcessTable
@@ -31,24 +32,15 @@ if TYPE_CHECKING:
 
 OWN = ".personalpool"  # the wrapper's folder in the scratch directory
 _IMAGES = f"{OWN}/images"  # a site unpacks no image, so these do not count as the job's
-MISSING = (
-    "No such file|not found|not exist|cannot open|can't open|can't cd|could not open"
-    "|Read-only file system|nonexistent"
-)
-CRASHED = (
-    r"^Traceback \(most recent|^\w*(Error|Exception): |Segmentation (fault|violation)|core dumped"
-    r"|Bus error|Illegal instruction|^Execution halted|^terminate called|^Exception in thread"
-)
-_MISSING_SOFTWARE = "No module named|no package called"
-# In stdout, where `2>&1` sends them, only the system's own words count.
-_SURELY_MISSING = "No such file or directory|: (command )?not found$|^ModuleNotFoundError"
 _PASSED_ON = {
     *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGCONT),
 }
 _SAMPLE_EVERY, _LONGEST_PAUSE = 0.02, 1.0  # seconds
 _REST = 10  # times as long as a measurement took
-_HEAD_BYTES, _TAIL_BYTES, _MOST_NAMES = 2**20, 8192, 200
+_CREDENTIALS = ("_CONDOR_CREDS", "BEARER_TOKEN_FILE", "X509_USER_PROXY", "KRB5CCNAME")
+_MOST_NAMES = 2000
+_LINGER_SECONDS = 0.1  # in which a helper like `tee` ends after the job's own program
 _PARALLEL, _LOCAL = 11, 12  # universes
 _EVICTION_SECONDS = 60
 _KIB_IN = {"K": 1, "M": 2**10, "G": 2**20, "T": 2**30}
@@ -63,6 +55,8 @@ class JobWrapper:
         self.hidden = hiding.to_hide([*pool.hidden, job.text("OrigIwd") or "/"])
         self.usage = JobUsage(job.id, job.scratch, pool.log_dir, in_container=self.in_container)
         self.usage.ignored_folder = _IMAGES
+        self.stdout, self.stderr = Stream(1, job.scratch), Stream(2, job.scratch)
+        self.usage.ignored_inodes |= {self.stdout.spare_inode, self.stderr.spare_inode}
         self.table = ProcessTable()
         self.pids: set[int] = set()  # the job's
         self.memory_limit = _largest_request(job, "Memory", job.number("Memory", "MACHINE")) * 1024
@@ -73,8 +67,10 @@ class JobWrapper:
     def run(self) -> int:
         """Run the job, and return its wait status."""
         os.makedirs(self.images, exist_ok=True)
+        os.utime(self.images)  # to read the file system's own clock
         credentials.supply(self.job, os.path.join(self.own, "credentials"))
         before, began = dict(self.files()), realtime.monotonic()
+        started_at = os.stat(self.images).st_mtime_ns
         processes.adopt_orphans()
         try:
             status = self.watch(self.start())
@@ -87,16 +83,15 @@ class JobWrapper:
         last = self.last_report()
         # After a checkpoint, the starter runs the job anew in the same directory.
         earlier = last if last.get("scratch") == self.job.scratch else {}
-        made = [
-            name
-            for name, stamp in self.files()
-            if before.get(name) != stamp or name in earlier.get("made", ())
-        ]
+        changed = {name: stamp for name, stamp in self.files() if before.get(name) != stamp}
+        # tar and unzip give a file its old time back.
+        made = [name for name, (changed_at, _) in changed.items() if changed_at >= started_at]
+        made += [name for name in earlier.get("made", ()) if os.path.lexists(self.inside(name))]
+        made_now = set(made)
         self.report |= {
             "seconds": realtime.monotonic() - began,
             "cpu_seconds": self.usage.cpu_seconds,
-            "arrived": _shallowest(list(before)),
-            "crashes": _lines(2, CRASHED),
+            "arrived": earlier.get("arrived") or _shallowest(list(before)),
             "scratch": self.job.scratch,
             "memory_kib": max(self.usage.memory_kib, last.get("memory_kib", 0)),
             "memory_limit_kib": self.memory_limit,
@@ -104,13 +99,11 @@ class JobWrapper:
             "disk_limit_kib": self.disk_limit,
             "in_container": self.in_container,
             "hidden": self.hidden,
-            "made": _one_of_each_folder(made),
-            "printed": bool(_read(1)),
-            "stderr": _read(2),
-            "complaints": [
-                *_lines(2, f"{MISSING}|{_MISSING_SOFTWARE}"),
-                *_lines(1, _SURELY_MISSING),
-            ],
+            "credentials": self.credentials(),
+            "made": _shallowest(made),
+            "unpacked": _shallowest([name for name in changed if name not in made_now]),
+            "stdout": self.stdout.tail(),
+            "stderr": self.stderr.tail(),
         }
         with contextlib.suppress(OSError):
             storage.save(
@@ -127,6 +120,15 @@ class JobWrapper:
             return storage.load(file, format=setup.FORMAT) or {}
         except (OSError, ValueError):
             return {}
+
+    def credentials(self) -> list[str]:
+        """Where the job is told to find them, from its scratch directory."""
+        scratch = self.job.env.get("_CONDOR_SCRATCH_DIR", self.job.scratch)
+        paths = (self.job.env.get(name, "").removeprefix("FILE:") for name in _CREDENTIALS)
+        return [path.removeprefix(scratch + "/") for path in paths if path]
+
+    def inside(self, name: str) -> str:
+        return os.path.join(self.job.scratch, name)
 
     def files(self) -> list[tuple[str, tuple[int, int]]]:
         found = walk_files(self.job.scratch, _IMAGES)
@@ -186,7 +188,7 @@ class JobWrapper:
                     hiding.hide(self.hidden, kept, self.own, self.pool.mounts)
                 step = "execute"
                 signal.pthread_sigmask(signal.SIG_SETMASK, ())
-                self.job.execute()
+                _execute(self.job)
             except OSError as error:
                 os.write(writer, os.fsencode(f"{step} {error.filename}: {error.strerror}"))
             finally:
@@ -219,7 +221,16 @@ class JobWrapper:
                 processes.sweep(lambda: processes.descendants(os.getpid()))
                 return signal.SIGKILL
             if status is not None:
+                self.let_helpers_end()
                 return status
+            self.stdout.trim()
+            self.stderr.trim()
+
+    def let_helpers_end(self) -> None:
+        """What still runs after this was left in the background, and the starter kills it."""
+        deadline = realtime.monotonic() + _LINGER_SECONDS
+        while processes.children(os.getpid()) and (left := deadline - realtime.monotonic()) > 0:
+            signal.sigtimedwait({signal.SIGCHLD}, left)
 
     def find_processes(self) -> set[int]:
         """The wrapper adopts the job's orphans, so each of the job's processes descends from it."""
@@ -289,40 +300,17 @@ def _largest_request(job: StartingJob, resource: str, first: int) -> int:
     return max(requests)
 
 
-def _one_of_each_folder(names: list[str]) -> list[str]:
-    """One name from each directory, the shallowest first."""
-    one_each = {os.path.dirname(name) or name: name for name in names}
-    return _shallowest(list(one_each.values()))
-
-
 def _shallowest(names: list[str]) -> list[str]:
-    return sorted(names, key=lambda name: (name.count("/"), name))[:_MOST_NAMES]
+    return sorted(set(names), key=lambda name: (name.count("/"), name))[:_MOST_NAMES]
 
 
-def _lines(fd: int, pattern: str) -> list[str]:
-    """The lines of a stream that match, near its start or its end."""
-    text = _read(fd, _HEAD_BYTES, start=0) + "\n" + _read(fd)
-    found = filter(re.compile(pattern, re.IGNORECASE).search, text.splitlines())
-    return list(dict.fromkeys(line[:1000] for line in found))[:_MOST_NAMES]
-
-
-def _read(fd: int, size: int = _TAIL_BYTES, start: int | None = None) -> str:
-    """Part of a stream of the job's, by default its end."""
-    with contextlib.suppress(OSError):
-        if stat.S_ISREG((status := os.fstat(fd)).st_mode):
-            with open(f"/proc/self/fd/{fd}", "rb") as file:
-                file.seek(max(0, status.st_size - size) if start is None else start)
-                return file.read(size).decode(errors="replace")
-    return ""
+def _execute(job: StartingJob) -> None:
+    os.access(ABOUT_TO_START, os.F_OK)
+    job.execute()
 
 
 def main(root: str, *argv: str) -> None:
     job = StartingJob(list(argv))
     if job.number("JobUniverse") == _LOCAL:  # it runs on the access point, in no slot
-        job.execute()
-    wrapper = JobWrapper(Setup.load(root), job)
-    # A stderr that the job discards may hold the cause of its failure.
-    if os.path.samestat(os.fstat(2), os.stat(os.devnull)):
-        os.dup2(os.open(job.scratch, os.O_TMPFILE | os.O_WRONLY, 0o600), 2)
-        wrapper.usage.ignored_inodes.add(os.fstat(2).st_ino)  # a site would not store it
-    processes.exit_as(wrapper.run())
+        _execute(job)
+    processes.exit_as(JobWrapper(Setup.load(root), job).run())

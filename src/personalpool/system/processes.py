@@ -177,6 +177,25 @@ def parent(pid: int) -> int:
     return int(fields[1]) if (fields := stat_fields(pid)) else 0
 
 
+def start_time(pid: int) -> str:
+    """In clock ticks since the boot, or empty if the process is gone."""
+    return "".join(stat_fields(pid)[19:20])
+
+
+def process_and_parent(thread: int) -> tuple[int, int]:
+    """The pids of a thread's process and of that one's parent."""
+    fields = _named_fields(f"/proc/{thread}/status")
+    return int(fields.get("Tgid", thread)), int(fields.get("PPid", 0))
+
+
+def write_calls(pid: int) -> int:
+    return int(_named_fields(f"/proc/{pid}/io").get("syscw", 0))
+
+
+def _named_fields(path: str) -> dict[str, str]:
+    return dict(line.partition(":")[::2] for line in _read(path).splitlines())
+
+
 def variable(process: Process, name: str) -> str:
     """A variable of the environment with which the process started."""
     entries = _read(f"/proc/{process.pid}/environ").split("\0")

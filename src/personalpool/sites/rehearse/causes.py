@@ -1,303 +1,175 @@
-"""Why a job that ran would fail at the site, read from what it said and what it left."""
+"""Why a job failed, or did less than it seems, by its evidence alone. Nothing here does I/O.
+
+What a job printed is shown to the user, and never read for a cause.
+"""
 
 from __future__ import annotations
 
-import fnmatch
-import importlib.machinery
-import math
 import os
 import re
-import shutil
-from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
+import signal
+from collections.abc import Iterable, Iterator
 
-from personalpool.jobs import result
-from personalpool.sites.findings import Finding
-from personalpool.sites.rehearse.runs import JobRun
-from personalpool.slot import hiding, job_wrapper, setup
-from personalpool.system import environ
+from personalpool.seal import record
+from personalpool.sites.rehearse import missing_files, software
+from personalpool.sites.rehearse.evidence import Cause, Evidence, Weight, is_a_dotfile
+from personalpool.sites.rehearse.programs import Program
+from personalpool.slot.setup import is_within
 
-_MISSING = re.compile(job_wrapper.MISSING, re.IGNORECASE)
-_QUOTES = "\"'`\u2018\u2019"
-_WORD = re.compile(rf"[{_QUOTES}]([^{_QUOTES}]+)[{_QUOTES}]|([^\s{_QUOTES}:,;()<>=\[\]]+)")
-_NO_PATH = re.compile(r"\bPATH\b|cannot execute .cc1|cannot find .ld.")
-_NO_PROGRAM = re.compile(r"([\w.+-]+): (?:command )?not found|env: .([\w.+-]+).: No such")
-_NO_MODULE = re.compile(r"No module named '(\w+)|no package called .(\w+)")
-_SEND = "Add it to transfer_input_files, and use it by its bare name."
-_IN_THE_SLOT = re.compile(r"^/.*/execute/([\w-]+/)?dir_\d+/(scratch/)?|^/srv/(scratch/)?")
+_OF_A_GPU = re.compile(r"/dev/nvidia.*|(.*/)?(lib(cuda|cudart|nvidia-ml)\.so[.\d]*|nvidia-smi)")
+_ANSWER_BY_STATUS = ("grep", "egrep", "fgrep", "diff", "cmp", "test", "[", "expr", "false", "which")
+_ONLY_PASS_IT_ON = ("timeout", "time", "xargs", "env")
 _SET_E = "Put `set -e` into its script, so that the job fails when a step does."
-_FAILED_STEP = re.compile(r"No such file or directory|Permission denied")
-_LAST_LINES = 5
-_SPARE_CPUS = 1.5
+_PIPEFAIL = "Put `set -eo pipefail` into a bash script, so that the job fails when a step does."
+_MOST_CAUSES = 5  # of a job's own, beside its warnings
 
 
-def missing_files(run: JobRun) -> Iterator[Finding]:
-    """Files that the job could not find, and that are here. A script may exit 0 after that."""
-    for line in filter(_MISSING.search, run.complaints):
-        for word in words_of(line):
-            name = _IN_THE_SLOT.sub("", word)
-            if os.path.isabs(name):
-                yield from _host_file(run, name, (line,))
-            elif _was_left_behind(run, name):
-                yield _input(run, os.path.normpath(name), line)
+def find(evidence: Evidence) -> list[Cause]:
+    """A job that failed has no cause but warnings here if its evidence shows none."""
+    alone = list(software.sent_without_its_environment(evidence))
+    if alone and not evidence.succeeded:
+        return alone
+    causes = _mishaps(evidence)
+    if evidence.succeeded:
+        causes = [_in_a_job_that_went_on(evidence, each) for each in causes]
+        causes += [*alone, *_failed_steps(evidence, causes), *_left_running(evidence)]
+    elif not causes:
+        causes = [*_lacks(evidence), *_left_running(evidence)][:1]
+    causes += software.too_new_for_the_site(evidence)
+    causes += missing_files.used_though_unhidden(evidence)
+    return _each_once([*causes, *missing_files.done_without(evidence)])
 
 
-def _input(run: JobRun, name: str, said: str) -> Finding:
-    arrived = [each for each in run.seen.get("arrived", ()) if _base(each) == _base(name)]
-    sent = [
-        os.path.normpath(each.strip())
-        for each in run.values.text("TransferInput").split(",")
-        if each
-    ]
-    folder = next((each for each in sent if setup.is_within(name, each)), "")
-    if arrived and (folder or _base(name) in map(_base, sent)):
-        cause = f"The job wanted {name}, which arrived as {arrived[0]}."
-        remedy = f"Use it as {arrived[0]}, or add: preserve_relative_paths = true"
-        if f"{folder}/" in map(str.strip, run.values.text("TransferInput").split(",")):
-            remedy = f"{folder}/ sends what is in the directory. Drop the slash to send it whole."
-    else:
-        cause, remedy = f"The job wanted {name}, which was not sent with it.", _SEND
-        if "/" in name:
-            remedy = f"Add {name.split('/')[0]} to transfer_input_files."
-    return run.finding("input", cause, remedy, "transfer_input_files", details=(said,))
+def _each_once(causes: Iterable[Cause]) -> list[Cause]:
+    first: dict[str, Cause] = {}
+    for cause in causes:
+        first.setdefault(cause.text, cause)
+    return list(first.values())
 
 
-def _base(path: str) -> str:
-    return os.path.basename(path)
-
-
-def words_of(line: str) -> list[str]:
-    return [quoted or bare.rstrip(".") for quoted, bare in _WORD.findall(line)]
-
-
-def _host_file(run: JobRun, path: str, details: tuple[str, ...]) -> Iterator[Finding]:
-    folder = os.path.dirname(path)
-    is_new_there = os.path.isdir(folder) and folder not in ("/", "/dev/shm", *hiding.PRIVATE)
-    is_the_jobs = re.search(r"/execute/([\w-]+/)?dir_\d+\b", path)
-    if run.is_hidden(path) and not is_the_jobs and (os.path.exists(path) or is_new_there):
-        cause = f"The job wanted {path}, which is on this machine and not on the site's."
-        remedy = _SEND if os.path.exists(path) else "Write it in the job's own directory."
-        clues = (path, "transfer_input_files")
-        yield run.finding("host-file", cause, remedy, *clues, details=details)
-
-
-def _was_left_behind(run: JobRun, name: str) -> bool:
-    written = {_base(run.values.text(each)) for each in ("Cmd", "Out", "Err", "UserLog")}
-    there = (*run.seen.get("made", ()), *run.seen.get("arrived", ()), *written)
-    was_there = any(setup.is_within(each, os.path.normpath(name)) for each in there)
-    is_here = os.path.exists(run.folder / name) or os.path.exists(
-        Path(run.values.text("Iwd"), name)
-    )
-    return (
-        bool(name.strip("./"))
-        and bool(run.seen.get("hidden") or run.seen.get("not_hidden"))
-        and not was_there
-        and is_here
-    )
-
-
-def failure(run: JobRun) -> Iterator[Finding]:
-    """The likeliest cause of an exit status that no missing file explains."""
-    said, finding = tuple(run.stderr[-_LAST_LINES:]), run.finding
-    text = "\n".join(run.stderr)
-    if software := list(missing_software(run)):
-        yield from software
-    elif _NO_PATH.search(text) and "PATH=" not in run.values.text("Environment"):
-        remedy = 'Set one: environment = "PATH=/usr/local/bin:/usr/bin:/bin"'
-        yield finding(
-            "path", "The job gets no PATH at the site.", remedy, "environment", details=said
-        )
-    elif named := [
-        each
-        for path in paths_in(run)
-        if os.path.exists(path)
-        for each in _host_file(run, path, said)
-    ]:
-        yield from named
-    elif run.result:
-        cause = f"The job {result.outcome(run.result)}."
-        remedy = (
-            "Fix the error that its stderr shows."
-            if said
-            else "It said nothing. Put `set -x` into its script."
-        )
-        if _MISSING.search(text):
-            remedy = (
-                "A job starts in a directory that has only its inputs. Send or make what it lacks."
-            )
-        yield finding("failed", cause, remedy, "executable", details=said)
-
-
-def missing_software(run: JobRun) -> Iterator[Finding]:
-    """Unless it is the caller's own, which no site has, it is a lack of this machine's."""
-    in_an_image = bool(run.seen.get("in_container"))
-    for line in run.complaints:
-        if found := _NO_PROGRAM.search(line):
-            name = found[1] or found[2]
-            cause = f"The job wanted the program {name}. It gets no PATH of yours."
-            path = shutil.which(name, path=environ.current().get("PATH"))
-            remedy = (
-                f"Run it as ./{name}." if name in run.seen.get("arrived", ()) else _software(run)
-            )
-            finding = run.finding("path", cause, remedy, "environment", details=(line,))
-            # Nearly every environment has a `python`, and so has many a site.
-            is_certain = bool(in_an_image or (path and name != "python") or _beside(run, name))
-        elif re.match(r"\S*(ModuleNotFound|Import)?Error", line) and (
-            found := _NO_MODULE.search(line)
-        ):
-            name = found[1] or found[2]
-            finding = _module(run, name, (line,))
-            is_the_callers = importlib.machinery.PathFinder.find_spec(name)
-            is_certain = bool(in_an_image or _beside(run, name) or is_the_callers)
+def _mishaps(evidence: Evidence) -> list[Cause]:
+    """After something that this machine lacks, all else may be only its consequence."""
+    causes: list[Cause] = []
+    for program in filter(evidence.is_telling, evidence.programs):
+        files = list(missing_files.behind_a_mishap(evidence, program))
+        certain = [each for each in files if each.weight is Weight.FAILURE]
+        searched = list(software.behind_a_mishap(evidence, program))
+        if program.lacked_modules:
+            causes += searched
+        elif _wanted_a_gpu(evidence, program.missed_last) and not certain:
+            causes.append(_GPU._replace(program=program))
         else:
-            continue
-        cause = f"The job wanted {name}, which this machine lacks. The site may have it."
-        remedy = "Install it here, or name an image that has it in container_image."
-        yield finding if is_certain else replace(finding, cause=cause, remedy=remedy, lack=True)
+            causes += certain or files or searched
+    lacks = [number for number, each in enumerate(causes) if each.weight is Weight.LACK]
+    return _each_once(causes[: max(1, lacks[0])] if lacks else causes)[:_MOST_CAUSES]
 
 
-def hidden_crash(run: JobRun) -> Iterator[Finding]:
-    """For a job that succeeded."""
-    if crashes := tuple(run.seen.get("crashes", ())[-_LAST_LINES:]):
-        cause = "A program of the job's crashed, though the job exited with success."
-        yield run.finding("crash", cause, _SET_E, "executable", details=crashes)
-    elif (said := tuple(filter(_FAILED_STEP.search, run.complaints))) and not any(
-        missing_files(run)
-    ):
-        cause = "A step of the job's seems to have failed, though the job exited with success."
-        yield run.finding("crash", cause, _SET_E, "executable", details=said[:_LAST_LINES])
+def _in_a_job_that_went_on(evidence: Evidence, cause: Cause) -> Cause:
+    """It may have been able to do without a file, since it made its output."""
+    is_a_file = cause.kind == "input" and not (cause.program and cause.program.lacked_modules)
+    if is_a_file and cause.weight is Weight.FAILURE and evidence.brings_back_a_file:
+        return cause._replace(weight=Weight.WARNING)
+    return cause
 
 
-def too_many_cpus(run: JobRun) -> Iterator[Finding]:
-    seconds, asked = run.seen.get("seconds", 0), run.values.integer("RequestCpus") or 1
-    if seconds > 1 and (used := run.seen["cpu_seconds"] / seconds) > asked * _SPARE_CPUS:
-        cause = (
-            f"The job kept {used:.1f} CPUs busy, and asks for {asked}. A site would slow or"
-            " hold it."
+def _lack(what: str, remedy: str) -> Cause:
+    text = f"The job failed, and may need {what}, which is not to be had here."
+    return Cause(Weight.LACK, "failed", text, remedy)
+
+
+_GPU = _lack("a real GPU", "Give it a way to run without one.")
+
+
+def _wanted_a_gpu(evidence: Evidence, missed: list[str]) -> bool:
+    return evidence.wants_a_gpu and any(map(_OF_A_GPU.fullmatch, missed))
+
+
+def _lacks(evidence: Evidence) -> Iterator[Cause]:
+    """What the job reached for at any time before it failed."""
+    if evidence.in_a_container and evidence.records and not evidence.programs:
+        if evidence.executable not in map(os.path.basename, evidence.targets(record.MISSED)):
+            yield _lack("an image that Apptainer can start", "Serve a local one with --stand-in.")
+        return
+    yield from software.too_new_for_this_machine(evidence)
+    if evidence.signal == signal.SIGILL:
+        yield _lack("the CPU for which its program was built", "Build it for any CPU.")
+    missed = [path for program in evidence.programs for path in program.missed]
+    if _wanted_a_gpu(evidence, missed):
+        yield _GPU
+    read = evidence.targets(record.READ)
+    if any(is_within(path, each) for each in evidence.credentials for path in read):
+        yield _lack("your credentials", "Rehearse it on data that needs none.")
+    failed = [program for program in evidence.programs if program.has_failed]
+    if evidence.had_the_network and any(record.CONNECTED in each.marks for each in failed):
+        address = evidence.targets(record.CONNECTED)[-1]
+        yield _lack(f"a network that reaches {address}", "Rehearse it on a local copy of its data.")
+    if not evidence.has_a_path and any(each.name == "collect2" for each in failed):
+        linkers = (
+            each for each in evidence.programs if each.parent in failed and "ld" in each.name
         )
-        remedy = f"Set request_cpus = {math.ceil(used)}, or limit its threads."
-        yield run.finding("cpus", cause, remedy, "request_cpus")
+        if not any(linkers):
+            yield software.without_a_path()
+    for path in missed:
+        if path in evidence.unserved and not is_a_dotfile(path):
+            yield missing_files.of_the_site(path)
 
 
-def _module(run: JobRun, name: str, said: tuple[str, ...]) -> Finding:
-    cause = f"The job wanted the module {name}, which was not sent with it."
-    beside = _beside(run, name)
-    remedy = f"Add {beside} to transfer_input_files." if beside else _software(run)
-    return run.finding("input", cause, remedy, "transfer_input_files", details=said)
+def failed_steps(evidence: Evidence) -> Iterator[Program]:
+    """Those of its scripts' steps whose failure was not the job's own end."""
+    has_signalled = bool(evidence.targets(record.SIGNALLED))
+    for start in filter(None, evidence.starts):
+        main = start[0].last
+        for program in start:
+            if program is main or not (program.has_failed and program.is_a_step):
+                continue
+            if program.was_killed:
+                # A writer whose reader has had enough gets SIGPIPE.
+                is_a_fault = not has_signalled and not (program.is_basic and _is_piped(program))
+            elif program.is_basic:
+                is_a_fault = record.COMPLAINED in program.marks or bool(program.missed_last)
+                is_a_fault &= program.name not in _ONLY_PASS_IT_ON and not program.is_a_shell
+                is_a_fault &= not (program.name in _ANSWER_BY_STATUS and program.status == 1)
+            else:
+                is_a_fault = True
+            is_passed_on = evidence.succeeded and program.status == main.status
+            if is_a_fault and not is_passed_on and record.SILENCED not in program.marks:
+                yield program
 
 
-def _beside(run: JobRun, module: str) -> str:
-    return next(
-        (each for each in (module + ".py", module) if os.path.exists(run.folder / each)), ""
-    )
+def _is_piped(program: Program) -> bool:
+    return record.PIPED in program.marks
 
 
-def _software(run: JobRun) -> str:
-    if run.seen.get("in_container"):
-        return "Add it to the image."
-    return "Send it with the job, or name an image that has it in container_image."
+def ending(program: Program) -> str:
+    """With the name under which the job ran it, since an interpreter may have taken over."""
+    first = program
+    while first.parent and first.parent.successor is first and not first.parent.is_a_shell:
+        first = first.parent
+    name = program.name if first.is_basic else first.name
+    if program.was_killed:
+        return f"{name} was killed by a signal"
+    return f"{name} exited with status {program.status}"
 
 
-def paths_in(run: JobRun) -> list[str]:
-    """The absolute ones among its arguments and in its script, for a job that failed in silence."""
-    texts = [run.values.text("Arguments"), run.values.text("Args")]
-    program = run.folder / run.values.text("Cmd")
-    if program.is_file() and program.stat().st_size < 2**16:
-        texts.append(re.sub(r"(?m)^\s*#.*", "", program.read_text(errors="replace")))
-    paths = re.findall(r"(?<![\w/.}])/[\w./+-]+", "\n".join(texts))
-    return [path for path in dict.fromkeys(paths) if path.count("/") > 1]
+def _failed_steps(evidence: Evidence, explained: list[Cause]) -> Iterator[Cause]:
+    """Only the first, since the others may follow from it."""
+    steps = list(failed_steps(evidence))
+    if steps and steps[0] not in (cause.program for cause in explained):
+        text = f"{ending(steps[0])}, though the job exited with success."
+        remedy = _PIPEFAIL if _is_piped(steps[0]) else _SET_E
+        yield Cause(Weight.WARNING, "crash", text, remedy, program=steps[0])
 
 
-def lost_output(run: JobRun, own_streams: Path) -> tuple[Finding, bool] | None:
-    """With whether the job brings back nothing else. `own_streams` are not the user's files."""
-    back: list[str] = []
-    lost: list[str] = []
-    for name in run.seen.get("made", ()):
-        place = _as_the_job_names_it(name, run)
-        if place:
-            (back if _comes_back(place, run) else lost).append(place)
-    if not lost:
-        return None
-    is_named = (
-        not Path(run.values.text("Out")).is_relative_to(own_streams)
-        and run.values.text("Out") != os.devnull
-    )
-    has_more = bool(back or (run.seen["printed"] and is_named))
-    tops = list(
-        dict.fromkeys(each if each[0] == "/" else re.sub("/.*", "/", each) for each in lost)
-    )
-    names = ", ".join(tops[:5])
-    remedy = "If that is output, name it in transfer_output_files."
-    if all(top.startswith("/") for top in tops):
-        remedy = "If that is output, write it in the job's own directory."
-    cause = f"What the job wrote in {names} would be lost"
-    cause += "." if has_more else ", and it brings back nothing else."
-    return run.finding("output", cause, remedy, "transfer_output_files"), not has_more
-
-
-def brings_back_a_file(run: JobRun) -> bool:
-    return any(_comes_back(name, run) for name in made_by(run))
-
-
-def made_by(run: JobRun) -> list[str]:
-    return list(
-        filter(None, (_as_the_job_names_it(each, run) for each in run.seen.get("made", ())))
-    )
-
-
-def _as_the_job_names_it(name: str, run: JobRun) -> str | None:
-    """None for what HTCondor, Apptainer and caches leave."""
-    temporary = (
-        (f"{job_wrapper.OWN}/tmp/", "tmp/")
-        if run.seen["in_container"]
-        else (f"{job_wrapper.OWN}/tmp/",)
-    )
-    for prefix in temporary:
-        if name.startswith(prefix):
-            name = "/tmp/" + name.removeprefix(prefix)
-    is_litter = re.search(r"(^|/)(\.|__pycache__/|_condor_)|^(condor_exec|var_tmp/)", name)
-    is_the_pools = re.match(r"/tmp/.*(/condor_config|/execute/)", name)
-    is_a_stream = name in (os.path.basename(run.values.text(each)) for each in ("Out", "Err"))
-    return None if is_litter or is_the_pools or is_a_stream else name
-
-
-def _comes_back(name: str, run: JobRun) -> bool:
-    if "TransferOutput" not in run.ad:
-        return "/" not in name
-    wanted = [
-        os.path.normpath(each.strip())
-        for each in run.values.text("TransferOutput").split(",")
-        if each
-    ]
-    return any(
-        each == "."
-        or fnmatch.fnmatch(name, each)
-        or name.startswith(f"{each}/")
-        or _is_beside(name, each)
-        for each in wanted
-    )
-
-
-def _is_beside(name: str, wanted: str) -> bool:
-    """The job wrapper names one file of each directory, which stands for the others."""
-    return "/" in name and os.path.dirname(name) == os.path.dirname(wanted)
-
-
-def overwritten_outputs(runs: list[JobRun]) -> Iterator[tuple[JobRun, Finding]]:
-    """The files that come back by themselves show only when the jobs have run."""
-    first: dict[object, JobRun] = {}
-    for run in runs:
-        if "TransferOutput" in run.ad or "OutputDestination" in run.ad:
-            continue
-        for name in run.seen.get("made", ()):
-            is_kept = "/" not in name and _as_the_job_names_it(name, run)
-            is_moved = name in run.values.text("TransferOutputRemaps")
-            key = (run.folder, name, run.source, run.values.text("DAGParentNodeNames"))
-            if is_kept and not is_moved and first.setdefault(key, run).ad is not run.ad:
-                cause = f"Several jobs bring back {name}, so all results but one are lost."
-                remedy = f'Add: transfer_output_remaps = "{name} = $(Cluster).$(Process).{name}"'
-                yield (
-                    run,
-                    run.finding("output", cause, remedy, "transfer_output_remaps", "queue"),
-                )
+def _left_running(evidence: Evidence) -> Iterator[Cause]:
+    start = evidence.starts[-1] if evidence.starts else []
+    is_whole = not evidence.targets(record.TRUNCATED, record.SIGNALLED)
+    if not (is_whole and start and start[0].last.status == 0):
+        return
+    left = [program for program in start if not program.has_ended]
+    if evidence.in_a_container:  # which ends at once, so that a helper like `tee` cannot finish
+        left = [program for program in left if program.is_a_step and not _is_piped(program)]
+    if left:
+        names = ", ".join(list(dict.fromkeys(program.name for program in left))[:_MOST_CAUSES])
+        text = f"The job ended while {names} still ran in the background. HTCondor kills that."
+        weight = Weight.WARNING if evidence.succeeded else Weight.FAILURE
+        yield Cause(weight, "background", text, "Wait for it: end the script with `wait`.")

@@ -10,13 +10,15 @@ import re
 from collections.abc import Iterator
 
 from personalpool.errors import PoolError
+from personalpool.jobs import result
 from personalpool.jobs.explain import reasons, scripts, words
 from personalpool.jobs.explain.reasons import Reason
 from personalpool.report import summary
 from personalpool.sites.check import paths
 from personalpool.sites.findings import Finding, Usage, marked_as_lack
 from personalpool.sites.places import in_file
-from personalpool.sites.rehearse import causes, lacks
+from personalpool.sites.rehearse import causes, missing_files, results
+from personalpool.sites.rehearse.evidence import Evidence, Weight
 from personalpool.sites.rehearse.runs import JobRun
 from personalpool.slot import setup
 from personalpool.spec import units
@@ -26,6 +28,7 @@ from personalpool.workfiles.text import WorkFile, shown
 
 _RAN_TOO_LONG = (46, 47)  # HoldReasonCode
 _OUTPUT_FAILED, _INPUT_FAILED = 12, 13
+_SPARE_CPUS = 1.5
 _OF_THE_JOB = (reasons.UncountedRetries, reasons.MissedDeferral, reasons.RefusedBySchedd)
 _IMAGE = ("container_image", "SingularityImage", "docker_image")
 _DURATION = ("MaxRuntime", "JobFlavour", "JobDurationCategory", "GPUJobLength")
@@ -46,28 +49,71 @@ def refusal(error: PoolError, source: WorkFile) -> Finding:
     )
 
 
-def job_findings(run: JobRun) -> Iterator[Finding]:
-    """Nothing for a job that is only waiting, or that succeeded in good order."""
+def job_findings(run: JobRun, evidence: Evidence) -> Iterator[tuple[Finding, bool]]:
+    """Each with whether it is only a warning. There are none for a job that has not ended."""
     if not (run.is_held or run.result):
         return
-    was_removed = bool(run.result and run.result.removed)
     if run.seen.get("breach") and not run.succeeded:
-        yield _breach(run)
-    elif missing := list(causes.missing_files(run)):  # after which it has made no output either
-        yield from missing
-    elif run.succeeded:
+        yield _breach(run), False
         return
-    elif run.hold and run.hold.get("HoldReasonCode") in (*_RAN_TOO_LONG, _INPUT_FAILED):
-        yield _hold(run)
-    elif lack := lacks.find_lack(run):
-        yield lack
-    elif run.hold and (run.is_held or was_removed):
-        yield from list(causes.missing_software(run)) or [_hold(run)]
+    hold_code = run.hold.get("HoldReasonCode") if run.hold and not run.succeeded else None
+    if hold_code in (*_RAN_TOO_LONG, _INPUT_FAILED):
+        yield _hold(run), False
+        return
+    found = causes.find(evidence)
+    if not run.succeeded and all(cause.weight is Weight.WARNING for cause in found):
+        yield _failure(run, evidence), False
+    for cause in found:
+        is_a_warning = cause.weight is Weight.WARNING
+        details = run.said if cause.program or not (run.succeeded or is_a_warning) else ()
+        finding = run.finding(cause.kind, cause.text, cause.remedy, *cause.clues, details=details)
+        yield dataclasses.replace(finding, lack=cause.weight is Weight.LACK), is_a_warning
+
+
+def _failure(run: JobRun, evidence: Evidence) -> Finding:
+    """How it ended, for a job whose evidence shows no cause."""
+    was_removed = bool(run.result and run.result.removed)
+    if run.hold and (run.is_held or was_removed):
+        finding = _hold(run)
     elif was_removed:
         cause = f"The job was removed: {run.values.text('RemoveReason')}"
-        yield run.finding("failed", cause, "", "periodic_remove")
+        finding = run.finding("failed", cause, "", "periodic_remove", details=run.said)
     else:
-        yield from causes.failure(run)
+        assert run.result
+        remedy = "" if run.said else "It printed nothing. Put `set -x` into its script."
+        cause = f"The job {result.outcome(run.result)}."
+        finding = run.finding("failed", cause, remedy, "executable", details=run.said)
+    finding = dataclasses.replace(
+        finding, cause=" ".join([finding.cause, *circumstances(evidence)])
+    )
+    has_failed_inside = any(program.has_failed for program in evidence.programs)
+    if evidence.image_stood_in and has_failed_inside:
+        remedy = (
+            f"It ran in a stand-in, so this says nothing of {evidence.image_stood_in}."
+            " Serve the real image to be sure."
+        )
+        return dataclasses.replace(finding, remedy=remedy, lack=True)
+    return finding
+
+
+def circumstances(evidence: Evidence) -> Iterator[str]:
+    """Sentences on what came before a failure."""
+    steps = list(causes.failed_steps(evidence))
+    if steps:
+        yield f"Before that, {causes.ending(steps[0])}."
+    if path := missing_files.last_missed(evidence):
+        yield f"The last file that it looked for and did not find was {path}."
+
+
+def too_many_cpus(run: JobRun) -> Iterator[Finding]:
+    seconds, asked = run.seen.get("seconds", 0), run.values.integer("RequestCpus") or 1
+    if seconds > 1 and (used := run.seen["cpu_seconds"] / seconds) > asked * _SPARE_CPUS:
+        cause = (
+            f"The job kept {used:.1f} CPUs busy, and asks for {asked}. A site would slow or"
+            " hold it."
+        )
+        remedy = f"Set request_cpus = {math.ceil(used)}, or limit its threads."
+        yield run.finding("cpus", cause, remedy, "request_cpus")
 
 
 def _breach(run: JobRun) -> Finding:
@@ -90,7 +136,7 @@ def _breach(run: JobRun) -> Finding:
     cause = (
         f"The job used at least {used} MiB of {what}, in a slot of {limit} MiB. It would be held."
     )
-    return finding(what, cause, remedy, command)
+    return finding(what, cause, remedy, command, details=run.said)
 
 
 def _cannot_start(run: JobRun, reason: str) -> Finding:
@@ -111,7 +157,7 @@ def _cannot_start(run: JobRun, reason: str) -> Finding:
         return marked_as_lack(
             finding("executable", cause, "Use container_image.", "executable", details=(reason,))
         )
-    if lacks.may_be_the_sites(run, needed):
+    if _may_be_the_sites(run, needed):
         cause = f"The job needs {needed}, which is not on this machine."
         return marked_as_lack(
             finding("site-file", cause, paths.stand_in_advice(needed), "executable")
@@ -119,15 +165,26 @@ def _cannot_start(run: JobRun, reason: str) -> Finding:
     return finding("executable", f"{reason}.", remedy, "executable")
 
 
+def _may_be_the_sites(run: JobRun, path: str) -> bool:
+    """Whether it is missing here, and where the site's machines might have it."""
+    is_the_jobs = any(setup.is_within(path, each) for each in (run.setup.root, str(run.folder)))
+    if is_the_jobs or os.path.exists(path) or run.site.serves(path) or path.count("/") < 2:
+        return False
+    is_the_systems = any(setup.is_within(path, each) for each in missing_files.SYSTEM)
+    return is_the_systems or not run.seen.get("hidden") or run.site.shares(path)
+
+
 def _hold(run: JobRun) -> Finding:
     assert run.hold
     code, reason = run.hold.get("HoldReasonCode"), str(run.hold.get("HoldReason"))
-    finding, said = run.finding, tuple(run.stderr[-3:])
+    finding, said = run.finding, run.said
     if code in _RAN_TOO_LONG:
         limit = run.values.integer("AllowedExecuteDuration" if code == 47 else "AllowedJobDuration")
         cause = f"The job ran longer than the {units.format_duration(limit)} that it is allowed."
         remedy = "Ask for a longer class of job, or split the work."
-        return finding("run-time", cause, remedy, "allowed_execute_duration", *_DURATION)
+        return finding(
+            "run-time", cause, remedy, "allowed_execute_duration", *_DURATION, details=said
+        )
     command = "transfer_output_files" if code == _OUTPUT_FAILED else "transfer_input_files"
     if code in (_INPUT_FAILED, _OUTPUT_FAILED) and (url := _URL.search(reason)):
         is_served = run.setup.stand_in_for(url[0])
@@ -157,17 +214,27 @@ def _hold(run: JobRun) -> Finding:
         )
     if name and code == _OUTPUT_FAILED and "from file" in name[0]:
         cause = f"The job did not make {name[1]}, which it is to bring back."
-        made = causes.made_by(run)
+        made = results.made_by(run)
         near = did_you_mean(name[1], made)
         remedy = f"Have the job write it, or take it out of {command}."
         remedy = f"Did you mean {near}?" if near else remedy
         listing = f"It made {', '.join(made[:10]) or 'no file'}."
         return finding("output", cause, remedy, command, details=(*said, listing))
     clues = {
-        _OUTPUT_FAILED: ("transfer_output_remaps", "output"),
+        _OUTPUT_FAILED: _output_clues(run, reason),
         _INPUT_FAILED: (command, "input"),
     }.get(int(code), ("on_exit_hold", "periodic_hold", "executable"))
     return finding("held", f"The job would be held: {reason}", "", *clues, details=said)
+
+
+def _output_clues(run: JobRun, reason: str) -> tuple[str, ...]:
+    """The commands that may name the file of which HTCondor speaks."""
+    for command in ("transfer_output_remaps", "transfer_output_files", "output", "error"):
+        names = re.split(r'[\s,;="]+', run.source.value(command))
+        words = (re.escape(name.rstrip("/")) for name in names if name.strip("/"))
+        if any(re.search(rf"(?<![\w.-]){word}(?![\w.-])", reason) for word in words):
+            return (command,)
+    return ("transfer_output_remaps", "transfer_output_files", "output")
 
 
 def waiting_findings(reason: Reason, run: JobRun, layout: Layout) -> Iterator[Finding]:

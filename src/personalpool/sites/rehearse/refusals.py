@@ -61,7 +61,7 @@ class Refusals:
         for kind, attempts, what, remedy in kinds:
             if attempts:
                 cause = f"{attempts[0].program} tried {what} {_targets(attempts)}. It was refused."
-                details = tuple(self._run.stderr[-3:]) if self._run else ()
+                details = self._run.said if self._run else ()
                 yield marked_as_lack(
                     in_file(source, kind, cause, remedy, "executable", details=details)
                 )

@@ -13,7 +13,8 @@ from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.ids import JobId
 from personalpool.htcondor.queue import HELD, status_of
-from personalpool.jobs.result import JobResult, artifacts
+from personalpool.jobs import output
+from personalpool.jobs.result import JobResult
 from personalpool.seal import record
 from personalpool.seal.record import Record
 from personalpool.sites.check.checking import CheckResult
@@ -23,8 +24,11 @@ from personalpool.sites.places import in_file
 from personalpool.sites.site import Site
 from personalpool.slot import setup
 from personalpool.store.layout import Layout
+from personalpool.store.output import Output
 from personalpool.system import storage
 from personalpool.workfiles.submit import SubmitFile
+
+LAST_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -65,15 +69,28 @@ class JobRun:
         return in_file(self.source, kind, cause, remedy, *clues, details=details)
 
     @property
-    def stderr(self) -> list[str]:
-        """Its end."""
-        said = self.seen.get("stderr", "").splitlines()
-        return said or (artifacts(self.result).stderr_tail() if self.result else [])
+    def last_records(self) -> list[Record]:
+        """Those of its last sandbox, in which a job starts again after each checkpoint."""
+        if not (self.records and self.records[-1].sandbox):
+            return self.records[-1:]
+        return [each for each in self.records if each.sandbox == self.records[-1].sandbox]
+
+    def last_lines(self, stream: str) -> list[str]:
+        """The wrapper keeps those that a job discards. Streamed ones are on the access point."""
+        if text := self.seen.get(stream, ""):
+            return Output("", kept=text.encode(errors="replace")).last_lines(LAST_LINES)
+        if self.last_records and (lines := captured_lines(self.last_records[-1], stream)):
+            return lines
+        path = output.path_of(self.values, stream)
+        is_written = path and output.is_written_in_place(self.values, stream)
+        if is_written or (self.result and not self.seen):
+            return Output(str(path)).last_lines(LAST_LINES)
+        return []
 
     @property
-    def complaints(self) -> list[str]:
-        """The end of its stderr, and what it said elsewhere of things that it could not find."""
-        return list(dict.fromkeys([*self.seen.get("complaints", ()), *self.stderr]))
+    def said(self) -> tuple[str, ...]:
+        """The end of its stderr or, if that is empty, of its stdout."""
+        return tuple(self.last_lines("stderr") or self.last_lines("stdout"))
 
     @property
     def label(self) -> str:
@@ -85,6 +102,12 @@ class JobRun:
     def is_hidden(self, path: str) -> bool:
         is_covered = any(setup.is_within(path, hidden) for hidden in self.seen.get("hidden", ()))
         return is_covered and not self.site.shares(path)
+
+
+def captured_lines(one: Record, stream: str) -> list[str]:
+    """The last of a stream that would have been discarded on the access point."""
+    fd = 1 + output.STREAMS.index(stream)
+    return Output(record.stream_file(one.file, fd)).last_lines(LAST_LINES)
 
 
 def collect(
@@ -116,7 +139,7 @@ def collect(
         source = nodes[name].source if name in nodes else unknown
         measured = usage_log.for_job(values.text("GlobalJobId"))
         result, hold = ended.get(id), holds.get(id)
-        own = records.get(values.text("GlobalJobId"), [])
+        own = records.get(values.text("GlobalJobId")) or records.get(id.rpartition("#")[2], [])
         runs.append(
             JobRun(id, ad, name, source, result, hold, seen, told, checked.site, measured, own)
         )

@@ -1,0 +1,114 @@
+"""What a verdict on one job or script may rest on. It is plain data, to judge with no I/O."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import os
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from personalpool.seal import record
+from personalpool.seal.record import Record
+from personalpool.sites.rehearse import programs
+from personalpool.sites.rehearse.programs import Program, Software
+
+
+class AtHome(enum.Enum):
+    """What the user has at a path that the job could not see."""
+
+    FILE = enum.auto()
+    DIRECTORY = enum.auto()
+    ONLY_ITS_DIRECTORY = enum.auto()
+
+
+class Weight(enum.Enum):
+    FAILURE = enum.auto()  # it holds at the site too
+    LACK = enum.auto()  # of this machine's, so that the verdict is unknown
+    WARNING = enum.auto()
+
+
+class Cause(NamedTuple):
+    """A finding that has no line yet. It will point at the first of `clues` in the file."""
+
+    weight: Weight
+    kind: str
+    text: str
+    remedy: str
+    clues: tuple[str, ...] = ("executable",)
+    program: Program | None = None  # whose trouble this explains
+
+
+@dataclass(frozen=True)
+class Evidence:
+    records: list[Record]  # of its starts in its last sandbox
+    succeeded: bool
+    signal: int | None = None
+
+    # From its description.
+    executable: str = ""  # its name
+    sent: tuple[str, ...] = ()  # transfer_input_files
+    not_inputs: frozenset[str] = frozenset()  # the names of its outputs, streams and log
+    wants_a_gpu: bool = False
+    has_a_path: bool = False  # the variable
+
+    # From its slot.
+    in_a_slot: bool = True
+    in_a_container: bool = False
+    image_stood_in: str = ""  # the image in whose place it got a stand-in
+    arrived: tuple[str, ...] = ()
+    credentials: frozenset[str] = frozenset()  # the pretend ones, as the record names them
+    brings_back_a_file: bool = False
+    had_the_network: bool = False
+
+    # From this machine, after the run.
+    at_home: dict[str, AtHome] = field(default_factory=dict)
+    unserved: frozenset[str] = frozenset()  # missed paths on the site's file systems
+    served: tuple[str, ...] = ()  # directories that are the site's or HTCondor's own
+    users_software: frozenset[Software] = frozenset()  # that the caller has, and the job had not
+    modules_at_home: dict[str, str] = field(default_factory=dict)  # each with its file
+    environment: str = ""  # the directory of the environment whose interpreter is the executable
+    own_glibc: str = ""
+
+    # From the profile: the name and the glibc of each system on which it might run.
+    systems: dict[str, str] = field(default_factory=dict)
+
+    @functools.cached_property
+    def starts(self) -> list[list[Program]]:
+        """The programs of each start. The first of each is the job's executable."""
+        starts = map(programs.read, self.records)
+        if self.in_a_container:
+            return [programs.from_the_first(each, self.executable) for each in starts]
+        return list(starts)
+
+    @functools.cached_property
+    def programs(self) -> list[Program]:
+        return [program for start in self.starts for program in start]
+
+    def targets(self, *verbs: str) -> list[str]:
+        return list(dict.fromkeys(name for each in self.records for name in each.targets(*verbs)))
+
+    @functools.cached_property
+    def present(self) -> set[str]:
+        """The paths that were there at some time."""
+        return set(self.targets(record.FOUND, record.READ, record.WROTE, record.RAN))
+
+    @functools.cached_property
+    def found_software(self) -> set[Software | None]:
+        found = set(map(programs.software_at, self.present))
+        return found | {Software("program", each.name) for each in self.programs}
+
+    def is_telling(self, program: Program) -> bool:
+        """Whether what it missed last is a mishap. If not, it was only trying."""
+        has_complained = record.COMPLAINED in program.marks
+        if not (program.has_failed or program.is_a_shell):
+            return False
+        if self.succeeded:
+            is_heard = record.SILENCED not in program.marks and program.name != "which"
+            return program.is_a_step and is_heard
+        return program.is_a_step or has_complained or program is self.programs[-1]
+
+
+def is_a_dotfile(path: str) -> bool:
+    """Or within one. Programs look for their settings and caches there, and do without."""
+    return any(part.startswith(".") and part != ".." for part in path.split(os.sep))

@@ -1,0 +1,160 @@
+"""Reading a record as the programs that ran, each with what it missed and how it ended."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from personalpool.seal import record
+from personalpool.seal.record import Record
+
+# Every machine of every site has these.
+BASIC_TOOLS = frozenset(
+    """
+    [ arch awk base64 basename bunzip2 bzip2 cat chgrp chmod chown cksum cmp comm cp cut date dd df
+    diff dirname du echo egrep env expr false fgrep find fold free gawk getconf getent grep groups
+    gunzip gzip head hostname id join kill ldconfig ldd ln locale ls lscpu mawk md5sum mkdir mkfifo
+    mktemp mv nice nl nohup nproc od paste printenv printf ps pwd readlink realpath rev rm rmdir sed
+    seq setsid sha1sum sha256sum shuf sleep sort split stat stdbuf sync tac tail tar tee test time
+    timeout touch tr true truncate tty uname uniq unlink uptime wc which whoami xargs xz yes zcat
+    sh dash bash
+    """.split()  # noqa: SIM905
+)
+_SUCCESSES = (record.FOUND, record.READ, record.WROTE, record.RAN)
+
+
+class Software(NamedTuple):
+    kind: str  # as a user would call it
+    name: str
+
+
+# Where the loader, a shell, Perl, R and a compiler look for what they search.
+_SEARCHED = {
+    "library": re.compile(r"(?:.*/)?(lib[^/]+\.so(?:\.\d+)*)"),
+    "program": re.compile(r"(?:.*/)?s?bin/([^/]+)"),
+    "Perl module": re.compile(r"(?:.*/)?([^/]+)\.pmc?"),
+    "R package": re.compile(r"(?:.*/)?([^/]+)/(?:DESCRIPTION|Meta/package\.rds)"),
+    "header": re.compile(r".*/include/(?:[^/]+/)*([^/]+\.h(?:pp)?)"),
+}
+
+
+def software_at(path: str) -> Software | None:
+    """What a program would be searching for, if it looked at this path."""
+    for kind, pattern in _SEARCHED.items():
+        if found := pattern.fullmatch(path):
+            return Software(kind, found[1])
+    return None
+
+
+@dataclass(eq=False)
+class Program:
+    path: str
+    parent: Program | None  # that started it, or became it
+    interpreter: str = ""
+    status: int | None = None
+    successor: Program | None = None  # that it became
+    marks: set[str] = field(default_factory=set)  # the verbs that it has
+    missed: list[str] = field(default_factory=list)
+    # What it missed just before it complained or failed, with nothing found in between.
+    missed_last: list[str] = field(default_factory=list)
+    lacked_modules: list[str] = field(default_factory=list)
+    _recent: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the job brought it or made it."""
+        return not os.path.isabs(self.path)
+
+    @property
+    def is_a_shell(self) -> bool:
+        return os.path.basename(self.interpreter or self.path) in record.SHELLS
+
+    @property
+    def is_basic(self) -> bool:
+        return not self.is_own and self.name in BASIC_TOOLS
+
+    @property
+    def is_a_step(self) -> bool:
+        """Whether the job's scripts ran it. Other programs try things, and deal with failures."""
+        parent = self.parent
+        while parent:
+            is_a_script = parent.is_a_shell and parent.is_own
+            if not (is_a_script or parent.is_basic or parent.successor):
+                return False
+            parent = parent.parent
+        return True
+
+    @property
+    def last(self) -> Program:
+        """What its process ended as."""
+        return self.successor.last if self.successor else self
+
+    @property
+    def was_killed(self) -> bool:
+        return record.KILLED in self.marks
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.status) or self.was_killed
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status is not None or self.was_killed or self.successor is not None
+
+
+def read(one: Record) -> list[Program]:
+    """In the order in which they started."""
+    by_number: dict[int, Program] = {}
+    parents: dict[int, tuple[Program, str]] = {}
+    for number, verb, target in one.actions:
+        if verb == record.RAN:
+            parent, how = parents.get(number, (None, ""))
+            by_number[number] = Program(target, parent)
+            if parent and how == record.BECAME:
+                parent.successor = by_number[number]
+        elif program := by_number.get(number):
+            if verb in (record.STARTED, record.BECAME):
+                parents[int(target)] = (program, verb)
+            _follow(program, verb, target)
+    return list(by_number.values())
+
+
+def _follow(program: Program, verb: str, target: str) -> None:
+    program.marks.add(verb)
+    if verb == record.INTERPRETER:
+        program.interpreter = target
+    elif verb == record.LACKED_MODULE:
+        program.lacked_modules.append(target)
+    elif verb == record.EXITED:
+        program.status = int(target)
+    elif verb == record.MISSED:
+        program.missed.append(target)
+        program._recent.append(target)
+    if verb in (record.COMPLAINED, record.KILLED) or (verb == record.EXITED and program.status):
+        program.missed_last += program._recent
+        program._recent.clear()
+    elif verb in (record.STARTED, record.BECAME) or (verb in _SUCCESSES and _is_progress(target)):
+        program._recent.clear()
+
+
+def _is_progress(path: str) -> bool:
+    """To word an error, a program may read the system's files, but not the job's."""
+    return not os.path.isabs(path) or software_at(path) is not None
+
+
+def from_the_first(programs: list[Program], name: str) -> list[Program]:
+    """The first program of that name and all that come from it, without Apptainer's own."""
+    first = next((each for each in programs if each.name == name), None)
+    kept = {first: None} if first else {}
+    for program in programs:
+        if program.parent in kept:
+            kept[program] = None
+    if first:
+        first.parent = None
+    return list(kept)
