@@ -148,9 +148,19 @@ def _copy_back(copy: Path, wanted: Path, delivery: Delivery) -> None:
             delivery.kept[shown(wanted)] = shown(path)
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(copy, path)
+            _copy_whole(copy, path)
     except OSError as error:
         delivery.refused.append(f"{shown(wanted)} ({error.strerror})")
+
+
+def _copy_whole(copy: Path, path: Path) -> None:
+    """A full disk must not leave half of an output."""
+    try:
+        shutil.copyfile(copy, path)
+    except OSError:
+        path.unlink(missing_ok=True)
+        raise
+    shutil.copystat(copy, path)
 
 
 def _with_other_names(path: Path) -> Iterator[Path]:
