@@ -319,3 +319,12 @@ def test_a_dags_syntax_is_not_checked_on_a_runtime_without_the_checker(cached_ru
     report = check("a.dag", runtime=cached_runtimes["23"].root)
     assert report.passed
     assert any("syntax" in line for line in report.unchecked)
+
+
+def test_an_old_copy_of_a_program_does_not_stand_for_the_edge_from_its_maker():
+    save("tool", "#!/bin/sh\n")
+    save("make.sub", "executable = /bin/true\ntransfer_output_files = tool\nqueue\n")
+    save("use.sub", "executable = tool\nqueue\n")
+    save("work.dag", "JOB make make.sub\nJOB use use.sub\n")
+    [finding] = check("work.dag").findings
+    assert (finding.rule, finding.remedy) == ("missing-edge", "Add: PARENT make CHILD use")

@@ -229,7 +229,7 @@ def missing_edge(subject: Subject) -> Iterator[Problem]:
     """
     if not subject.work.is_dag:
         return
-    for use in subject.files.inputs:
+    for use in (*subject.files.inputs, *subject.files.executables):
         reader = use.job.submission
         makers = [each.job.submission for each in subject.files.makers_of(use.path)]
         # A PRE script may wait for the file, and a node that brings it back is updating it.
