@@ -17,7 +17,7 @@ from support import PATIENCE, write
 def sample_of(dag, count):
     write("job.sub", "executable = /bin/true\nqueue\n")
     work = works.read(Path(write("top.dag", dag)), {}, None, PoolSpec())
-    sample = DagSample(work, work.submissions, count)
+    sample = DagSample(work, work.submissions, count, {})
     return sample, [each.name for each in work.submissions if sample.runs(each.node)]
 
 
@@ -100,6 +100,17 @@ def test_a_file_that_is_a_sub_dag_twice_runs_the_same_nodes_both_times():
 def test_a_node_whose_file_is_made_later_runs():
     sample, _ = sample_of(jobs("ab") + "SUBDAG EXTERNAL late late.dag\nPARENT b CHILD late\n", 1)
     assert derived(sample) == ["JOB a job.sub", "SUBDAG EXTERNAL late late.dag"]
+
+
+def test_a_sample_of_a_pipeline_has_nodes_whose_inputs_it_makes():
+    lines = "transfer_input_files = $(from)\ntransfer_output_files = $(JOB)"
+    write("job.sub", f"executable = /bin/cp\narguments = $(from) $(JOB)\n{lines}\nqueue\n")
+    write("n0", "data")
+    nodes = "".join(f'JOB n{n} job.sub\nVARS n{n} from="n{n - 1}"\n' for n in range(1, 9))
+    edges = "".join(f"PARENT n{n} CHILD n{n + 1}\n" for n in range(1, 8))
+    report = rehearse(write("top.dag", nodes + edges), sample=2, clock=20, timeout=PATIENCE)
+    assert report.findings == []
+    assert sorted(os.listdir(report.out)) == ["n1", "n2"]
 
 
 def test_dagman_runs_the_sample_of_splices_and_includes_in_order():

@@ -8,12 +8,13 @@ a DONE statement makes the DAGMan of HTCondor 23 crash.
 from __future__ import annotations
 
 import graphlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from personalpool.sites.check import adapting
+from personalpool.sites.check.job_files import Files
 from personalpool.sites.check.work import Submission, Work
 from personalpool.workfiles.dag import DagFile, DagStatement
 from personalpool.workfiles.graph import Dag, Dependency, Node
@@ -21,6 +22,8 @@ from personalpool.workfiles.graph import Dag, Dependency, Node
 _ORDINARY = ("JOB", "SUBDAG")  # a FINAL, SERVICE or PROVISIONER node runs whenever its DAG does
 _MAKE_EDGES = ("PARENT", "CONNECT", "PIN_IN", "PIN_OUT")
 _EMPTY = ".sample.dag"
+
+Suppliers = Mapping[Node, set[Node]]
 
 
 @dataclass
@@ -36,10 +39,14 @@ class DerivedFile:
 
 
 class DagSample:
-    """`count` nodes of each description. Only the `candidates` may be left out."""
+    """`count` nodes of each description. Only the `candidates` may be left out.
 
-    def __init__(self, work: Work, candidates: Iterable[Submission], count: int) -> None:
-        self._work = work
+    `suppliers` has, for a node, those that make the inputs which are not there yet.
+    """
+
+    def __init__(
+        self, work: Work, candidates: Iterable[Submission], count: int, suppliers: Suppliers
+    ) -> None:
         self._holders = {dag: node for node, dag in work.sub_dags.items()}
         self._dag_of = {node: dag for dag in work.dags for node in dag.nodes}
         self._runs_of_file: dict[Path, list[Dag]] = defaultdict(list)
@@ -53,7 +60,7 @@ class DagSample:
         optional |= self._with_holders(optional)
         self._running = self._with_holders(
             [
-                *(node for nodes in alike.values() for node in adapting.spread(nodes, count)),
+                *_choose(list(alike.values()), count, suppliers),
                 *(node for node in self._dag_of if node.is_submitted and node not in optional),
             ]
         )
@@ -128,6 +135,43 @@ class DagSample:
                 derived.added = [f"INCLUDE {_EMPTY}", *_edges(self._running, dag)]
             yield derived
         yield DerivedFile(DagFile(dag.folder / _EMPTY, ""), dag.folder / _EMPTY)
+
+
+def _choose(groups: list[list[Node]], count: int, suppliers: Suppliers) -> set[Node]:
+    """Nodes spread over each group, or else the first ones whose suppliers can run too."""
+    group_of = {node: number for number, nodes in enumerate(groups) for node in nodes}
+    chosen, taken = set[Node](), Counter[int]()
+
+    def take_if_all_fit(wanted: Node) -> None:
+        new, more, waiting = set[Node](), Counter[int](), [wanted]
+        while waiting:
+            node = waiting.pop()
+            if node in group_of and node not in chosen and node not in new:
+                new.add(node)
+                more[group_of[node]] += 1
+                if taken[group_of[node]] + more[group_of[node]] > count:
+                    return
+                waiting += suppliers.get(node, ())
+        chosen.update(new)
+        taken.update(more)
+
+    for nodes in reversed(groups):  # the later ones say which of the earlier ones they need
+        for node in (*adapting.spread(nodes, count), *nodes):
+            take_if_all_fit(node)
+        if chosen.isdisjoint(nodes):
+            chosen.update(spread := adapting.spread(nodes, count))
+            taken[group_of[nodes[0]]] += len(spread)
+    return chosen
+
+
+def suppliers_in(files: Files) -> Suppliers:
+    found: dict[Node, set[Node]] = defaultdict(set)
+    for use in files.inputs:
+        makers = files.makers_of(use.path)
+        reader, maker = use.job.submission.node, makers[0].job.submission.node if makers else None
+        if reader and maker and not files.exists(use.path):
+            found[reader].add(maker)
+    return found
 
 
 def _shape(dag: Dag) -> frozenset[tuple[str, frozenset[str]]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from personalpool.sites.check import adapting, job_files
 from personalpool.sites.check.checking import CheckResult
 from personalpool.sites.check.dry_jobs import DryJob
-from personalpool.sites.rehearse.dag_sample import DagSample, DerivedFile
+from personalpool.sites.rehearse.dag_sample import DagSample, DerivedFile, suppliers_in
 from personalpool.sites.rehearse.workspace import Workspace
 from personalpool.slot.setup import is_within
 from personalpool.workfiles.dag import DagFile, Word, quoted
@@ -75,7 +75,8 @@ class Staging:
         if sample and checked.work.is_dag:
             known = {job.submission for jobs in self._every.values() for job in jobs}
             candidates = [each for each in checked.work.submissions if each in known]
-            self._nodes = DagSample(checked.work, candidates, sample)
+            suppliers = suppliers_in(checked.subject.files)
+            self._nodes = DagSample(checked.work, candidates, sample, suppliers)
         self._chosen = {
             source: self._sample(source, jobs, sample) if sample else jobs
             for source, jobs in self._every.items()
