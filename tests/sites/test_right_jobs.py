@@ -120,5 +120,6 @@ def test_warnings_leave_the_verdict_alone_and_both_front_ends_agree():
 def test_files_that_cannot_be_hidden_are_not_passed_over_in_silence():
     file = write("cat {here}/data.csv", data_csv="1")
     command = [sys.executable, "-m", "personalpool", "rehearse", file]
-    text = subprocess.check_output(without_user_namespaces(command), text=True)
+    text = subprocess.run(without_user_namespaces(command), text=True, capture_output=True).stdout
     assert "cannot be hidden here" in text
+    assert "data.csv, which is on this machine and not on the site's" in text

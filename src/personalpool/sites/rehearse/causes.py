@@ -88,7 +88,10 @@ def _lacks(evidence: Evidence) -> Iterator[Cause]:
     """What the job reached for at any time before it failed."""
     if evidence.in_a_container and evidence.records and not evidence.programs:
         if evidence.executable not in map(os.path.basename, evidence.targets(record.MISSED)):
-            yield _lack("an image that Apptainer can start", "Serve a local one with --stand-in.")
+            text = f"Apptainer could not fetch or start {evidence.image} here."
+            remedy = f"Serve a local image. Give: --stand-in {evidence.image}=PATH"
+            clues = ("container_image", "SingularityImage", "docker_image")
+            yield Cause(Weight.LACK, "container", text, remedy, clues)
         return
     yield from software.too_new_for_this_machine(evidence)
     if evidence.signal == signal.SIGILL:

@@ -55,7 +55,8 @@ class Evidence:
     # From its slot.
     in_a_slot: bool = True
     in_a_container: bool = False
-    image_stood_in: str = ""  # the image in whose place it got a stand-in
+    image: str = ""  # as the job names it
+    has_a_stand_in: bool = False  # in the place of that image
     arrived: tuple[str, ...] = ()
     credentials: frozenset[str] = frozenset()  # the pretend ones, as the record names them
     brings_back_a_file: bool = False
@@ -70,8 +71,9 @@ class Evidence:
     environment: str = ""  # the directory of the environment whose interpreter is the executable
     own_glibc: str = ""
 
-    # From the profile: the name and the glibc of each system on which it might run.
-    systems: dict[str, str] = field(default_factory=dict)
+    # From the profile.
+    systems: dict[str, str] = field(default_factory=dict)  # on which it may run, with their glibc
+    shares_homes: bool = False  # with its machines
 
     @functools.cached_property
     def starts(self) -> list[list[Program]]:

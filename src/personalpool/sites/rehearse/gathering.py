@@ -44,9 +44,7 @@ def of_a_job(run: JobRun, plan: SealPlan) -> Evidence:
     missed = _targets(records, record.MISSED)
     modules = _targets(records, record.LACKED_MODULE)
     is_sent_away = bool(run.seen.get("hidden"))  # rather than run among the user's files
-    image = values.text("ContainerImageFullPath") or values.text("ContainerImage")
-    image = values.text("SingularityImage") or image or values.text("DockerImage")
-    images = (image, f"docker://{image}", *results.listed(run, "TransferInput"))
+    image = _image(run)
     streams = (values.text(each) for each in ("Out", "Err", "UserLog"))
     used = _targets(records, record.READ, record.RAN) if run.seen.get("not_hidden") else []
     return Evidence(
@@ -62,10 +60,8 @@ def of_a_job(run: JobRun, plan: SealPlan) -> Evidence:
         has_a_path="PATH=" in values.text("Environment") + values.text("Env"),
         in_a_slot=is_sent_away,
         in_a_container=bool(run.seen.get("in_container")),
-        image_stood_in=next(
-            (each for each in images if image and each.endswith(image) and run.site.serves(each)),
-            "",
-        ),
+        image=image,
+        has_a_stand_in=bool(image) and run.site.serves(image),
         arrived=tuple(run.seen.get("arrived", ())),
         credentials=frozenset(run.seen.get("credentials", ())),
         brings_back_a_file=results.brings_back_a_file(run),
@@ -78,6 +74,7 @@ def of_a_job(run: JobRun, plan: SealPlan) -> Evidence:
         users_software=frozenset(_users_software(run, missed, modules) if is_sent_away else ()),
         modules_at_home=dict(_modules_at_home(run, modules) if is_sent_away else ()),
         environment=_environment_of(run.folder / values.text("Cmd")),
+        shares_homes="/home" in run.site.shared,
         own_glibc=(os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc "),
         systems=dict(_systems(run) if _targets(records, record.NEEDS_GLIBC) else ()),
     )
@@ -94,6 +91,15 @@ def of_a_script(script: Record, site: Site, plan: SealPlan) -> Evidence:
         had_the_network=plan.network,
         unserved=frozenset(_unserved(missed, site, plan, in_a_slot=False)),
     )
+
+
+def _image(run: JobRun) -> str:
+    """The ad has only the base name of one that is transferred."""
+    if docker := run.values.text("DockerImage"):
+        return f"docker://{docker}"
+    name = run.values.text("SingularityImage") or run.values.text("ContainerImage")
+    inputs = results.listed(run, "TransferInput")
+    return next((each for each in inputs if name and each.endswith(f"/{name}")), name)
 
 
 def _targets(records: list[Record], *verbs: str) -> list[str]:

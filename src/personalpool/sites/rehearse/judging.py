@@ -87,9 +87,9 @@ def _failure(run: JobRun, evidence: Evidence) -> Finding:
         finding, cause=" ".join([finding.cause, *circumstances(evidence)])
     )
     has_failed_inside = any(program.has_failed for program in evidence.programs)
-    if evidence.image_stood_in and has_failed_inside:
+    if evidence.has_a_stand_in and has_failed_inside:
         remedy = (
-            f"It ran in a stand-in, so this says nothing of {evidence.image_stood_in}."
+            f"It ran in a stand-in, so this says nothing of {evidence.image}."
             " Serve the real image to be sure."
         )
         return dataclasses.replace(finding, remedy=remedy, lack=True)

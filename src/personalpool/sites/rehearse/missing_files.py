@@ -150,6 +150,8 @@ def _not_sent(evidence: Evidence, path: str) -> Cause:
         remedy = f"Add {path.split('/')[0]} to transfer_input_files."
     elif "*" in path:
         remedy = "Add those files to transfer_input_files."
+    if evidence.shares_homes and not evidence.sent:
+        remedy += " Or, to run among your files in /home, add: should_transfer_files = NO"
     return Cause(Weight.FAILURE, "input", text, remedy, (_CLUE,))
 
 

@@ -67,7 +67,7 @@ def _missing(evidence: Evidence, software: Software) -> Cause:
     elif name in evidence.arrived and kind == "library":
         text = f"The library {name} arrived, but the loader does not look in the job's directory."
         remedy = 'Add: environment = "LD_LIBRARY_PATH=."'
-    elif evidence.image_stood_in:
+    elif evidence.has_a_stand_in:
         text = f"The job wanted the {kind} {name}, which the stand-in for its image lacks."
         remedy = "Serve an image that has it, or the real one."
         return Cause(Weight.LACK, finding_kind, text, remedy, (clue,))
