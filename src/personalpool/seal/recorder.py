@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import struct
-import time
 from typing import NamedTuple
 
 from personalpool.seal import paths, record, syscalls
@@ -39,7 +39,7 @@ class Recorder:
     def __init__(self, root: str) -> None:
         self._root, self._copy_root = root, setup.working_copy_dir(root)
         self._known: dict[int, _Known] = {}
-        self._most_known = _MOST_KNOWN
+        self._most_known, self._numbers = _MOST_KNOWN, itertools.count()
         os.makedirs(record.directory(root), exist_ok=True)
 
     def note_file_call(self, call: Call, kind: FileCall, places: list[Place] | None) -> None:
@@ -144,7 +144,8 @@ class Recorder:
         return recording.before_the_first_program(call.pid)
 
     def _new_recording(self, start: Start, names: list[str]) -> Recording:
-        file = os.path.join(record.directory(self._root), f"{time.monotonic_ns():020}.jsonl")
+        name = f"{next(self._numbers):09}-{os.getpid()}.jsonl"
+        file = os.path.join(record.directory(self._root), name)
         return Recording(file, start, names, self._copy_root)
 
 

@@ -67,7 +67,7 @@ class Judge:
             remedy=plain(finding.remedy),
             details=tuple(map(plain, finding.details)),
         )
-        into.add(finding, *((run.label, run.id) if run else ()))
+        into.add(finding, *((run.label, run.id) if run else finding.jobs[:1]))
 
     def judge(self, error: PoolError | None) -> None:
         everything, notes = self._pool.jobs(), self._notes
@@ -111,7 +111,7 @@ class Judge:
         if any(run.seen.get("breach") == "" and not run.records for run in self.runs):
             notes.unchecked.append(
                 "The causes of failures, and what the jobs missed or took from this machine."
-                " Without the seal, their system calls are not watched."
+                " Their system calls were not watched, which takes the seal."
             )
 
     def note_refusals(self, *, has_failed: bool) -> None:
