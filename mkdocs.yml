@@ -42,6 +42,7 @@ nav:
       - rehearse.md
       - evictions.md
       - rules.md
+      - evidence.md
       - seal.md
       - capture.md
       - report.md

@@ -33,6 +33,16 @@ OPTIONAL_LINES = [
     *("max_retries = {size}", "batch_name = b{n}", "+Stage = {size}", "description = {n}"),
     "transfer_output_files = r{n}",
 ]  # fmt: skip
+COMPUTE = """#!/usr/bin/python3
+import time
+began = time.perf_counter()
+import argparse, asyncio, csv, decimal, json, logging, multiprocessing, random, statistics
+for block in range(1000):
+    hits = sum(random.random() ** 2 + random.random() ** 2 < 1 for _ in range(60_000))
+    with open("progress.csv", "a") as file:
+        print(block, hits, file=file)
+print(time.perf_counter() - began)
+"""
 
 
 def timed(label, command, runs, env=None):
@@ -73,6 +83,20 @@ def sample_of_a_chain(runs=5):
     print(f"{ratio:6.2f} times for 3 of a chain of 500 against a chain of 3. The target is 3.")
 
 
+def cost_of_watching(runs=3):
+    """The job times itself, from before its imports. Without the seal, nothing watches it."""
+    Path("compute.py").write_text(COMPUTE)
+    Path("compute.sub").write_text("executable = compute.py\noutput = compute.out\nqueue\n")
+    seconds = {True: [], False: []}
+    for _ in range(runs):
+        for sealed, times in seconds.items():
+            report = personalpool.rehearse("compute.sub", sealed=sealed)
+            times.append(float(Path(report.out, "compute.out").read_text()))
+    watched, alone = (statistics.median(seconds[each]) for each in (True, False))
+    print(f"{watched:6.2f} s for a job that is watched, and {alone:.2f} s for one that is not")
+    print(f"{watched / alone - 1:6.1%} more. The target is at most 10%.")
+
+
 def speed():
     def pool(words, runs=5):
         return timed(f"pool {words}", [*POOL, *words.split()], runs)
@@ -94,6 +118,7 @@ def speed():
     for words in ("check tree.dag", "rehearse one.sub", "rehearse sweep.sub --sample 5"):
         pool(words)
     sample_of_a_chain()
+    cost_of_watching()
     print("DAGs of 5,000 distinct submit files. The target is 20 s.")
     for shapes in (1, 256, 5000):
         write_distinct_files(f"shapes-{shapes}", shapes)
