@@ -8,16 +8,19 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from personalpool.htcondor import queue
+from personalpool.seal.record import Record
 from personalpool.sites.findings import Finding, Notes
 from personalpool.sites.rehearse import causes, job_state, resuming
 from personalpool.sites.rehearse.evicting import Eviction
-from personalpool.sites.rehearse.resuming import End, EvictedJob, listed
+from personalpool.sites.rehearse.resuming import End, EvictedJob, Problem, listed
 from personalpool.sites.rehearse.runs import JobRun
 from personalpool.sites.rehearse.saving import Saving
 from personalpool.sites.rehearse.verdict import Judge
 from personalpool.slot.setup import is_within
 from personalpool.spec import units
 
+_MINUTE = 60
+_FAILED_TO_CHECKPOINT = 36  # HoldReasonCode
 _TIMER_SECONDS = 1  # by which the startd's timer, in whole seconds, may fire early
 
 
@@ -36,8 +39,7 @@ def note_unfinished(runs: list[JobRun], notes: Notes) -> None:
 def _files_so_far(run: JobRun) -> str:
     if not run.records:
         return "Which files it had written was not checked."
-    sandbox = run.records[-1].sandbox
-    paths = job_state.written(each for each in run.records if each.sandbox == sandbox)
+    paths = job_state.written(_last_starts(run))
     back: list[str] = []
     lost: list[str] = []
     for name in filter(None, (causes._as_the_job_names_it(path, run) for path in paths)):
@@ -49,6 +51,21 @@ def _files_so_far(run: JobRun) -> str:
     parts = [f"{listed(back)}, which would come back"] if back else []
     parts += [f"{listed(lost)}, which would not come back"] if lost else []
     return f"So far it had written {', and '.join(parts) or 'no file'}."
+
+
+def note_failed_checkpoints(judge: Judge, notes: Notes) -> None:
+    """HTCondor's hold reason does not say which file it could not save."""
+    for run in judge.runs:
+        if run.records and run.hold and run.hold.get("HoldReasonCode") == _FAILED_TO_CHECKPOINT:
+            saving = Saving.from_ad(
+                run.values, run.source, in_place=False, is_one_of_many=len(judge.runs) > 1
+            )
+            if problem := resuming.failed_checkpoint(saving, _last_starts(run)):
+                _note(judge, notes, problem, run)
+
+
+def _last_starts(run: JobRun) -> list[Record]:
+    return [each for each in run.records if each.sandbox == run.records[-1].sandbox]
 
 
 def note_evictions(
@@ -67,18 +84,15 @@ def note_evictions(
             sentences.setdefault(_unwatched(job), []).append(run)
             cause = "Whether the job resumes after an eviction was not checked: it was not watched."
             remedy = "Rehearse it without --unsealed, and let it run longer before --evict."
-            judge.note(notes.findings, _unknown(run.finding("eviction", cause, remedy)), run)
+            _note(judge, notes, Problem("unknown", cause, [remedy], ()), run)
             continue
         outcome = resuming.judge(job)
         sentences.setdefault(outcome.observation, []).append(run)
-        if problem := outcome.problem:
-            remedy = "\n  ".join(problem.steps)
-            finding = run.finding("eviction", problem.cause, remedy, *problem.commands)
-            into = notes.warnings if problem.severity == "warning" else notes.findings
-            judge.note(into, _unknown(finding) if problem.severity == "unknown" else finding, run)
+        if outcome.problem:
+            _note(judge, notes, outcome.problem, run)
     notes.observations += _observations(sentences)
 
-    duration = f"{after:g}s" if after < 1 else units.format_duration(after)
+    duration = f"{after:g}s" if after < _MINUTE else units.format_duration(after)
     if spared:
         notes.unchecked.append(
             f"Whether {_labels(spared)} would survive an eviction. A job is evicted only after"
@@ -87,7 +101,7 @@ def note_evictions(
     if judge.runs and not sentences and not notes.findings:
         cause = f"No job ran in a slot for {duration}, so none was evicted."
         remedy = "Give --evict a shorter time, or the jobs more work."
-        judge.note(notes.findings, _unknown(judge.runs[0].finding("eviction", cause, remedy)))
+        judge.note(notes.findings, Finding("eviction", cause, remedy, lack=True))
     if sentences:
         notes.unchecked.append(
             "Whether the results after an eviction are right, and whether the site gives a job as"
@@ -129,8 +143,10 @@ def _unwatched(job: EvictedJob) -> str:
     return f"was evicted, and {endings.get(job.end, 'had not ended when the rehearsal did')}."
 
 
-def _unknown(finding: Finding) -> Finding:
-    return dataclasses.replace(finding, lack=True)
+def _note(judge: Judge, notes: Notes, problem: Problem, run: JobRun) -> None:
+    finding = run.finding("eviction", problem.cause, "\n  ".join(problem.steps), *problem.commands)
+    finding = dataclasses.replace(finding, lack=problem.severity == "unknown")
+    judge.note(notes.warnings if problem.severity == "warning" else notes.findings, finding, run)
 
 
 def _observations(sentences: dict[str, list[JobRun]]) -> Iterator[str]:

@@ -95,8 +95,9 @@ def compare(before: list[Record], after: list[Record], is_kept: Callable[[str], 
     directories = {directory: path for path in files for directory in _directories_of(path)}
     explained = {each for path in (*state.found, *state.lost) for each in _directories_of(path)}
     for directory in _searched(steps, directories.keys() - explained):
-        if not is_kept(directories[directory]) and first_verbs.get(directory) in (MISSED, WROTE):
-            state.lost.append(f"{directory}/")
+        if first_verbs.get(directory) not in (FOUND, READ):  # or else it is an input
+            is_there = is_kept(directories[directory])
+            (state.found if is_there else state.lost).append(f"{directory}/")
     return state
 
 
@@ -118,7 +119,10 @@ def _directories_of(path: str) -> Iterator[str]:
 def _without_preparations(steps: list[_Step]) -> Iterator[_Step]:
     """`cp a b` looks for both, but wants only `a`."""
     last_writes = {
-        (step.program, step.path): number for number, step in enumerate(steps) if step.verb == WROTE
+        (step.program, path): number
+        for number, step in enumerate(steps)
+        if step.verb == WROTE
+        for path in (step.path, *_directories_of(step.path))
     }
     for number, step in enumerate(steps):
         writes_it_later = last_writes.get((step.program, step.path), -1) > number

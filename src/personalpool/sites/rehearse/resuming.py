@@ -72,6 +72,21 @@ def _after_leaving(job: EvictedJob) -> Outcome:
     return Outcome(_observation(job, state.found, lost), problem)
 
 
+def failed_checkpoint(saving: Saving, starts: list[Record]) -> Problem | None:
+    """Why HTCondor could not save the checkpoint of the last of these starts, if they show it."""
+    if not (missing := saving.missing_at_checkpoint(job_state.present(starts))):
+        return None
+    cause = (
+        f"The job had not made {listed(missing)} when it exited with {saving.checkpoint_code},"
+        " so its checkpoint could not be saved."
+    )
+    files = [path for path in job_state.written(starts) if not os.path.isabs(path)]
+    if saving.checkpoint_files is None and files:
+        return Problem("finding", cause, saving.lines_for_checkpoints(files))
+    step = "In transfer_checkpoint_files, name only what the job has made at every checkpoint."
+    return Problem("finding", cause, [step], ["transfer_checkpoint_files", *_SAVING_COMMANDS])
+
+
 def listed(names: Sequence[str]) -> str:
     shown, others = list(names[:_MOST_NAMES]), len(names) - _MOST_NAMES
     if others > 0:
@@ -100,7 +115,7 @@ def _observation(job: EvictedJob, found: list[str], lost: list[str]) -> str:
 def _missing_outputs(job: EvictedJob) -> list[str]:
     if not job.saving.on_evict or job.saving.in_place:
         return []
-    return job.saving.missing_outputs(job_state.present(job.before))
+    return job.saving.missing_at_eviction(job_state.present(job.before))
 
 
 def _is_checkpointed(job: EvictedJob, path: str) -> bool:
@@ -140,8 +155,8 @@ def _lost_state(job: EvictedJob, found: list[str], lost: list[str]) -> Problem:
     matters = (saving.is_asked_for and not found) or job.end == "failed"
     severity: Literal["finding", "warning"] = "finding" if matters else "warning"
     cause = f"The job wrote {listed(lost)}, looked for that after an eviction, and had lost it."
-    if outside := [path for path in lost if os.path.isabs(path)]:
-        step = f"Write {listed(outside)} in the job's own directory, and rehearse again."
+    if any(map(os.path.isabs, lost)):
+        step = "Keep the state in the job's own directory, since no other is saved."
         return Problem(severity, cause, [step], ["executable"])
 
     if job.was_killed_after is not None and any(map(saving.saves_at_eviction, lost)):

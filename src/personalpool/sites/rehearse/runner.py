@@ -81,6 +81,7 @@ class Runner:
         self._judge.judge(self._wait(jobs, limit, on_each_round if evictor else on_progress))
         if evictor:
             interrupted.note_evictions(self._judge, self._notes, evictor.evictions(), evictor.after)
+        interrupted.note_failed_checkpoints(self._judge, self._notes)
         interrupted.note_unfinished(self.runs, self._notes)
 
     def _wait(

@@ -74,13 +74,11 @@ class Saving:
         whole = (name for name in listed if self.preserves_paths or "/" not in name)
         return any(is_within(path, os.path.normpath(name)) for name in whole)
 
-    def missing_outputs(self, present: Collection[str]) -> list[str]:
-        """One of these makes the transfer at an eviction fail as a whole."""
-        return [
-            name
-            for name in self.output_files or ()
-            if not any(is_within(path, os.path.normpath(name)) for path in present)
-        ]
+    def missing_at_eviction(self, present: Collection[str]) -> list[str]:
+        return _missing(self.output_files, present)
+
+    def missing_at_checkpoint(self, present: Collection[str]) -> list[str]:
+        return _missing(self._checkpoint_list, present)
 
     def lines_for_checkpoints(self, state: Collection[str]) -> list[str]:
         """What makes each checkpoint hold `state`."""
@@ -106,7 +104,7 @@ class Saving:
             added = _new_names(listed or (), [*by_themselves, *state] if listed is None else state)
             lines.append(self._extending("transfer_output_files", added))
             listed = (*(listed or ()), *added)
-        if missing := Saving(output_files=listed).missing_outputs(present):
+        if missing := _missing(listed, present):
             lines.append(f"Begin the job's script with: {_making(missing, results)}")
         return [*lines, *self._for_all_jobs([*added, *missing])]
 
@@ -130,6 +128,15 @@ def _names(text: object) -> tuple[str, ...] | None:
     if not isinstance(text, str):
         return None
     return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+def _missing(listed: Iterable[str] | None, present: Collection[str]) -> list[str]:
+    """One of these makes a transfer fail as a whole."""
+    return [
+        name
+        for name in listed or ()
+        if not any(is_within(path, os.path.normpath(name)) for path in present)
+    ]
 
 
 def _new_names(listed: Collection[str], state: Iterable[str]) -> list[str]:
