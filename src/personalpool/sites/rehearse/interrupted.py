@@ -8,9 +8,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from personalpool.htcondor import queue
-from personalpool.seal.record import Record
 from personalpool.sites.findings import Finding, Notes
-from personalpool.sites.rehearse import causes, job_state, resuming
+from personalpool.sites.rehearse import job_state, results, resuming
 from personalpool.sites.rehearse.evicting import Eviction
 from personalpool.sites.rehearse.resuming import End, EvictedJob, Problem, listed
 from personalpool.sites.rehearse.runs import JobRun
@@ -39,14 +38,14 @@ def note_unfinished(runs: list[JobRun], notes: Notes) -> None:
 def _files_so_far(run: JobRun) -> str:
     if not run.records:
         return "Which files it had written was not checked."
-    paths = job_state.written(_last_starts(run))
+    paths = job_state.written(run.last_records)
     back: list[str] = []
     lost: list[str] = []
-    for name in filter(None, (causes._as_the_job_names_it(path, run) for path in paths)):
+    for name in filter(None, (results.as_the_job_names_it(path, run) for path in paths)):
         if os.path.isabs(name):
             comes_back = run.site.shares(name)
         else:
-            comes_back = _runs_in_place(run) or causes._comes_back(name, run)
+            comes_back = _runs_in_place(run) or results.comes_back(name, run)
         (back if comes_back else lost).append(name)
     parts = [f"{listed(back)}, which would come back"] if back else []
     parts += [f"{listed(lost)}, which would not come back"] if lost else []
@@ -60,12 +59,8 @@ def note_failed_checkpoints(judge: Judge, notes: Notes) -> None:
             saving = Saving.from_ad(
                 run.values, run.source, in_place=False, is_one_of_many=len(judge.runs) > 1
             )
-            if problem := resuming.failed_checkpoint(saving, _last_starts(run)):
+            if problem := resuming.failed_checkpoint(saving, run.last_records):
                 _note(judge, notes, problem, run)
-
-
-def _last_starts(run: JobRun) -> list[Record]:
-    return [each for each in run.records if each.sandbox == run.records[-1].sandbox]
 
 
 def note_evictions(
