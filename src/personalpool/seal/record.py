@@ -32,6 +32,7 @@ LINKS = "links"  # a binary of the job's own names this shared library
 NEEDS_GLIBC = "needs-glibc"  # like "2.34 bin/sim", for a binary of the job's own
 IMPORTED = "imported"  # a Python source of the job's own names this module
 LACKED_MODULE = "lacked-module"  # Python failed, and a module that it had to import was nowhere
+RAN_NOTHING = "ran-nothing"  # it tried to run a program with an empty name
 TRUNCATED = "truncated"  # the record is full, so that it lacks much of what came later
 
 SHELLS = ("sh", "dash", "bash", "zsh", "ksh", "csh", "tcsh", "ash", "busybox")

@@ -110,6 +110,9 @@ class Recording:
         """
         if kind.effect == syscalls.CHANGE:
             return program
+        if kind.name == "execve" and not call.read_string(call.arguments[0]):
+            self.add(program, record.RAN_NOTHING)
+            return program
         named = [_absolute(call.pid, folder, name) for folder, name, _ in named_paths(call, kind)]
         path, name = named[-1], self._name(named[-1])
         if _ROUTINE.match(name):

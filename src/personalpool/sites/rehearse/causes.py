@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from personalpool.seal import record
 from personalpool.sites.rehearse import missing_files, software
-from personalpool.sites.rehearse.evidence import Cause, Evidence, Weight, is_a_dotfile
+from personalpool.sites.rehearse.evidence import Cause, Evidence, Weight
 from personalpool.sites.rehearse.programs import Program
 from personalpool.slot.setup import is_within
 
@@ -111,10 +111,11 @@ def _lacks(evidence: Evidence) -> Iterator[Cause]:
             each for each in evidence.programs if each.parent in failed and "ld" in each.name
         )
         if not any(linkers):
-            yield software.without_a_path()
-    for path in missed:
-        if path in evidence.unserved and not is_a_dotfile(path):
-            yield missing_files.of_the_site(path)
+            yield software.without_a_path("the compiler cannot find its parts")
+    if not evidence.has_a_path and evidence.targets(record.RAN_NOTHING):
+        yield software.without_a_path("Python cannot find its own program to start it again")
+    for program in evidence.programs:
+        yield from missing_files.on_the_sites_file_systems(evidence, program, program.missed)
 
 
 def failed_steps(evidence: Evidence) -> Iterator[Program]:
@@ -125,8 +126,12 @@ def failed_steps(evidence: Evidence) -> Iterator[Program]:
         for program in start:
             if program is main or not (program.has_failed and program.is_a_step):
                 continue
-            if program.was_killed:
-                # A writer whose reader has had enough gets SIGPIPE.
+            # A writer whose reader has had enough gets SIGPIPE.
+            if _is_piped(program) and any(each.name == "head" for each in start):
+                is_a_fault = (
+                    bool(program.lacked_modules or program.missed_last) and not program.was_killed
+                )
+            elif program.was_killed:
                 is_a_fault = not has_signalled and not (program.is_basic and _is_piped(program))
             elif program.is_basic:
                 is_a_fault = record.COMPLAINED in program.marks or bool(program.missed_last)

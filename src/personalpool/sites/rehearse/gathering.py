@@ -147,7 +147,13 @@ def _unserved(missed: list[str], site: Site, plan: SealPlan, *, in_a_slot: bool)
     """Outside a slot, any directory that this machine lacks may be the access point's."""
     for path in filter(os.path.isabs, missed):
         is_the_works = any(is_within(path, each) for each in (plan.root, *plan.private))
-        if is_the_works or _is_the_systems(path) or site.serves(path) or os.path.exists(path):
+        if (
+            is_the_works
+            or is_within(path, "/dev")
+            or _is_the_systems(path)
+            or site.serves(path)
+            or os.path.exists(path)
+        ):
             continue
         is_far = not in_a_slot and not os.path.isdir(os.path.dirname(path))
         if path.count("/") > 1 and (is_far or site.shares(path)):

@@ -35,10 +35,10 @@ def behind_a_mishap(evidence: Evidence, program: Program) -> Iterator[Cause]:
         if files:
             return
     last = paths[-1] if paths and paths[-1] == program.missed_last[-1] else ""
-    if site_paths := [path for path in paths if path in evidence.unserved]:
-        yield of_the_site(site_paths[-1])._replace(program=program)
-    elif last and _may_be_the_systems(evidence, program, last):
-        yield of_the_site(last)._replace(program=program)
+    if at_the_site := list(on_the_sites_file_systems(evidence, program, paths)):
+        yield at_the_site[-1]._replace(program=program)
+    elif last and (last in evidence.unserved or _may_be_the_systems(evidence, program, last)):
+        yield _of_the_site(last)._replace(program=program)
     elif last and last not in at_home and (cause := _under_another_name(evidence, last)):
         yield cause._replace(program=program)
 
@@ -69,7 +69,18 @@ def used_though_unhidden(evidence: Evidence) -> Iterator[Cause]:
             yield _not_sent(evidence, path)
 
 
-def of_the_site(path: str) -> Cause:
+def on_the_sites_file_systems(
+    evidence: Evidence, program: Program, paths: list[str]
+) -> Iterator[Cause]:
+    """A binary also tries paths of the machine on which it was built, which no site has."""
+    for path in paths:
+        if path in evidence.unserved and path not in evidence.present and not is_a_dotfile(path):
+            is_known = any(is_within(path, folder) for folder in evidence.served)
+            if is_known or program.is_a_shell or program.is_basic:
+                yield _of_the_site(path)
+
+
+def _of_the_site(path: str) -> Cause:
     text = f"The job uses {path}, which is not on this machine."
     return Cause(Weight.LACK, "site-file", text, stand_in_advice(path), (path, "executable"))
 

@@ -139,13 +139,16 @@ def _follow(program: Program, verb: str, target: str) -> None:
     if verb in (record.COMPLAINED, record.KILLED) or (verb == record.EXITED and program.status):
         program.missed_last += program._recent
         program._recent.clear()
-    elif verb in (record.STARTED, record.BECAME) or (verb in _SUCCESSES and _is_progress(target)):
+    elif verb in (record.STARTED, record.BECAME) or _is_progress(program, verb, target):
         program._recent.clear()
 
 
-def _is_progress(path: str) -> bool:
-    """To word an error, a program may read the system's files, but not the job's."""
-    return not os.path.isabs(path) or software_at(path) is not None
+def _is_progress(program: Program, verb: str, path: str) -> bool:
+    """On its way out, a program may read the system's files, and look at those that it made."""
+    if verb not in _SUCCESSES:
+        return False
+    is_the_jobs = not os.path.isabs(path) and (verb != record.FOUND or program.is_a_shell)
+    return is_the_jobs or software_at(path) is not None
 
 
 def from_the_first(programs: list[Program], name: str) -> list[Program]:

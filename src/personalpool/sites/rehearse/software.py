@@ -59,7 +59,7 @@ def _missing(evidence: Evidence, software: Software) -> Cause:
         finding_kind, clue = ("path", "environment")
     text, remedy = f"The job wanted the {kind} {name}, which was not sent with it.", ""
     if kind == "program" and name in _PARTS_OF_A_COMPILER and not evidence.has_a_path:
-        return without_a_path()
+        return without_a_path("the compiler cannot find its parts")
     if kind == "module" and name in evidence.modules_at_home:
         remedy = f"Add {evidence.modules_at_home[name]} to transfer_input_files."
     elif name in evidence.arrived and kind == "program":
@@ -87,8 +87,8 @@ def _missing(evidence: Evidence, software: Software) -> Cause:
     return Cause(Weight.FAILURE, finding_kind, text, remedy, (clue,))
 
 
-def without_a_path() -> Cause:
-    text = "The job gets no PATH at the site, and the compiler needs one."
+def without_a_path(consequence: str) -> Cause:
+    text = f"The job gets no PATH at the site, so {consequence}."
     return Cause(Weight.FAILURE, "path", text, _SET_A_PATH, ("environment",))
 
 
