@@ -47,9 +47,18 @@ def _files_so_far(run: JobRun) -> str:
         else:
             comes_back = _runs_in_place(run) or results.comes_back(name, run)
         (back if comes_back else lost).append(name)
-    parts = [f"{listed(back)}, which would come back"] if back else []
-    parts += [f"{listed(lost)}, which would not come back"] if lost else []
+    parts = [f"{listed(_in_brief(back))}, which would come back"] if back else []
+    parts += [f"{listed(_in_brief(lost))}, which would not come back"] if lost else []
     return f"So far it had written {', and '.join(parts) or 'no file'}."
+
+
+def _in_brief(paths: list[str]) -> list[str]:
+    """Several files of one directory, such as unpacked software, are counted and not named."""
+    by_top: dict[str, list[str]] = {}
+    for path in paths:
+        top = os.path.dirname(path) if os.path.isabs(path) else path.partition("/")[0]
+        by_top.setdefault(top, []).append(path)
+    return [f"{len(own)} files in {top}/" if own[1:] else own[0] for top, own in by_top.items()]
 
 
 def note_failed_checkpoints(judge: Judge, notes: Notes) -> None:

@@ -152,7 +152,7 @@ def _failed_transfer(job: EvictedJob, missing: list[str], state: list[str]) -> P
 def _lost_state(job: EvictedJob, found: list[str], lost: list[str]) -> Problem:
     saving = job.saving
     # A job that begins again still succeeds, so it fails only if its description wants more.
-    matters = (saving.is_asked_for and not found) or job.end == "failed"
+    matters = saving.is_asked_for and not found
     severity: Literal["finding", "warning"] = "finding" if matters else "warning"
     cause = f"The job wrote {listed(lost)}, looked for that after an eviction, and had lost it."
     if any(map(os.path.isabs, lost)):
