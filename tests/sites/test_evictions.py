@@ -181,7 +181,7 @@ def test_a_job_may_find_its_state_by_listing_a_directory():
 
 def test_a_result_that_is_not_there_yet_spoils_a_checkpoint():
     saving = Saving(checkpoint_code=85, output_files=("result",))
-    problem = failed_checkpoint(saving, recording(AFRESH))
+    problem = failed_checkpoint(saving, recording(f"{AFRESH}|wrote result"))
     assert "had not made result" in problem.cause
     assert problem.steps == ["Add: transfer_checkpoint_files = state"]
 
@@ -237,11 +237,11 @@ NODES = {
     "listed": (COUNT.format("saved/state"), "transfer_output_files = listed.txt"),
     "exits": (
         COUNT.format("saved/state") + '; [ -n "$n" ] || exit 85',
-        "checkpoint_exit_code = 85",
+        "checkpoint_exit_code = 85\ntransfer_checkpoint_files = saved/state",
     ),
     "slow": (
         "n=$(cat state 2>/dev/null); trap 'sleep 2; echo x > state; exit 85' USR1",
-        "checkpoint_exit_code = 85\nkill_sig = SIGUSR1",
+        "checkpoint_exit_code = 85\nkill_sig = SIGUSR1\njob_max_vacate_time = 15",
     ),
 }
 
@@ -259,7 +259,7 @@ def test_jobs_that_lose_their_state_resume_once_the_remedies_are_followed():
     for name, (script, lines) in NODES.items():
         write(f"{script}\n{STAY}\n{FINISH}", f"arguments = {name}\n{lines}", name=name)
     Path("a.dag").write_text("".join(f"JOB {name} {name}.sub\n" for name in NODES))
-    options = {"evict": 5, "timeout": PATIENCE}
+    options = {"evict": 5, "clock": 10, "timeout": PATIENCE}
 
     first = rehearse("a.dag", **options)
     assert sorted(each.file for each in first.findings) == ["exits.sub", "slow.sub"]

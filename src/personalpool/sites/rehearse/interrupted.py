@@ -99,8 +99,8 @@ def note_evictions(
     duration = f"{after:g}s" if after < _MINUTE else units.format_duration(after)
     if spared:
         notes.unchecked.append(
-            f"Whether {_labels(spared)} would survive an eviction. A job is evicted only after"
-            f" {duration} in a slot."
+            f"Whether {_labels(spared)} would survive an eviction. No eviction was tried: the job"
+            f" or the rehearsal ended before the job had run in a slot for {duration}."
         )
     if judge.runs and not sentences and not notes.findings:
         cause = f"No job ran in a slot for {duration}, so none was evicted."

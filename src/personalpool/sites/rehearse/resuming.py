@@ -73,14 +73,18 @@ def _after_leaving(job: EvictedJob) -> Outcome:
 
 
 def failed_checkpoint(saving: Saving, starts: list[Record]) -> Problem | None:
-    """Why HTCondor could not save the checkpoint of the last of these starts, if they show it."""
-    if not (missing := saving.missing_at_checkpoint(job_state.present(starts))):
+    """Why HTCondor could not save a checkpoint of these starts, if they show it."""
+    # The starter goes on to run the job again, until the hold takes effect.
+    for count in range(1, len(starts) + 1):
+        if missing := saving.missing_at_checkpoint(job_state.present(starts[:count])):
+            break
+    else:
         return None
     cause = (
         f"The job had not made {listed(missing)} when it exited with {saving.checkpoint_code},"
         " so its checkpoint could not be saved."
     )
-    files = [path for path in job_state.written(starts) if not os.path.isabs(path)]
+    files = [path for path in job_state.written(starts[:count]) if not os.path.isabs(path)]
     if saving.checkpoint_files is None and files:
         return Problem("finding", cause, saving.lines_for_checkpoints(files))
     step = "In transfer_checkpoint_files, name only what the job has made at every checkpoint."
