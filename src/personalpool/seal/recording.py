@@ -32,6 +32,7 @@ _INTERPRETER = re.compile(rb"#![ \t]*(\S+)")
 _LONGEST_FIRST_LINE = 256
 _MOST_ACTIONS = 100_000  # Then only what is new to the whole record is added, up to as many again.
 _MOST_SOURCES = 30  # of one Python program, that are read for their imports
+_UNDOES = {record.WROTE: record.REMOVED, record.REMOVED: record.WROTE}
 _COMMAND_NOT_FOUND = 127  # a shell's status
 _NULL_DEVICE = os.stat(os.devnull).st_rdev
 
@@ -73,6 +74,8 @@ class Recording:
             return
         if verb != record.COMPLAINED:
             program.seen.add(action)
+        if verb in _UNDOES:  # a file may be renamed and written anew, as a checkpoint often is
+            program.seen.discard((_UNDOES[verb], target))
         self._seen.add(action)
         program.last_verb = verb
         self._actions += 1

@@ -13,9 +13,8 @@ from personalpool.errors import PoolError
 from personalpool.jobs import result
 from personalpool.jobs.explain import reasons, scripts, words
 from personalpool.jobs.explain.reasons import Reason
-from personalpool.report import summary
 from personalpool.sites.check import paths
-from personalpool.sites.findings import Finding, Usage, marked_as_lack
+from personalpool.sites.findings import Finding, marked_as_lack
 from personalpool.sites.places import in_file
 from personalpool.sites.rehearse import causes, missing_files, results
 from personalpool.sites.rehearse.evidence import Evidence, Weight
@@ -249,29 +248,3 @@ def waiting_findings(reason: Reason, run: JobRun, layout: Layout) -> Iterator[Fi
             "stuck", cause, "Rehearse it with --keep, to see the logs.", details=details
         )
         yield found if isinstance(reason, _OF_THE_JOB) else marked_as_lack(found)
-
-
-def usage(runs: list[JobRun]) -> Iterator[Usage]:
-    by_file: dict[str, list[JobRun]] = {}
-    for run in runs:
-        if run.seen.get("breach", "start") != "start":
-            by_file.setdefault(run.source.name, []).append(run)
-    for file, same in by_file.items():
-        memory = max(filter(None, (run.measured.memory_mb for run in same)), default=None)
-        disk = max(filter(None, (run.measured.disk_mb for run in same)), default=None)
-        yield Usage(
-            file=file,
-            jobs=len(same),
-            memory_mb=memory,
-            requested_memory_mb=max(_requested(run, "Memory") for run in same),
-            suggested_memory_mb=summary.enough(memory) if memory else None,
-            disk_mb=disk,
-            requested_disk_mb=math.ceil(max(_requested(run, "Disk") for run in same) / 1024),
-            suggested_disk_mb=summary.enough(disk) if disk else None,
-        )
-
-
-def _requested(run: JobRun, resource: str) -> int:
-    """Before the site has rounded it up."""
-    asked = run.values.number(f"UsersRequest{resource}") or run.values.number(f"Request{resource}")
-    return math.ceil(asked or 0)

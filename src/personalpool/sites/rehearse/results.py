@@ -66,7 +66,9 @@ def lost_output(run: JobRun, own_streams: Path) -> tuple[Finding, bool] | None:
     names = [*run.seen.get("made", ()), *run.seen.get("unpacked", ())]
     names += [name for each in run.last_records for name in each.targets(record.WROTE)]
     installed = {found[1] for found in map(_INSTALLED.fullmatch, names) if found}
+    checkpoints = [os.path.normpath(each) for each in listed(run, "TransferCheckpoint")]
     spent = back | _used_up(run, back)
+    spent |= {name for name in made if any(is_within(name, each) for each in checkpoints)}
     lost = [
         name
         for name in made
