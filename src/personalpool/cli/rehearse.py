@@ -197,7 +197,8 @@ def _results(report: Rehearsal) -> Iterator[str]:
     running = counts.get("running", 0)
     not_run = counts["not_run"] - running
     if not_run == counts["jobs"] and not report.usage:
-        yield "\nNo job has run."
+        if all(each.kind != "room" for each in report.findings):  # or else that is not known
+            yield "\nNo job has run."
         return
     unfinished = f", {running} had not ended" if running else ""
     yield (

@@ -14,8 +14,9 @@ from typing import Any
 
 from personalpool.control.config_checks import CannotHideWarning
 from personalpool.control.snapshot import observe
-from personalpool.errors import OptionError
+from personalpool.errors import OptionError, PoolError
 from personalpool.htcondor import queue as htcondor_queue
+from personalpool.jobs.handle import Progress
 from personalpool.pool import PersonalPool
 from personalpool.report import write_page
 from personalpool.sites.check import checking
@@ -30,6 +31,7 @@ from personalpool.sites.rehearse import (
     interrupted,
     outputs,
     refusals,
+    room,
     sealing,
     usage,
     workspace,
@@ -99,19 +101,22 @@ def rehearse(
     work = checking.read_work(file, macros, queue, options)
     ignored = Ignored(ignore, work)
     pool = PersonalPool.temporary(**_pool_options(options, work, request), use_config=False)
+    watch, manifest = room.RoomWatch(pool.local_dir.parent), Layout(pool.local_dir).manifest_file
     try:
         if keep:
             pool.keep()
         found = dataclasses.replace(
-            _check_and_run(pool.initialize(), work, ignored, request),
+            _within_the_room(pool, work, ignored, request, watch),
             profile=checking.profile_of(options),
             directory=str(pool.local_dir) if keep else None,
         )
-        if report is not None:
+        if report is not None and manifest.exists():  # a full disk may have had no room for a pool
             title = first_line(found, os.fspath(file))
             write_page(pool.jobs().report(), report, title, list(labelled(found)))
         return found
     finally:
+        if watch.has_run_out and not keep and manifest.exists():
+            pool.delete(force=True)  # one that has failed would stay, and keep the disk full
         pool.stop(timeout=_STOP_SECONDS if request.evict else None)
 
 
@@ -134,6 +139,7 @@ def _pool_options(options: PoolOptions, work: Work, request: _Request) -> dict[s
     chosen["config"] = {**settings, **(chosen.get("config") or {})}
     # Last, so that no setting of the user's takes these away.
     ours = [workspace.SETTINGS, sealing.NO_UPLOADS, sealing.SETTINGS if request.sealed else {}]
+    ours.append(room.SETTINGS)
     if request.evict:
         ours.append(evicting.SETTINGS)
     texts = [checking.raw_config_text(chosen), *map(layers.settings, ours)]
@@ -141,8 +147,23 @@ def _pool_options(options: PoolOptions, work: Work, request: _Request) -> dict[s
     return chosen
 
 
+def _within_the_room(
+    pool: PersonalPool, work: Work, ignored: Ignored, request: _Request, watch: room.RoomWatch
+) -> Rehearsal:
+    with watch:
+        try:
+            found = _check_and_run(pool.initialize(), work, ignored, request, watch)
+        except (PoolError, OSError) as error:
+            if not watch.explains(error):
+                raise
+            counts = dict.fromkeys(("jobs", "succeeded", "failed", "not_run"), 0)
+            unchecked = ["All of the work. Nothing is known of any job that had started."]
+            found = Rehearsal("", [], [], unchecked, [], [], None, counts)
+        return watch.qualified(found)
+
+
 def _check_and_run(
-    pool: PersonalPool, work: Work, ignored: Ignored, request: _Request
+    pool: PersonalPool, work: Work, ignored: Ignored, request: _Request, watch: room.RoomWatch
 ) -> Rehearsal:
     """The pool is started only if the check has found nothing."""
     site, runtime = checking.site_of(pool), observe(Layout(pool.local_dir)).tools.runtime
@@ -184,7 +205,14 @@ def _check_and_run(
         warnings.simplefilter("ignore", CannotHideWarning)
         pool.start()
     runner = Runner(pool, checked, copy, staging, seal)
-    runner.run(request.limit, request.evict, request.on_progress)
+
+    def on_progress(progress: Progress) -> None:
+        watch.raise_if_hopeless()
+        if request.on_progress:
+            request.on_progress(progress)
+
+    runner.run(request.limit, request.evict, on_progress)
+    watch.note_holds(runner.runs)
     changes = outputs.find_changes(copy)
     delivery = outputs.deliver(copy, changes.made, work.folder, request.out, work.source.path.stem)
     notes.unchecked += _unchecked(runner.runs, checked, delivery.refused)
