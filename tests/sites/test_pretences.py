@@ -45,7 +45,7 @@ environment = BEARER_TOKEN_FILE=$$(CondorScratchDir)/.condor_creds/scitokens.use
 x509userproxy = /nowhere/my.proxy
 MY.SendCredential = true"""
     script = """echo $(ls .condor_creds); cat $_CONDOR_CREDS/box_b.use $BEARER_TOKEN_FILE
-stat -c %a $X509_USER_PROXY ${KRB5CCNAME#FILE:}; basename $X509_USER_PROXY"""
+stat -c %a $X509_USER_PROXY ${KRB5CCNAME#FILE:}; ls *.proxy"""
     report = rehearse(write(script, lines), timeout=PATIENCE)
     assert (report.findings, report.warnings) == ([], [])
     files, wrapped, bare, *rest = report.results[0].stdout.splitlines()

@@ -6,6 +6,7 @@ They have the form and the place of real ones, so that a job can read them. No s
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import os
 import re
@@ -20,8 +21,9 @@ _ISSUER = "https://pretend.invalid"
 _REALM = "PRETEND.INVALID"
 
 
-def supply(job: StartingJob, folder: str) -> None:
-    """`folder` is in the job's scratch directory, and gets those that are not OAuth tokens."""
+def supply(job: StartingJob) -> list[str]:
+    """Returns the new files that lie among the job's own, for `withdraw`."""
+    before = set(os.listdir(job.scratch))
     user, now = job.text("Owner"), int(time.time())
     token = _access_token(user, now)
     services, _, handles = job.text("PersonalPoolServices").partition(";")
@@ -34,17 +36,28 @@ def supply(job: StartingJob, folder: str) -> None:
         path = _write(os.path.join(job.scratch, _TOKENS, name), f"{text}\n".encode())
         _set(job, "_CONDOR_CREDS", _as_the_job_sees(job, os.path.dirname(path)))
     if job.text("PersonalPoolToken") and not _variable(job, "BEARER_TOKEN_FILE"):
-        path = _write(os.path.join(folder, f"bt_u{os.getuid()}"), f"{token}\n".encode())
+        path = _write(os.path.join(job.scratch, f"bt_u{os.getuid()}"), f"{token}\n".encode())
         _set(job, "BEARER_TOKEN_FILE", _as_the_job_sees(job, path))
     if job.text("PersonalPoolProxy") or job.text("PersonalPoolProxyFile"):
         from personalpool.slot import pretend_proxy
 
         name = os.path.basename(job.text("PersonalPoolProxyFile")) or f"x509up_u{os.getuid()}"
-        path = _write(os.path.join(folder, name), pretend_proxy.pem(user, now, now + _LIFETIME))
+        path = _write(
+            os.path.join(job.scratch, name), pretend_proxy.pem(user, now, now + _LIFETIME)
+        )
         _set(job, "X509_USER_PROXY", _as_the_job_sees(job, path))
     if job.text("PersonalPoolKerberos"):
-        path = _write(os.path.join(folder, f"{user}.cc"), _ticket_cache(user))
+        path = _write(os.path.join(job.scratch, f"{user}.cc"), _ticket_cache(user))
         _set(job, "KRB5CCNAME", f"FILE:{_as_the_job_sees(job, path)}")
+    new = set(os.listdir(job.scratch)) - before - {_TOKENS}
+    return [os.path.join(job.scratch, name) for name in new]
+
+
+def withdraw(paths: list[str]) -> None:
+    """The starter does not know them, and would send them back as outputs."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
 
 
 def token_files(services: str, handles: str) -> list[str]:

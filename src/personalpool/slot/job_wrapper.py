@@ -68,7 +68,7 @@ class JobWrapper:
         """Run the job, and return its wait status."""
         os.makedirs(self.images, exist_ok=True)
         os.utime(self.images)  # to read the file system's own clock
-        credentials.supply(self.job, os.path.join(self.own, "credentials"))
+        pretend_files = credentials.supply(self.job)
         before, began = dict(self.files()), realtime.monotonic()
         started_at = os.stat(self.images).st_mtime_ns
         processes.adopt_orphans()
@@ -79,6 +79,7 @@ class JobWrapper:
             self.report["lacks_stand_in"] = isinstance(error, StandInError)
             self.report["is_a_lack"] = isinstance(error, MissingDependencyError)
             status = 127 << 8
+        credentials.withdraw(pretend_files)
         self.usage.record()
         last = self.last_report()
         # After a checkpoint, the starter runs the job anew in the same directory.
