@@ -138,7 +138,8 @@ class Judge:
 
     def _as_far_as_known(self, finding: Finding, name: str) -> Finding:
         """A node may fail for want of what a node outside the sample would have made."""
-        is_late = any(each.name == name and each.comes_later for each in self._work.submissions)
+        # One that the check did not see has a file that an earlier step made.
+        is_late = all(each.comes_later for each in self._work.submissions if each.name == name)
         if is_late and self._staging.is_sampled and finding.kind in ("input", "failed", "output"):
             remedy = "It may need what the sample left out. Rehearse the DAG whole."
             return dataclasses.replace(finding, remedy=remedy, lack=True)
