@@ -40,6 +40,13 @@ def test_a_module_that_was_left_behind_is_named_with_the_streamed_error():
     assert finding.details[-1] == "ModuleNotFoundError: No module named 'helper'"
 
 
+@pytest.mark.parametrize("profile", ["ospool"])
+def test_a_file_that_is_missed_in_a_container_is_named(rehearse_there):
+    file = write("cd $PWD; cat $PWD/data.csv", "container_image = image.sif", data_csv="")
+    [finding] = rehearse_there(file).findings
+    assert finding.cause == "The job wanted data.csv, which was not sent with it."
+
+
 def test_a_failed_script_is_shown_at_its_line_with_its_stdout():
     write()
     Path("pre.sh").write_text('#!/bin/sh\necho "no segments for $1"; test $1 = a\n')

@@ -41,7 +41,7 @@ SHELLS = ("sh", "dash", "bash", "zsh", "ksh", "csh", "tcsh", "ash", "busybox")
 class Start(NamedTuple):
     job: str  # a GlobalJobId, or like 12.0 in the scheduler universe. Empty for a DAG's script.
     sandbox: str  # the job's scratch directory. Empty outside a slot.
-    directory: str  # in which it started, as the job names it
+    directory: str  # in which it started
     argv: list[str]  # of a script
 
 

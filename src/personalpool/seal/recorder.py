@@ -108,14 +108,10 @@ class Recorder:
         parent = processes.parent(pid)
         is_in_a_slot = processes.name(parent) != "condor_starter"
         starter = processes.parent(parent) if is_in_a_slot else parent
-        directory = paths.read_own_link(pid, "cwd")
-        names = [directory.removeprefix(self._copy_root)]
-        process = processes.Process.with_pid(pid)
-        if process and not is_within(directory, self._copy_root):
-            names.append(processes.variable(process, "_CONDOR_SCRATCH_DIR") or directory)
+        directory = paths.read_own_link(pid, "cwd").removeprefix(self._copy_root)
         sandbox = starters.scratch_dir(starter) if is_in_a_slot else ""
-        start = Start(starters.global_job_id(starter), sandbox, names[-1], [])
-        program = self._new_recording(start, names).before_the_first_program(pid)
+        start = Start(starters.global_job_id(starter), sandbox, directory, [])
+        program = self._new_recording(start).before_the_first_program(pid)
         if is_in_a_slot:
             self._known[parent] = self._look_up(parent)._replace(adopts_for=program)
         return program
@@ -136,17 +132,17 @@ class Recorder:
                 return None
         directory = paths.read_own_link(call.pid, "cwd").removeprefix(self._copy_root)
         start = Start(job, "", directory, _strings(call, call.arguments[1]))
-        recording = self._new_recording(start, [directory])
+        recording = self._new_recording(start)
         for fd in (1, 2):
             if os.readlink(f"/proc/{call.pid}/fd/{fd}") == os.devnull:
                 with open(record.stream_file(recording.file, fd), "ab") as file:
                     call.replace_descriptor(fd, file.fileno())
         return recording.before_the_first_program(call.pid)
 
-    def _new_recording(self, start: Start, names: list[str]) -> Recording:
+    def _new_recording(self, start: Start) -> Recording:
         name = f"{next(self._numbers):09}-{os.getpid()}.jsonl"
         file = os.path.join(record.directory(self._root), name)
-        return Recording(file, start, names, self._copy_root)
+        return Recording(file, start, self._copy_root)
 
 
 def _strings(call: Call, address: int) -> list[str]:

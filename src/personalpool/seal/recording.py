@@ -29,6 +29,7 @@ _ROUTINE = re.compile(
     r"|.*/(glibc-hwcaps|gconv)(/|$)"
 )
 _INTERPRETER = re.compile(rb"#![ \t]*(\S+)")
+_SYSTEM = ("/usr/", "/lib", "/etc/", "/bin/", "/sbin/")
 _LONGEST_FIRST_LINE = 256
 _MOST_ACTIONS = 100_000  # Then only what is new to the whole record is added, up to as many again.
 _MOST_SOURCES = 30  # of one Python program, that are read for their imports
@@ -44,6 +45,7 @@ class Program:
         self.recording, self.number, self.pid, self.path = recording, number, pid, path
         self.is_a_shell = False
         self.seen: set[tuple[str, str]] = set()
+        self.misses: list[tuple[str, str]] = []  # since its last action of another kind
         self.last_verb = ""
         self.stderr_mark: tuple[int, int] | None = None  # at its last call
         self.listed: set[str] = set()  # directories, by their absolute paths
@@ -52,9 +54,10 @@ class Program:
 
 
 class Recording:
-    def __init__(self, file: str, start: Start, names: list[str], copy_root: str) -> None:
-        """`names` are the absolute paths of the starting directory. A container has another."""
-        self.file, self._names, self._copy_root = file, names, copy_root
+    def __init__(self, file: str, start: Start, copy_root: str) -> None:
+        self.file, self._copy_root = file, copy_root
+        self._names = [start.directory]  # in a container, that directory has another name too
+        self._directory: os.stat_result | None = None
         self._programs = self._actions = 0
         self._running: dict[int, Program] = {}  # by pid
         self._seen: set[tuple[str, str]] = set()
@@ -62,6 +65,7 @@ class Recording:
         self._write(start)
 
     def before_the_first_program(self, pid: int) -> Program:
+        self._directory = os.stat(f"/proc/{pid}/cwd")
         status = os.stat(f"/proc/{pid}/fd/2")
         self._streamed_stderr = status.st_ino if stat.S_ISFIFO(status.st_mode) else 0
         return Program(self, 0, 0, "")
@@ -77,6 +81,11 @@ class Recording:
         if verb in _UNDOES:  # a file may be renamed and written anew, as a checkpoint often is
             program.seen.discard((_UNDOES[verb], target))
         self._seen.add(action)
+        if verb == record.MISSED and not target.startswith(_SYSTEM):
+            program.misses.append(action)
+        elif verb != record.MISSED:  # it may miss those again, and that time it may matter
+            program.seen.difference_update(program.misses)
+            program.misses.clear()
         program.last_verb = verb
         self._actions += 1
         self._write((program.number, verb, target))
@@ -116,6 +125,8 @@ class Recording:
         if kind.name == "execve" and not call.read_string(call.arguments[0]):
             self.add(program, record.RAN_NOTHING)
             return program
+        if kind.name == "execve":
+            self._learn_the_directorys_name(call.pid)
         named = [_absolute(call.pid, folder, name) for folder, name, _ in named_paths(call, kind)]
         path, name = named[-1], self._name(named[-1])
         if _ROUTINE.match(name):
@@ -144,6 +155,12 @@ class Recording:
             if path.endswith(".py"):
                 program.sources[path] = None
         return program
+
+    def _learn_the_directorys_name(self, pid: int) -> None:
+        if self._directory and os.path.samestat(os.stat(f"/proc/{pid}/cwd"), self._directory):
+            name = paths.read_own_link(pid, "cwd").removeprefix(self._copy_root)
+            if name not in self._names:
+                self._names.append(name)
 
     def _note_new_name(
         self, program: Program, kind: FileCall, names: list[str], places: list[Place] | None

@@ -32,9 +32,10 @@ if TYPE_CHECKING:
 
 OWN = ".personalpool"  # the wrapper's folder in the scratch directory
 _IMAGES = f"{OWN}/images"  # a site unpacks no image, so these do not count as the job's
-_PASSED_ON = {
-    *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT),
-    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGCONT),
+# A job's kill_sig may be any signal. The rest cannot be caught, or come from a fault of our own.
+_PASSED_ON = signal.valid_signals() - {
+    *(signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ),
+    *(signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL),
 }
 _SAMPLE_EVERY, _LONGEST_PAUSE = 0.02, 1.0  # seconds
 _REST = 10  # times as long as a measurement took

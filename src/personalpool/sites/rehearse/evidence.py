@@ -58,6 +58,7 @@ class Evidence:
     image: str = ""  # as the job names it
     has_a_stand_in: bool = False  # in the place of that image
     arrived: tuple[str, ...] = ()
+    stood_in: frozenset[str] = frozenset()  # the names of the inputs that stand-ins served
     credentials: frozenset[str] = frozenset()  # the pretend ones, as the record names them
     brings_back_a_file: bool = False
     had_the_network: bool = False

@@ -19,7 +19,7 @@ from personalpool.sites.rehearse.programs import Software
 from personalpool.sites.rehearse.runs import JobRun
 from personalpool.sites.rehearse.sealing import SYSTEM_DIRECTORIES
 from personalpool.sites.site import Site
-from personalpool.slot import hiding
+from personalpool.slot import hiding, setup
 from personalpool.slot.setup import is_within
 from personalpool.system import environ
 
@@ -63,6 +63,7 @@ def of_a_job(run: JobRun, plan: SealPlan) -> Evidence:
         image=image,
         has_a_stand_in=bool(image) and run.site.serves(image),
         arrived=tuple(run.seen.get("arrived", ())),
+        stood_in=frozenset(map(os.path.basename, _served_inputs(run, plan))),
         credentials=frozenset(run.seen.get("credentials", ())),
         brings_back_a_file=results.brings_back_a_file(run),
         had_the_network=plan.network,
@@ -91,6 +92,14 @@ def of_a_script(script: Record, site: Site, plan: SealPlan) -> Evidence:
         had_the_network=plan.network,
         unserved=frozenset(_unserved(missed, site, plan, in_a_slot=False)),
     )
+
+
+def _served_inputs(run: JobRun, plan: SealPlan) -> Iterator[str]:
+    """By now, a path of the site's has become the local one."""
+    for name in (run.values.text("Cmd"), *results.listed(run, "TransferInput")):
+        path = name.removeprefix(setup.working_copy_dir(plan.root))
+        if run.site.serves(path) or any(is_within(path, each) for each in plan.stand_ins.values()):
+            yield path
 
 
 def _image(run: JobRun) -> str:

@@ -28,6 +28,8 @@ from personalpool.workfiles.text import WorkFile, shown
 _RAN_TOO_LONG = (46, 47)  # HoldReasonCode
 _OUTPUT_FAILED, _INPUT_FAILED = 12, 13
 _SPARE_CPUS = 1.5
+# A job that was ended at its limit may need far more than it had used by then.
+_AMPLE_GB, _AMPLE_TIMES = {"memory": 8, "disk": 20}, 4
 _OF_THE_JOB = (reasons.UncountedRetries, reasons.MissedDeferral, reasons.RefusedBySchedd)
 _IMAGE = ("container_image", "SingularityImage", "docker_image")
 _DURATION = ("MaxRuntime", "JobFlavour", "JobDurationCategory", "GPUJobLength")
@@ -129,7 +131,8 @@ def _breach(run: JobRun) -> Finding:
         return _cannot_start(run, reason)
     used, limit = (math.ceil(run.seen[f"{what}{each}_kib"] / 1024) for each in ("", "_limit"))
     command = f"request_{what}"
-    remedy = f"Raise {command} well above that, and rehearse again to see what it needs."
+    ample = max(_AMPLE_GB[what], math.ceil(_AMPLE_TIMES * used / 1024))
+    remedy = f"Rehearse again with {command} = {ample}GB, and the report says what it needs."
     if run.source.value(command).isdecimal():
         remedy += f" Without a unit, it is in {'MB' if what == 'memory' else 'KB'}."
     cause = (

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from personalpool.seal import record
 from personalpool.sites.check.paths import stand_in_advice
-from personalpool.sites.rehearse import programs
+from personalpool.sites.rehearse import programs, software
 from personalpool.sites.rehearse.evidence import AtHome, Cause, Evidence, Weight, is_a_dotfile
 from personalpool.sites.rehearse.programs import Program, Software
 from personalpool.slot.setup import is_within
@@ -45,6 +46,8 @@ def behind_a_mishap(evidence: Evidence, program: Program) -> Iterator[Cause]:
 
 def done_without(evidence: Evidence) -> Iterator[Cause]:
     """The user's files that it looked for, whatever came of that."""
+    files = (path for path, what in evidence.at_home.items() if what is AtHome.FILE)
+    above_a_file = {str(folder) for path in files for folder in PurePath(path).parents}
     for program in evidence.programs:
         searched = _searched_names(program)
         for path in program.missed:
@@ -53,9 +56,14 @@ def done_without(evidence: Evidence) -> Iterator[Cause]:
                 continue
             is_a_file = at_home is AtHome.FILE
             if os.path.isabs(path):
-                counts = is_a_file and not is_a_dotfile(path)
+                is_the_jobs_wish = program.is_own or software.is_an_interpreter(program)
+                is_a_cache = "/.cache/" in path
+                counts = (
+                    is_a_file and (is_the_jobs_wish or not is_a_dotfile(path)) and not is_a_cache
+                )
             else:
                 counts = is_a_file or (at_home is AtHome.DIRECTORY and not is_a_dotfile(path))
+                counts = counts and path not in above_a_file
             if counts and _is_wanted(evidence, program, path):
                 yield _not_sent(evidence, path)._replace(weight=Weight.WARNING)
 
@@ -116,8 +124,8 @@ def _searched_names(program: Program) -> set[str]:
 
 
 def _is_a_search(path: str) -> bool:
-    software = programs.software_at(path)
-    return software is not None and (os.path.isabs(path) or software.kind != "program")
+    sought = programs.software_at(path)
+    return sought is not None and (os.path.isabs(path) or sought.kind != "program")
 
 
 def _is_a_last_wish(evidence: Evidence, program: Program, path: str) -> bool:

@@ -114,8 +114,10 @@ def newest_glibc(evidence: Evidence) -> tuple[str, str] | None:
     # What it builds, it builds for the machine that it is on.
     has_built = any(_LINKER.fullmatch(program.name) for program in evidence.programs)
     needs = [each.partition(" ")[::2] for each in evidence.targets(record.NEEDS_GLIBC)]
-    brought = [each for each in needs if not has_built or each[1] in evidence.arrived]
-    return max(brought, key=lambda each: as_numbers(each[0]), default=None)
+    if has_built or evidence.stood_in:  # and the site's own files may differ from their stand-ins
+        own = {name for name in evidence.arrived if name.split("/")[0] not in evidence.stood_in}
+        needs = [each for each in needs if each[1] in own]
+    return max(needs, key=lambda each: as_numbers(each[0]), default=None)
 
 
 def _own_libraries(evidence: Evidence) -> set[str]:

@@ -12,6 +12,7 @@ from personalpool.errors import (
     PoolTimeoutError,
     SubmitError,
 )
+from personalpool.jobs import result
 from personalpool.jobs.explain import reasons
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.handle import reasons_of
@@ -154,6 +155,12 @@ class Judge:
         """A DAG may succeed although a node failed, by a retry or a POST script."""
         notes, has_findings = self._notes, False
         for finding, is_a_warning in judging.job_findings(run, self._evidence(run)):
+            if is_forgiven and finding.kind == "failed" and run.result and not finding.lack:
+                notes.observations.append(
+                    f"The job of {run.label} {result.outcome(run.result)}. The DAG went on, by a"
+                    " retry or a POST script."
+                )
+                continue
             into = notes.warnings if is_a_warning or is_forgiven else notes.findings
             self.note(into, self._as_far_as_known(finding, run.node_name), run)
             has_findings = has_findings or not is_a_warning
