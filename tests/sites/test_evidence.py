@@ -41,8 +41,12 @@ def test_a_module_that_was_left_behind_is_named_with_the_streamed_error():
 
 
 @pytest.mark.parametrize("profile", ["ospool"])
-def test_a_file_that_is_missed_in_a_container_is_named(rehearse_there):
-    file = write("cd $PWD; cat $PWD/data.csv", "container_image = image.sif", data_csv="")
+def test_a_file_that_is_missed_in_a_container_is_named_and_a_token_is_there(rehearse_there):
+    file = write(
+        "cat $_CONDOR_CREDS/a.use && cat $PWD/data.csv",
+        "container_image = image.sif\nuse_oauth_services = a",
+        data_csv="",
+    )
     [finding] = rehearse_there(file).findings
     assert finding.cause == "The job wanted data.csv, which was not sent with it."
 

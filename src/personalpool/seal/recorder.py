@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
 import struct
 from typing import NamedTuple
 
@@ -118,12 +119,14 @@ class Recorder:
 
     def _begin_on_the_access_point(self, call: Call) -> Program | None:
         """For a DAG's script, and for a job in the scheduler universe."""
-        launcher = processes.name(processes.parent(call.pid))
+        parent = processes.Process.with_pid(processes.parent(call.pid))
+        launcher = _htcondors_program(parent.argv) if parent else ""
         if launcher not in ("condor_dagman", "condor_schedd"):
             return None
         path = os.fsdecode(call.read_string(call.arguments[0]))
         is_the_pools = is_within(path, self._root) and not is_within(path, self._copy_root)
-        if is_the_pools or os.path.basename(path).startswith("condor_"):
+        argv = _strings(call, call.arguments[1])
+        if is_the_pools or _htcondors_program([path, *argv[1:]]):
             return None
         job = ""
         if launcher == "condor_schedd":
@@ -131,7 +134,7 @@ class Recorder:
             if not (job := variables.get("CONDOR_ID", "")):
                 return None
         directory = paths.read_own_link(call.pid, "cwd").removeprefix(self._copy_root)
-        start = Start(job, "", directory, _strings(call, call.arguments[1]))
+        start = Start(job, "", directory, argv)
         recording = self._new_recording(start)
         for fd in (1, 2):
             if os.readlink(f"/proc/{call.pid}/fd/{fd}") == os.devnull:
@@ -143,6 +146,13 @@ class Recorder:
         name = f"{next(self._numbers):09}-{os.getpid()}.jsonl"
         file = os.path.join(record.directory(self._root), name)
         return Recording(file, start, self._copy_root)
+
+
+def _htcondors_program(argv: list[str]) -> str:
+    """Its name, if that is what runs. On a fast clock, it may be an argument of the loader."""
+    names = [os.path.basename(word) for word in argv]
+    candidates = names if names and names[0].startswith("ld-linux") else names[:1]
+    return next((name for name in candidates if re.fullmatch(r"condor_\w+", name)), "")
 
 
 def _strings(call: Call, address: int) -> list[str]:

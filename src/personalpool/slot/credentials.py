@@ -16,6 +16,7 @@ import time
 from personalpool.slot.job import StartingJob
 
 _TOKENS = ".condor_creds"  # in the scratch directory
+_VARIABLES = ("_CONDOR_CREDS", "BEARER_TOKEN_FILE", "X509_USER_PROXY", "KRB5CCNAME")
 _LIFETIME = 7 * 24 * 3600  # seconds
 _ISSUER = "https://pretend.invalid"
 _REALM = "PRETEND.INVALID"
@@ -51,6 +52,13 @@ def supply(job: StartingJob) -> list[str]:
         _set(job, "KRB5CCNAME", f"FILE:{_as_the_job_sees(job, path)}")
     new = set(os.listdir(job.scratch)) - before - {_TOKENS}
     return [os.path.join(job.scratch, name) for name in new]
+
+
+def places(job: StartingJob) -> list[str]:
+    """Where the job is told to find them, from its scratch directory."""
+    scratch = _as_the_job_sees(job, job.scratch)
+    paths = (_variable(job, name).removeprefix("FILE:") for name in _VARIABLES)
+    return [os.path.relpath(path, scratch) for path in paths if path]
 
 
 def withdraw(paths: list[str]) -> None:
@@ -94,7 +102,7 @@ def _write(path: str, content: bytes) -> str:
 
 def _as_the_job_sees(job: StartingJob, path: str) -> str:
     """A container may have the scratch directory in another place."""
-    return job.env.get("_CONDOR_SCRATCH_DIR", job.scratch) + path.removeprefix(job.scratch)
+    return (_variable(job, "_CONDOR_SCRATCH_DIR") or job.scratch) + path.removeprefix(job.scratch)
 
 
 def _variable(job: StartingJob, name: str) -> str:

@@ -39,7 +39,6 @@ _PASSED_ON = signal.valid_signals() - {
 }
 _SAMPLE_EVERY, _LONGEST_PAUSE = 0.02, 1.0  # seconds
 _REST = 10  # times as long as a measurement took
-_CREDENTIALS = ("_CONDOR_CREDS", "BEARER_TOKEN_FILE", "X509_USER_PROXY", "KRB5CCNAME")
 _MOST_NAMES = 2000
 _LINGER_SECONDS = 0.1  # in which a helper like `tee` ends after the job's own program
 _PARALLEL, _LOCAL = 11, 12  # universes
@@ -101,7 +100,7 @@ class JobWrapper:
             "disk_limit_kib": self.disk_limit,
             "in_container": self.in_container,
             "hidden": self.hidden,
-            "credentials": self.credentials(),
+            "credentials": credentials.places(self.job),
             "made": _shallowest(made),
             "unpacked": _shallowest([name for name in changed if name not in made_now]),
             "stdout": self.stdout.tail(),
@@ -122,12 +121,6 @@ class JobWrapper:
             return storage.load(file, format=setup.FORMAT) or {}
         except (OSError, ValueError):
             return {}
-
-    def credentials(self) -> list[str]:
-        """Where the job is told to find them, from its scratch directory."""
-        scratch = self.job.env.get("_CONDOR_SCRATCH_DIR", self.job.scratch)
-        paths = (self.job.env.get(name, "").removeprefix("FILE:") for name in _CREDENTIALS)
-        return [path.removeprefix(scratch + "/") for path in paths if path]
 
     def inside(self, name: str) -> str:
         return os.path.join(self.job.scratch, name)

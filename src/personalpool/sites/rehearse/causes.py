@@ -73,7 +73,7 @@ def _in_a_job_that_went_on(evidence: Evidence, cause: Cause) -> Cause:
 
 
 def _lack(what: str, remedy: str) -> Cause:
-    text = f"The job failed, and may need {what}, which is not to be had here."
+    text = f"The job failed, and may need {what}. A rehearsal cannot give it that."
     return Cause(Weight.LACK, "failed", text, remedy)
 
 
