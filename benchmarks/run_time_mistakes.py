@@ -83,7 +83,7 @@ MAKE_SCRIPT = 'mkdir -p "$(dirname "{0}")"; printf \'{1}\\n\' > "{0}"; chmod +x 
 MAKE_LIBRARY = 'mkdir -p ~/lib; echo "int lab_rate(void) { return 1; }" | cc -shared -fPIC -xc - -o ~/lib/liblabrate.so'
 MAKE_VENV = '/usr/bin/python3 -m venv --without-pip ~/env; touch "$(echo ~/env/lib/*/site-packages)/labtools.py"'
 NOT_SENT = ("input", "path", "host-file")
-SOFTWARE = ("executable", "host-file", "site-file", "input", "container")
+SOFTWARE = ("executable", "path", "host-file", "site-file", "input", "container")
 LOST = ("output", "write", "host-file", "path")
 
 
@@ -98,6 +98,7 @@ class Mistake:
     submit: str = ""  # Lines to add to the submit file.
     cause: str | None = None  # A pattern for the cause. By default, the target's last component.
     link: str = ""  # Options for the C compiler.
+    is_lack: bool = False  # Whether it is right to say that the work may still run at the site.
     can_mute: bool = True
     allows_image: bool = True
     drops_input: bool = False
@@ -130,31 +131,31 @@ MISTAKES = [
     Mistake("sourced-script-not-sent", SOURCE, "functions.inc", NOT_SENT, "echo rate=1 > @"),
     Mistake("helper-program-not-sent", RUN, "./convert.sh", (*NOT_SENT, "executable"), script("@")),
     Mistake("program-in-home", only(RUN, "shell", "python"), "~/bin/labfit", SOFTWARE, script("@")),
-    Mistake("program-not-installed", RUN, "seqalign", SOFTWARE),
+    Mistake("program-not-installed", RUN, "seqalign", SOFTWARE, is_lack=True),
     Mistake("helper-not-executable", only(RUN, "shell", "python"), "./tidy.sh", ("executable", "input"), script("@") + "; chmod -x @", send="tidy.sh"),
     Mistake("helper-with-crlf", only(RUN, "shell", "python"), "./clean.sh", ("executable", "input"), script("@", "#!/bin/sh\\r\\necho 1\\r"), send="clean.sh"),
-    Mistake("package-not-installed", IMPORT, "labstats", SOFTWARE),
+    Mistake("package-not-installed", IMPORT, "labstats", SOFTWARE, is_lack=True),
     Mistake("package-in-home", only(IMPORT, "python"), "labplot", SOFTWARE, 'site=$(/usr/bin/python3 -m site --user-site); mkdir -p "$site"; touch "$site/labplot.py"', allows_image=False),
-    Mistake("venv-interpreter-sent-alone", only(IMPORT, "python"), "labtools", SOFTWARE, MAKE_VENV, send="PROGRAM", submit="executable = ~/env/bin/python\narguments = PROGRAM ARGUMENTS", cause="labtools|env/bin/python", allows_image=False),
+    Mistake("venv-interpreter-sent-alone", only(IMPORT, "python"), "labtools", SOFTWARE, MAKE_VENV, send="PROGRAM", submit="executable = ~/env/bin/python\narguments = PROGRAM ARGUMENTS", cause="labtools|/env", allows_image=False),
     Mistake("venv-in-first-line", only(NOTHING, "python"), "env/bin/python", SOFTWARE, MAKE_VENV, first_line="#!~/env/bin/python", cause="@", can_mute=False, allows_image=False),
     Mistake("venv-activated-in-home", {"shell": ". @ || exit 1"}, "~/env/bin/activate", SOFTWARE, MAKE_VENV),
     Mistake("library-in-home", CALL_LIBRARY, "liblabrate.so", SOFTWARE, MAKE_LIBRARY, link="-L ~/lib -llabrate -Wl,-rpath,~/lib", can_mute=False),
-    Mistake("library-not-installed", CALL_LIBRARY, "liblabrate.so", SOFTWARE, MAKE_LIBRARY, link="-L ~/lib -llabrate", can_mute=False),
-    Mistake("library-sent-but-not-found", CALL_LIBRARY, "liblabrate.so", (*SOFTWARE, "path"), MAKE_LIBRARY, send="~/lib/@", link="-L ~/lib -llabrate", can_mute=False),
+    Mistake("library-not-installed", CALL_LIBRARY, "liblabrate.so", SOFTWARE, MAKE_LIBRARY, link="-L ~/lib -llabrate", can_mute=False, is_lack=True),
+    Mistake("library-sent-but-not-found", CALL_LIBRARY, "liblabrate.so", SOFTWARE, MAKE_LIBRARY, send="~/lib/@", link="-L ~/lib -llabrate", can_mute=False),
     Mistake("glibc-too-new", only(NOTHING, "c"), "", ("executable", "requirements"), submit='requirements = (OSGVO_OS_STRING == "RHEL 8")', cause="(?i)glibc", can_mute=False),
-    Mistake("no-path", {"python": 'os.environ["PATH"] += ":bin"', "c": 'if (!getenv("PATH")) { fputs("No PATH\\n", stderr); return 1; }'}, "PATH", (*SOFTWARE, "path", "failed"), allows_image=False),
+    Mistake("no-path", {"python": 'os.environ["PATH"] += ":bin"', "c": 'if (!getenv("PATH")) { fputs("No PATH\\n", stderr); return 1; }'}, "PATH", (*SOFTWARE, "failed"), allows_image=False),
     Mistake("output-in-subdirectory", {language: f"{MAKE_DIRECTORY[language]}\n{WRITE[language]}" for language in LANGUAGES}, "fits/best.csv", ("output",), cause="fits", can_mute=False),
     Mistake("output-in-tmp", WRITE, "/tmp/posterior.csv", LOST, can_mute=False),
     Mistake("output-into-home", WRITE, "~/results/summary.csv", LOST, "mkdir ~/results", cause="results"),
     Mistake("output-directory-not-made", only(WRITE, "shell", "python", "r"), "plots/trace.csv", (*LOST, "input"), "mkdir plots", cause="plots"),
     Mistake("output-under-another-name", only(WRITE, "shell", "r", "c"), "fit_0.csv", ("output",), submit="transfer_output_files = fit.csv", cause=r"fit(_0)?\.csv", can_mute=False),
     Mistake("input-overwritten", WRITE, "counts.csv", ("output", "input", "write"), MAKE_FILE, send="@", can_mute=False),
-    Mistake("work-in-background", START, "./slow.sh", ("output", "failed", "crash", "stuck", "executable"), script("@", "#!/bin/sh\\nsleep 30\\necho 1 > late.csv"), send="slow.sh", cause="slow.sh|background", can_mute=False),
+    Mistake("work-in-background", START, "./slow.sh", ("background",), script("@", "#!/bin/sh\\nsleep 30\\necho 1 > late.csv"), send="slow.sh", can_mute=False),
     Mistake("hidden-crash", RUN_UNCHECKED, "./solver", ("crash",), 'echo "int main() { return *(volatile int *)0; }" | cc -xc - -o solver', send="solver"),
-    Mistake("segfault", SEGFAULT, "", ("crash",), can_mute=False),
+    Mistake("segfault", SEGFAULT, "", ("crash", "failed"), cause="signal 11|SIGSEGV|(?i:segmentation)", can_mute=False),
     Mistake("memory", USE_MEMORY, "", ("memory",), submit="request_memory = 128MB", can_mute=False),
     Mistake("disk", USE_DISK, "", ("disk",), submit="request_disk = 20MB", can_mute=False),
-    Mistake("network", CONNECT, SERVER[0], ("network",)),
+    Mistake("network", CONNECT, SERVER[0], ("network",), is_lack=True),
 ]
 # fmt: on
 
@@ -233,6 +234,8 @@ class Planting:
 
     def is_named_by(self, finding, place):
         mistake = self.mistake
+        if finding["lack"] and not mistake.is_lack:
+            return False
         if mistake.drops_input:
             pattern = place["input"]
         elif mistake.cause:
