@@ -42,8 +42,12 @@ def test_a_file_that_was_done_without_in_silence_is_a_warning():
             "/bin/perl", "2 missed /a/X.pm; 2 missed /b/X.pm; 2 complained; 2 exited 0; 1 exited 0"
         ),
         step("/bin/grep", "2 exited 1; 1 exited 0"),
-        step("/bin/yes", "2 piped; 2 killed; 1 exited 0"),
-        step("monitor", "1 signalled 15; 1 exited 0"),
+        step(
+            "/bin/yes",
+            "2 piped-out 7; 1 started 3; 3 ran /bin/head; 3 piped-in 7; 3 exited 0;"
+            "2 killed; 1 exited 0",
+        ),
+        step("monitor", "2 signalled; 1 exited 0"),
         step(
             "fit", "2 started 3; 3 ran /bin/git; 3 complained; 3 exited 1; 2 exited 0; 1 exited 0"
         ),
@@ -105,6 +109,28 @@ def test_a_binary_fails_if_it_is_too_new_for_every_system_that_it_asks_for(syste
 @pytest.mark.parametrize(("end", "kind"), [("2 killed; ", "crash"), ("", "background")])
 def test_a_step_that_never_exited_crashed_or_was_left_running(end, kind):
     assert judged(step("sim", f"{end}1 exited 0")) == [(Weight.WARNING, kind)]
+
+
+@pytest.mark.parametrize(
+    "recording",
+    [
+        step("/bin/head", "2 exited 0; 1 started 3; 3 ran fit; 3 piped-out 7; 3 exited 1"),
+        step("monitor", "2 signalled; 2 killed; 1 started 3; 3 ran sim; 3 killed"),
+        "1 ran fit.py; 1 started 2; 2 ran sim; 2 silenced; 2 killed",
+    ],
+)
+def test_nothing_excuses_the_crash_of_another_program(recording):
+    assert judged(f"{recording}; 1 exited 0") == [(Weight.WARNING, "crash")]
+
+
+def test_a_job_that_made_its_output_without_a_program_gets_only_a_warning():
+    recording = f"{SCRIPT}1 missed /bin/probe; 1 missed /usr/bin/probe; 1 complained; 1 exited 0"
+    assert judged(recording, brings_back_a_file=True) == [(Weight.WARNING, "path")]
+
+
+def test_a_helper_that_may_not_be_executed_is_named():
+    recording = step("tidy.sh", "2 not-executable; 2 exited 126; 1 exited 126")
+    assert judged(recording, succeeded=False) == [(Weight.FAILURE, "executable")]
 
 
 def test_a_pass_names_what_the_job_called_for_and_not_what_came_along():

@@ -140,7 +140,10 @@ def test_state_that_was_lost_is_named(before, after, lost):
         (
             ON_EVICT,
             "saved/state",
-            ["Add: transfer_output_files = r_7, saved", "Begin the job's script with: touch r_7"],
+            [
+                "Add: transfer_output_files = r_7, saved",
+                "Have the job make that first. In a shell: touch r_7",
+            ],
         ),
         (
             Saving(
@@ -152,7 +155,7 @@ def test_state_that_was_lost_is_named(before, after, lost):
             [
                 ADD_ON_EVICT,
                 "Write: transfer_output_files = r_$(n), state",
-                "Begin the job's script with: touch r_7",
+                "Have the job make that first. In a shell: touch r_7",
                 "If the name r_7 differs from job to job, write it with a macro.",
             ],
         ),
@@ -208,7 +211,7 @@ def test_an_output_that_is_not_there_yet_spoils_the_transfer():
     saving = Saving(on_evict=True, output_files=("state", "out/"))
     found = outcome(AFRESH, "", saving, end="held")
     assert found.observation.startswith("broke")
-    assert found.problem.steps == ["Begin the job's script with: mkdir -p out/"]
+    assert found.problem.steps == ["Have the job make that first. In a shell: mkdir -p out/"]
 
 
 def test_a_job_that_fails_on_its_state_broke():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from personalpool import rehearse
+from personalpool import OptionError, rehearse
 from personalpool.seal import elf, python_imports
 
 from support import PATIENCE
@@ -70,6 +70,11 @@ def test_without_the_seal_the_causes_are_said_to_be_unchecked():
         True,
     )
     assert any("not watched" in line for line in report.unchecked)
+
+
+def test_a_stand_in_for_a_directory_of_the_system_is_refused():
+    with pytest.raises(OptionError, match="system's directories"):
+        rehearse(write(), stand_ins={"/etc/profile.d": "."}, timeout=PATIENCE)
 
 
 def test_work_in_which_no_job_ran_does_not_pass():

@@ -14,6 +14,19 @@ CONNECTION = "connection"
 UNSUPPORTED = "unsupported"  # something that would have worked without the seal
 
 DNS_PORT = 53
+# What is in these is this machine's, and not the user's. They are never copied.
+SYSTEM_DIRECTORIES = (
+    "/usr",
+    "/etc",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/proc",
+    "/sys",
+    "/nix",
+)
 
 
 class Attempt(NamedTuple):
@@ -45,6 +58,10 @@ class SealPlan(NamedTuple):
             os.makedirs(folder, exist_ok=True)
         with open(os.path.join(directory(self.root), "plan.json"), "w", encoding="utf-8") as file:
             json.dump(self._asdict(), file)
+
+
+def is_the_systems(path: str) -> bool:
+    return "/".join(path.split("/", 2)[:2]) in SYSTEM_DIRECTORIES
 
 
 def directory(root: str) -> str:

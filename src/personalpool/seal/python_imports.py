@@ -61,10 +61,16 @@ def _imports(statements: list[ast.stmt], in_functions: bool) -> Iterator[str]:
             yield from _imports(statement.body, in_functions)
 
 
-def available(listed: Iterable[str], touched: Iterable[str]) -> set[str]:
-    """The names in the directories that it listed, and along the paths that it found."""
-    names = {part for path in touched for part in path.split("/")}
+def available(root: str, listed: Iterable[str], sources: Iterable[str]) -> set[str]:
+    """The top-level names that it could import. Its paths begin at `root`."""
+    packages = {os.path.dirname(path) for path in sources if path.endswith("/__init__.py")}
+    names = {os.path.basename(path) for path in packages if os.path.dirname(path) not in packages}
     for folder in listed:
-        with contextlib.suppress(OSError):
-            names.update(each for each in os.listdir(folder) if each.endswith((".py", ".so")))
+        if os.path.normpath(folder) not in packages and folder not in packages:
+            with contextlib.suppress(OSError):
+                names.update(filter(_may_be_a_module, os.listdir(root + folder)))
     return {name.partition(".")[0] for name in names}
+
+
+def _may_be_a_module(name: str) -> bool:
+    return "." not in name or name.endswith((".py", ".pyc", ".so"))

@@ -25,8 +25,9 @@ STARTED = "started"  # the program with that number, in a new process
 BECAME = "became"  # it went on as the program with that number
 INTERPRETER = "interpreter"  # that its first line names
 KILLED = "killed"  # by a signal
-SIGNALLED = "signalled"  # it sent one
-PIPED = "piped"  # its stdin or stdout is a pipe
+SIGNALLED = "signalled"  # another of the job's programs sent it one
+PIPED_IN, PIPED_OUT = "piped-in", "piped-out"  # its stdin or stdout, with the number of the pipe
+NOT_EXECUTABLE = "not-executable"  # its file lacks the permission, so it never began
 SILENCED = "silenced"  # its stderr is /dev/null
 LINKS = "links"  # a binary of the job's own names this shared library
 NEEDS_GLIBC = "needs-glibc"  # like "2.34 bin/sim", for a binary of the job's own
@@ -35,6 +36,7 @@ LACKED_MODULE = "lacked-module"  # Python failed, and a module that it had to im
 RAN_NOTHING = "ran-nothing"  # it tried to run a program with an empty name
 TRUNCATED = "truncated"  # the record is full, so that it lacks much of what came later
 
+COMMAND_NOT_FOUND = 127  # a shell's exit status
 SHELLS = ("sh", "dash", "bash", "zsh", "ksh", "csh", "tcsh", "ash", "busybox")
 
 
@@ -63,6 +65,10 @@ class Record(NamedTuple):
     def targets(self, *verbs: str) -> list[str]:
         """Each once, in order."""
         return list(dict.fromkeys(each.target for each in self.actions if each.verb in verbs))
+
+
+def targets_of(records: list[Record], *verbs: str) -> list[str]:
+    return list(dict.fromkeys(name for each in records for name in each.targets(*verbs)))
 
 
 def directory(root: str) -> str:

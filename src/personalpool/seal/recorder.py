@@ -60,7 +60,7 @@ class Recorder:
             if program and call.number == syscalls.NUMBERS["exit_group"]:
                 program.recording.note_exit(program, caller.process, call.integer(0) & 0xFF)
             elif program and call.integer(1):
-                program.recording.add(program, record.SIGNALLED, str(call.integer(1)))
+                program.recording.note_signal(program, call.integer(0))
 
     def note_connection(self, pid: int, address: str) -> None:
         with contextlib.suppress(*_UNSEEN):

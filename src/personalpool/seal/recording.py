@@ -16,6 +16,7 @@ import struct
 from personalpool.seal import elf, paths, python_imports, record, syscalls
 from personalpool.seal.file_calls import named_paths, open_flags
 from personalpool.seal.paths import Place
+from personalpool.seal.plan import is_the_systems
 from personalpool.seal.record import Start
 from personalpool.seal.seccomp import Call
 from personalpool.seal.syscalls import AT_FDCWD, FileCall
@@ -28,13 +29,11 @@ _ROUTINE = re.compile(
     r"/(proc|sys|dev(?!/nvidia|/shm)|usr/(share|lib)/locale[\w-]*)(/|$)|/etc/ld\.so\."
     r"|.*/(glibc-hwcaps|gconv)(/|$)"
 )
-_INTERPRETER = re.compile(rb"#![ \t]*(\S+)")
-_SYSTEM = ("/usr/", "/lib", "/etc/", "/bin/", "/sbin/")
+_INTERPRETER = re.compile(rb"#![ \t]*([^ \t\n]+)")
 _LONGEST_FIRST_LINE = 256
 _MOST_ACTIONS = 100_000  # Then only what is new to the whole record is added, up to as many again.
 _MOST_SOURCES = 30  # of one Python program, that are read for their imports
 _UNDOES = {record.WROTE: record.REMOVED, record.REMOVED: record.WROTE}
-_COMMAND_NOT_FOUND = 127  # a shell's status
 _NULL_DEVICE = os.stat(os.devnull).st_rdev
 
 
@@ -51,6 +50,8 @@ class Program:
         self.listed: set[str] = set()  # directories, by their absolute paths
         self.sources: dict[str, None] = {}  # Python's, by their absolute paths
         self.last_source = ""
+        self.is_searching = False  # its last call was a look at a directory that it had listed
+        self.import_failed = False  # it went from such a search straight to a traceback's sources
 
 
 class Recording:
@@ -81,7 +82,7 @@ class Recording:
         if verb in _UNDOES:  # a file may be renamed and written anew, as a checkpoint often is
             program.seen.discard((_UNDOES[verb], target))
         self._seen.add(action)
-        if verb == record.MISSED and not target.startswith(_SYSTEM):
+        if verb == record.MISSED and not is_the_systems(target):
             program.misses.append(action)
         elif verb != record.MISSED:  # it may miss those again, and that time it may matter
             program.seen.difference_update(program.misses)
@@ -132,6 +133,10 @@ class Recording:
         if _ROUTINE.match(name):
             return program
         self._note_complaint(program, call.pid)
+        is_a_source = kind.effect == syscalls.OPEN and path.endswith(".py")
+        if is_a_source and program.is_searching:
+            program.import_failed = True
+        program.is_searching = path in program.listed
         if places:
             exists = places[-1].status is not None
         else:
@@ -193,6 +198,7 @@ class Recording:
             self.add(program, record.WROTE, name)
         elif flags & os.O_DIRECTORY:
             program.listed.add(path)
+            program.is_searching = True
         elif path.endswith(".py"):
             program.sources[path] = None
             program.last_source = path
@@ -213,8 +219,11 @@ class Recording:
         interpreter = self._note_needs(program, pid, path)
         program.is_a_shell = os.path.basename(interpreter or name) in record.SHELLS
         modes = [_stream_status(pid, fd) for fd in range(3)]
-        if any(status and stat.S_ISFIFO(status.st_mode) for status in modes[:2]):
-            self.add(program, record.PIPED)
+        for status, piped in zip(modes, (record.PIPED_IN, record.PIPED_OUT), strict=False):
+            if status and stat.S_ISFIFO(status.st_mode):
+                self.add(program, piped, str(status.st_ino))
+        if not os.path.isabs(name) and not os.access(self._on_disk(pid, path), os.X_OK):
+            self.add(program, record.NOT_EXECUTABLE)
         if _is_null(modes[2]):
             self.add(program, record.SILENCED)
         program.stderr_mark = self._stderr_mark(program, pid)
@@ -264,7 +273,7 @@ class Recording:
     def note_exit(self, program: Program, pid: int, status: int) -> None:
         self._note_complaint(program, pid)
         if pid != program.pid:  # a fork of its own
-            if status == _COMMAND_NOT_FOUND and program.is_a_shell:
+            if status == record.COMMAND_NOT_FOUND and program.is_a_shell:
                 self.add(program, record.COMPLAINED)
             return
         self._running.pop(pid, None)
@@ -272,6 +281,16 @@ class Recording:
         if os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith("python"):
             self._note_imports(program, has_failed=status != 0)
         self.add(program, record.EXITED, str(status))
+
+    def note_signal(self, sender: Program, target: int) -> None:
+        """A target that is not positive is a group of processes. A container has its own pids."""
+        is_known = target > 0 and len(self._names) == 1
+        reached = (
+            {target, *(each.pid for each in processes.descendants(target))} if is_known else ()
+        )
+        for pid, program in list(self._running.items()):
+            if pid in reached or not (is_known or program is sender):
+                self.add(program, record.SIGNALLED)
 
     def _note_killed(self) -> None:
         """A program that is gone, and made no call to exit, got a signal."""
@@ -303,10 +322,12 @@ class Recording:
         if not has_failed:
             return
         # To print a traceback, Python opens the source that raised the error last.
-        last = python_imports.required(source(program.last_source), in_functions=True)
-        listed = (f"/proc/{program.pid}/root{path}" for path in program.listed)
-        touched = (path for verb, path in program.seen if verb in (record.READ, record.FOUND))
-        there = python_imports.available(listed, touched)
+        last = python_imports.required(
+            source(program.last_source), in_functions=program.import_failed
+        )
+        there = python_imports.available(
+            f"/proc/{program.pid}/root", program.listed, program.sources
+        )
         for name in [name for name in (*last, *wanted) if name not in there]:
             self.add(program, record.LACKED_MODULE, name)
 
@@ -314,7 +335,7 @@ class Recording:
 # The verbs with which a program's actions begin, before it has made a call of its own.
 _OPENING = (
     *(record.RAN, record.INTERPRETER, record.LINKS, record.NEEDS_GLIBC),
-    *(record.PIPED, record.SILENCED),
+    *(record.PIPED_IN, record.PIPED_OUT, record.SILENCED, record.NOT_EXECUTABLE),
 )
 
 

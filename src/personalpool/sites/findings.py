@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -134,6 +134,14 @@ def labelled(report: Rehearsal) -> Iterator[tuple[str, str]]:
         yield "What a real run would change", "\n".join(lines)
     if report.unchecked:
         yield "Not checked", "\n".join(report.unchecked)
+
+
+def in_words(names: Sequence[str], most: int = 5) -> str:
+    """Like "a, b and 3 more"."""
+    shown = list(names[:most])
+    if others := len(names) - len(shown):
+        shown.append(f"{others} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def marked_as_lack(finding: Finding) -> Finding:

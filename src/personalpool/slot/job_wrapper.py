@@ -102,6 +102,7 @@ class JobWrapper:
             "hidden": self.hidden,
             "credentials": credentials.places(self.job),
             "made": _shallowest(made),
+            "empty": _shallowest([name for name, (_, size) in changed.items() if not size]),
             "unpacked": _shallowest([name for name in changed if name not in made_now]),
             "stdout": self.stdout.tail(),
             "stderr": self.stderr.tail(),

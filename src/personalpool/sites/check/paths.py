@@ -11,6 +11,7 @@ import re
 import unicodedata
 from pathlib import Path
 
+from personalpool.seal.plan import is_the_systems
 from personalpool.spec.names import did_you_mean
 from personalpool.workfiles.text import shown
 
@@ -21,6 +22,8 @@ _SERIAL = re.compile(r"\d+|(?<![A-Za-z])[A-Za-z](?![A-Za-z])")  # a number, or a
 
 
 def stand_in_advice(path: str | Path) -> str:
+    if is_the_systems(str(path)):
+        return "If the site has it, install it here too, or name an image in container_image."
     prefix = Path(*Path(path).parts[:3])
     return f"If the site has it, serve it from a local copy. Give: --stand-in {prefix}=PATH"
 

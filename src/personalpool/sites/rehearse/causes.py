@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import signal
 from collections.abc import Iterable, Iterator
 
@@ -21,6 +22,8 @@ _ANSWER_BY_STATUS = ("grep", "egrep", "fgrep", "diff", "cmp", "test", "[", "expr
 _ONLY_PASS_IT_ON = ("timeout", "time", "xargs", "env")
 _SET_E = "Put `set -e` into its script, so that the job fails when a step does."
 _PIPEFAIL = "Put `set -eo pipefail` into a bash script, so that the job fails when a step does."
+_OF_A_CRASH = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT)
+_SHELLS_OFFSET = 128
 _MOST_CAUSES = 5  # of a job's own, beside its warnings
 
 
@@ -50,7 +53,11 @@ def _each_once(causes: Iterable[Cause]) -> list[Cause]:
 def _mishaps(evidence: Evidence) -> list[Cause]:
     """After something that this machine lacks, all else may be only its consequence."""
     causes: list[Cause] = []
-    for program in filter(evidence.is_telling, evidence.programs):
+    for program in evidence.programs:
+        if program.status != 0:  # a shell may go on to run it as a script of its own
+            causes += _could_not_begin(program)
+        if not evidence.is_telling(program):
+            continue
         files = list(missing_files.behind_a_mishap(evidence, program))
         certain = [each for each in files if each.weight is Weight.FAILURE]
         searched = list(software.behind_a_mishap(evidence, program))
@@ -64,12 +71,40 @@ def _mishaps(evidence: Evidence) -> list[Cause]:
     return _each_once(causes[: max(1, lacks[0])] if lacks else causes)[:_MOST_CAUSES]
 
 
+def so_far(evidence: Evidence) -> list[Cause]:
+    """For a job that is still running."""
+    return _each_once([*_mishaps(evidence), *missing_files.done_without(evidence)])
+
+
 def _in_a_job_that_went_on(evidence: Evidence, cause: Cause) -> Cause:
-    """It may have been able to do without a file, since it made its output."""
-    is_a_file = cause.kind == "input" and not (cause.program and cause.program.lacked_modules)
-    if is_a_file and cause.weight is Weight.FAILURE and evidence.brings_back_a_file:
+    """It may have been able to do without, since it made its output."""
+    if evidence.brings_back_a_file and cause.kind != "host-file":
         return cause._replace(weight=Weight.WARNING)
     return cause
+
+
+def _could_not_begin(program: Program) -> Iterator[Cause]:
+    """For a helper of the job's. HTCondor's starter looks after the executable itself."""
+    if not (program.is_own and program.parent):
+        return
+    if record.NOT_EXECUTABLE in program.marks:
+        text = f"{program.path} may not be executed."
+        remedy = f"Run: chmod +x {shlex.quote(program.path)}"
+    elif program.interpreter.endswith("\r"):
+        text = f"{program.path} has the line ends of Windows (CRLF), so it cannot be run."
+        remedy = f"Run: sed -i 's/\\r$//' {shlex.quote(program.path)}"
+    else:
+        return
+    yield Cause(Weight.FAILURE, "executable", text, remedy, ("transfer_input_files",), program)
+
+
+def fatal_signal(evidence: Evidence) -> int | None:
+    """That of a crash which ended the job. A shell exits with 128 more than its last step's."""
+    number = evidence.signal
+    status = evidence.starts[-1][0].last.status if evidence.starts and evidence.starts[-1] else None
+    if status and any(program.was_killed for program in evidence.programs):
+        number = status - _SHELLS_OFFSET
+    return number if number in _OF_A_CRASH else None
 
 
 def _lack(what: str, remedy: str) -> Cause:
@@ -119,33 +154,41 @@ def _lacks(evidence: Evidence) -> Iterator[Cause]:
 
 
 def failed_steps(evidence: Evidence) -> Iterator[Program]:
-    """Those of its scripts' steps whose failure was not the job's own end."""
-    has_signalled = bool(evidence.targets(record.SIGNALLED))
+    """The programs whose failure was a fault, and not the job's own end."""
     for start in filter(None, evidence.starts):
         main = start[0].last
         for program in start:
-            if program is main or not (program.has_failed and program.is_a_step):
-                continue
-            # A writer whose reader has had enough gets SIGPIPE.
-            if _is_piped(program) and any(each.name == "head" for each in start):
-                is_a_fault = (
-                    bool(program.lacked_modules or program.missed_last) and not program.was_killed
-                )
-            elif program.was_killed:
-                is_a_fault = not has_signalled and not (program.is_basic and _is_piped(program))
-            elif program.is_basic:
-                is_a_fault = record.COMPLAINED in program.marks or bool(program.missed_last)
-                is_a_fault &= program.name not in _ONLY_PASS_IT_ON and not program.is_a_shell
-                is_a_fault &= not (program.name in _ANSWER_BY_STATUS and program.status == 1)
-            else:
-                is_a_fault = True
             is_passed_on = evidence.succeeded and program.status == main.status
-            if is_a_fault and not is_passed_on and record.SILENCED not in program.marks:
+            if program is not main and not is_passed_on and _is_a_fault(program, start):
                 yield program
 
 
-def _is_piped(program: Program) -> bool:
-    return record.PIPED in program.marks
+def _is_a_fault(program: Program, start: list[Program]) -> bool:
+    if not program.has_failed or record.SIGNALLED in program.marks or program.only_tidies:
+        return False
+    if _lost_its_reader(program, start):
+        return False
+    if program.was_killed:
+        return program.is_a_step or program.is_own
+    if not program.is_a_step or record.SILENCED in program.marks:
+        return False
+    if not program.is_basic:
+        return True
+    is_an_answer = program.name in _ANSWER_BY_STATUS and program.status == 1
+    if is_an_answer or program.name in _ONLY_PASS_IT_ON or program.is_a_shell:
+        return False
+    return record.COMPLAINED in program.marks or bool(program.missed_last)
+
+
+def _lost_its_reader(program: Program, start: list[Program]) -> bool:
+    """A writer is cut off when `head` has had enough, and so is the writer before that one."""
+    pipe = program.pipes.get(record.PIPED_OUT)
+    for reader in start if pipe else ():
+        if reader is not program and reader.pipes.get(record.PIPED_IN) == pipe:
+            stops_early = reader.name == "head" or (program.was_killed and program.is_basic)
+            if stops_early or (reader.was_killed and reader.is_basic):
+                return True
+    return False
 
 
 def ending(program: Program) -> str:
@@ -164,18 +207,23 @@ def _failed_steps(evidence: Evidence, explained: list[Cause]) -> Iterator[Cause]
     steps = list(failed_steps(evidence))
     if steps and steps[0] not in (cause.program for cause in explained):
         text = f"{ending(steps[0])}, though the job exited with success."
-        remedy = _PIPEFAIL if _is_piped(steps[0]) else _SET_E
+        remedy = _PIPEFAIL if record.PIPED_OUT in steps[0].pipes else _SET_E
         yield Cause(Weight.WARNING, "crash", text, remedy, program=steps[0])
 
 
 def _left_running(evidence: Evidence) -> Iterator[Cause]:
     start = evidence.starts[-1] if evidence.starts else []
-    is_whole = not evidence.targets(record.TRUNCATED, record.SIGNALLED)
-    if not (is_whole and start and start[0].last.status == 0):
+    if evidence.targets(record.TRUNCATED) or not (start and start[0].last.status == 0):
         return
-    left = [program for program in start if not program.has_ended]
+    left = [
+        program for program in start if not (program.has_ended or record.SIGNALLED in program.marks)
+    ]
     if evidence.in_a_container:  # which ends at once, so that a helper like `tee` cannot finish
-        left = [program for program in left if program.is_a_step and not _is_piped(program)]
+        left = [
+            program
+            for program in left
+            if (program.is_a_step or program.is_own) and not program.pipes
+        ]
     if left:
         names = ", ".join(list(dict.fromkeys(program.name for program in left))[:_MOST_CAUSES])
         text = f"The job ended while {names} still ran in the background. HTCondor kills that."

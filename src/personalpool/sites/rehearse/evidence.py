@@ -60,7 +60,7 @@ class Evidence:
     arrived: tuple[str, ...] = ()
     stood_in: frozenset[str] = frozenset()  # the names of the inputs that stand-ins served
     credentials: frozenset[str] = frozenset()  # the pretend ones, as the record names them
-    brings_back_a_file: bool = False
+    brings_back_a_file: bool = False  # that is not empty
     had_the_network: bool = False
 
     # From this machine, after the run.
@@ -89,7 +89,7 @@ class Evidence:
         return [program for start in self.starts for program in start]
 
     def targets(self, *verbs: str) -> list[str]:
-        return list(dict.fromkeys(name for each in self.records for name in each.targets(*verbs)))
+        return record.targets_of(self.records, *verbs)
 
     @functools.cached_property
     def present(self) -> set[str]:
@@ -108,7 +108,7 @@ class Evidence:
             return False
         if self.succeeded:
             is_heard = record.SILENCED not in program.marks and program.name != "which"
-            return program.is_a_step and is_heard
+            return (program.is_a_step or program.found_no_command) and is_heard
         return program.is_a_step or has_complained or program is self.programs[-1]
 
 

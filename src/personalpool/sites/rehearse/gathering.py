@@ -6,18 +6,18 @@ import glob
 import importlib.machinery
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from personalpool.jobs.explain import matching
 from personalpool.seal import record
-from personalpool.seal.plan import SealPlan
+from personalpool.seal.plan import SealPlan, is_the_systems
 from personalpool.seal.record import Record
 from personalpool.sites.rehearse import programs, results
 from personalpool.sites.rehearse.evidence import AtHome, Evidence
 from personalpool.sites.rehearse.programs import Software
 from personalpool.sites.rehearse.runs import JobRun
-from personalpool.sites.rehearse.sealing import SYSTEM_DIRECTORIES
 from personalpool.sites.site import Site
 from personalpool.slot import hiding, setup
 from personalpool.slot.setup import is_within
@@ -41,12 +41,14 @@ _ENTERPRISE_LINUX = ("AlmaLinux", "CentOS", "RedHat", "Rocky", "SL")
 
 def of_a_job(run: JobRun, plan: SealPlan) -> Evidence:
     records, values = run.last_records, run.values
-    missed = _targets(records, record.MISSED)
-    modules = _targets(records, record.LACKED_MODULE)
-    is_sent_away = bool(run.seen.get("hidden"))  # rather than run among the user's files
+    missed = record.targets_of(records, record.MISSED)
+    modules = record.targets_of(records, record.LACKED_MODULE)
+    # Rather than run among the user's files. The wrapper tells only when the job has ended.
+    is_in_its_sandbox = any(each.sandbox == each.start.directory for each in records)
+    is_sent_away = bool(run.seen.get("hidden")) or is_in_its_sandbox
     image = _image(run)
     streams = (values.text(each) for each in ("Out", "Err", "UserLog"))
-    used = _targets(records, record.READ, record.RAN) if run.seen.get("not_hidden") else []
+    used = record.targets_of(records, record.READ, record.RAN) if run.seen.get("not_hidden") else []
     return Evidence(
         records=records,
         succeeded=run.succeeded,
@@ -59,7 +61,7 @@ def of_a_job(run: JobRun, plan: SealPlan) -> Evidence:
         wants_a_gpu=bool(values.integer("RequestGPUs")),
         has_a_path="PATH=" in values.text("Environment") + values.text("Env"),
         in_a_slot=is_sent_away,
-        in_a_container=bool(run.seen.get("in_container")),
+        in_a_container=bool(run.seen.get("in_container", image)),
         image=image,
         has_a_stand_in=bool(image) and run.site.serves(image),
         arrived=tuple(run.seen.get("arrived", ())),
@@ -73,11 +75,11 @@ def of_a_job(run: JobRun, plan: SealPlan) -> Evidence:
         unserved=frozenset(_unserved(missed, run.site, plan, in_a_slot=is_sent_away)),
         served=(*run.setup.kept, run.setup.root, *run.site.shared, *plan.stand_ins),
         users_software=frozenset(_users_software(run, missed, modules) if is_sent_away else ()),
-        modules_at_home=dict(_modules_at_home(run, modules) if is_sent_away else ()),
+        modules_at_home=dict(_modules_at_home(run, modules, missed) if is_sent_away else ()),
         environment=_environment_of(run.folder / values.text("Cmd")),
         shares_homes="/home" in run.site.shared,
         own_glibc=(os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc "),
-        systems=dict(_systems(run) if _targets(records, record.NEEDS_GLIBC) else ()),
+        systems=dict(_systems(run) if record.targets_of(records, record.NEEDS_GLIBC) else ()),
     )
 
 
@@ -111,19 +113,11 @@ def _image(run: JobRun) -> str:
     return next((each for each in inputs if name and each.endswith(f"/{name}")), name)
 
 
-def _targets(records: list[Record], *verbs: str) -> list[str]:
-    return list(dict.fromkeys(name for each in records for name in each.targets(*verbs)))
-
-
 def _home_folders(run: JobRun) -> list[Path]:
     """A program looks beside itself too, and an earlier node's files are only in the copy."""
     program = run.folder / run.values.text("Cmd")
-    beside = [] if _is_the_systems(str(program)) else [program.parent]
+    beside = [] if is_the_systems(str(program)) else [program.parent]
     return [run.folder, Path(run.values.text("Iwd")), *beside]
-
-
-def _is_the_systems(path: str) -> bool:
-    return any(is_within(path, folder) for folder in SYSTEM_DIRECTORIES)
 
 
 def _at_home(run: JobRun, paths: list[str]) -> Iterator[tuple[str, AtHome]]:
@@ -159,7 +153,7 @@ def _unserved(missed: list[str], site: Site, plan: SealPlan, *, in_a_slot: bool)
         if (
             is_the_works
             or is_within(path, "/dev")
-            or _is_the_systems(path)
+            or is_the_systems(path)
             or site.serves(path)
             or os.path.exists(path)
         ):
@@ -178,7 +172,8 @@ def _users_software(run: JobRun, missed: list[str], modules: list[str]) -> Itera
         ):
             yield software
     for name in modules:
-        spec = importlib.machinery.PathFinder.find_spec(name)
+        installed = glob.glob(os.path.expanduser("~/.local/lib/python3*/site-packages"))
+        spec = importlib.machinery.PathFinder.find_spec(name, [*sys.path, *installed])
         if spec and spec.origin:
             yield Software("module", name)
 
@@ -189,14 +184,22 @@ def _in_users_libraries(run: JobRun, name: str) -> bool:
     return any(os.path.exists(os.path.join(each, name)) for each in folders if each)
 
 
-def _modules_at_home(run: JobRun, modules: list[str]) -> Iterator[tuple[str, str]]:
+def _modules_at_home(
+    run: JobRun, modules: list[str], missed: list[str]
+) -> Iterator[tuple[str, str]]:
+    """Each with what to send. It may be in a directory that the job put on its path and missed."""
+    beside = [folder for folder in _home_folders(run) if folder != Path(run.values.text("Iwd"))]
+    unsent = [
+        Path(path) for path in missed if not os.path.isabs(path) and (run.folder / path).is_dir()
+    ]
+    find = importlib.machinery.PathFinder.find_spec
     for name in modules:
-        for folder in _home_folders(run)[::-1]:
-            spec = importlib.machinery.PathFinder.find_spec(name, [str(folder)])
-            if spec and folder != Path(run.values.text("Iwd")):
+        for folder in (*beside, *unsent):
+            if spec := find(name, [str(run.folder / folder)]):
                 is_a_package = spec.submodule_search_locations is not None
-                path = folder / name if is_a_package else str(spec.origin)
-                yield name, os.path.relpath(path, run.folder)
+                path = run.folder / folder / name if is_a_package else str(spec.origin)
+                yield name, str(folder) if folder in unsent else os.path.relpath(path, run.folder)
+                break
 
 
 def _environment_of(program: Path) -> str:

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from personalpool.htcondor import queue
-from personalpool.sites.findings import Finding, Notes
+from personalpool.sites.findings import Finding, Notes, in_words
 from personalpool.sites.rehearse import job_state, results, resuming
 from personalpool.sites.rehearse.evicting import Eviction
-from personalpool.sites.rehearse.resuming import End, EvictedJob, Problem, listed
+from personalpool.sites.rehearse.resuming import End, EvictedJob, Problem
 from personalpool.sites.rehearse.runs import JobRun
 from personalpool.sites.rehearse.saving import Saving
 from personalpool.sites.rehearse.verdict import Judge
@@ -47,8 +47,8 @@ def _files_so_far(run: JobRun) -> str:
         else:
             comes_back = _runs_in_place(run) or results.comes_back(name, run)
         (back if comes_back else lost).append(name)
-    parts = [f"{listed(_in_brief(back))}, which would come back"] if back else []
-    parts += [f"{listed(_in_brief(lost))}, which would not come back"] if lost else []
+    parts = [f"{in_words(_in_brief(back))}, which would come back"] if back else []
+    parts += [f"{in_words(_in_brief(lost))}, which would not come back"] if lost else []
     return f"So far it had written {', and '.join(parts) or 'no file'}."
 
 
@@ -160,4 +160,4 @@ def _observations(sentences: dict[str, list[JobRun]]) -> Iterator[str]:
 
 
 def _labels(runs: list[JobRun]) -> str:
-    return listed([run.label for run in runs])
+    return in_words([run.label for run in runs])

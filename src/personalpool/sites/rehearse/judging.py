@@ -7,6 +7,7 @@ import dataclasses
 import math
 import os
 import re
+import signal
 from collections.abc import Iterator
 
 from personalpool.errors import PoolError
@@ -51,8 +52,10 @@ def refusal(error: PoolError, source: WorkFile) -> Finding:
 
 
 def job_findings(run: JobRun, evidence: Evidence) -> Iterator[tuple[Finding, bool]]:
-    """Each with whether it is only a warning. There are none for a job that has not ended."""
+    """Each with whether it is only a warning. A job that has not ended gets no other."""
     if not (run.is_held or run.result):
+        for cause in causes.so_far(dataclasses.replace(evidence, succeeded=True)):
+            yield run.finding(cause.kind, cause.text, cause.remedy, *cause.clues), True
         return
     if run.seen.get("breach") and not run.succeeded:
         yield _breach(run), False
@@ -81,9 +84,12 @@ def _failure(run: JobRun, evidence: Evidence) -> Finding:
         finding = run.finding("failed", cause, "", "periodic_remove", details=run.said)
     else:
         assert run.result
-        remedy = "" if run.said else "It printed nothing. Put `set -x` into its script."
         cause = f"The job {result.outcome(run.result)}."
-        finding = run.finding("failed", cause, remedy, "executable", details=run.said)
+        kind, remedy = "failed", _what_to_try(run, evidence)
+        if number := causes.fatal_signal(evidence):
+            kind, remedy = "crash", "Run it under a debugger."
+            cause += f" That is {signal.Signals(number).name}."
+        finding = run.finding(kind, cause, remedy, "executable", details=run.said)
     finding = dataclasses.replace(
         finding, cause=" ".join([finding.cause, *circumstances(evidence)])
     )
@@ -97,10 +103,18 @@ def _failure(run: JobRun, evidence: Evidence) -> Finding:
     return finding
 
 
+def _what_to_try(run: JobRun, evidence: Evidence) -> str:
+    if not run.said and evidence.programs and evidence.programs[0].is_a_shell:
+        return "It printed nothing. Put `set -x` into its script."
+    if run.seen and not (evidence.has_a_path or evidence.in_a_container):
+        return "It gets no variable of yours, not even PATH. Set any that it needs in environment."
+    return ""
+
+
 def circumstances(evidence: Evidence) -> Iterator[str]:
     """Sentences on what came before a failure."""
     steps = list(causes.failed_steps(evidence))
-    if steps:
+    if steps and (steps[0].was_killed or steps[0].status != evidence.programs[0].last.status):
         yield f"Before that, {causes.ending(steps[0])}."
     if path := missing_files.last_missed(evidence):
         yield f"The last file that it looked for and did not find was {path}."
@@ -172,8 +186,11 @@ def _may_be_the_sites(run: JobRun, path: str) -> bool:
     is_the_jobs = any(setup.is_within(path, each) for each in (run.setup.root, str(run.folder)))
     if is_the_jobs or os.path.exists(path) or run.site.serves(path) or path.count("/") < 2:
         return False
-    is_the_systems = any(setup.is_within(path, each) for each in missing_files.SYSTEM)
-    return is_the_systems or not run.seen.get("hidden") or run.site.shares(path)
+    return (
+        missing_files.is_where_software_goes(path)
+        or not run.seen.get("hidden")
+        or run.site.shares(path)
+    )
 
 
 def _hold(run: JobRun) -> Finding:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from personalpool.seal import record
+from personalpool.seal.plan import is_the_systems
 from personalpool.sites.check.paths import stand_in_advice
 from personalpool.sites.rehearse import programs, software
 from personalpool.sites.rehearse.evidence import AtHome, Cause, Evidence, Weight, is_a_dotfile
@@ -16,8 +17,6 @@ from personalpool.spec.names import did_you_mean
 
 _SEND = "Add it to transfer_input_files, and use it by its bare name."
 _CLUE = "transfer_input_files"
-_ONLY_TIDY = ("rm", "rmdir", "mkdir", "touch")  # these do not want what they look for
-SYSTEM = ("/usr", "/opt", "/etc", "/bin", "/lib", "/lib64")
 _ALIKE = 0.85  # as difflib measures it
 
 
@@ -40,7 +39,12 @@ def behind_a_mishap(evidence: Evidence, program: Program) -> Iterator[Cause]:
         yield at_the_site[-1]._replace(program=program)
     elif last and (last in evidence.unserved or _may_be_the_systems(evidence, program, last)):
         yield _of_the_site(last)._replace(program=program)
-    elif last and last not in at_home and (cause := _under_another_name(evidence, last)):
+    elif (
+        last
+        and last not in at_home
+        and not _is_a_search(last)
+        and (cause := _under_another_name(evidence, last))
+    ):
         yield cause._replace(program=program)
 
 
@@ -98,7 +102,7 @@ def last_missed(evidence: Evidence) -> str:
     for program in evidence.programs[::-1]:
         if program.has_failed and program.missed_last:
             path = program.missed_last[-1]
-            is_routine = is_a_dotfile(path) or any(is_within(path, each) for each in SYSTEM)
+            is_routine = is_a_dotfile(path) or is_where_software_goes(path)
             return "" if is_routine or not _is_wanted(evidence, program, path) else path
     return ""
 
@@ -114,7 +118,7 @@ def _is_wanted(evidence: Evidence, program: Program, path: str) -> bool:
         or path in evidence.not_inputs
         or "__pycache__" in path
         or name.startswith("<")  # Python's name for code that has no file
-        or (program.is_basic and program.name in _ONLY_TIDY)
+        or (program.only_tidies)
         or is_a_step_of_a_search
     )
 
@@ -146,8 +150,12 @@ def _is_in_the_way(evidence: Evidence, program: Program, path: str) -> bool:
 def _may_be_the_systems(evidence: Evidence, program: Program, path: str) -> bool:
     """Only a script names such a path itself. A program's own libraries try many."""
     is_named = program.is_a_shell or program.is_basic or is_within(path, "/opt")
-    is_the_systems = any(is_within(path, each) for each in SYSTEM) and not evidence.in_a_container
-    return is_named and is_the_systems and not programs.software_at(path)
+    is_this_machines = is_where_software_goes(path) and not evidence.in_a_container
+    return is_named and is_this_machines and not programs.software_at(path)
+
+
+def is_where_software_goes(path: str) -> bool:
+    return is_the_systems(path) or is_within(path, "/opt")
 
 
 def _not_sent(evidence: Evidence, path: str) -> Cause:
@@ -155,6 +163,8 @@ def _not_sent(evidence: Evidence, path: str) -> Cause:
     if os.path.isabs(path):
         text = f"The job wanted {path}, which is on this machine and not on the site's."
         remedy = "Write it in the job's own directory." if is_new else _SEND
+        if is_a_dotfile(path) and not is_new:
+            remedy = "The site has none of your settings. Do without it, or send it with the job."
         if os.path.basename(path) in evidence.arrived:
             remedy = f"It arrived in the job's own directory. Use it as {os.path.basename(path)}."
         return Cause(Weight.FAILURE, "host-file", text, remedy, (path, _CLUE))

@@ -59,6 +59,7 @@ class Program:
     missed: list[str] = field(default_factory=list)
     # What it missed just before it complained or failed, with nothing found in between.
     missed_last: list[str] = field(default_factory=list)
+    pipes: dict[str, str] = field(default_factory=dict)  # by PIPED_IN and PIPED_OUT
     lacked_modules: list[str] = field(default_factory=list)
     _recent: list[str] = field(default_factory=list)
 
@@ -80,6 +81,11 @@ class Program:
         return not self.is_own and self.name in BASIC_TOOLS
 
     @property
+    def only_tidies(self) -> bool:
+        """Such a program does not want what it looks for, and its failure does no harm."""
+        return self.is_basic and self.name in ("rm", "rmdir", "mkdir", "touch")
+
+    @property
     def is_a_step(self) -> bool:
         """Whether the job's scripts ran it. Other programs try things, and deal with failures."""
         parent = self.parent
@@ -89,6 +95,12 @@ class Program:
                 return False
             parent = parent.parent
         return True
+
+    @property
+    def found_no_command(self) -> bool:
+        """For the shell of a call like `os.system`."""
+        has_complained = record.COMPLAINED in self.marks
+        return self.is_a_shell and self.status == record.COMMAND_NOT_FOUND and has_complained
 
     @property
     def last(self) -> Program:
@@ -131,6 +143,8 @@ def _follow(program: Program, verb: str, target: str) -> None:
         program.interpreter = target
     elif verb == record.LACKED_MODULE:
         program.lacked_modules.append(target)
+    elif verb in (record.PIPED_IN, record.PIPED_OUT):
+        program.pipes[verb] = target
     elif verb == record.EXITED:
         program.status = int(target)
     elif verb == record.MISSED:
@@ -139,12 +153,14 @@ def _follow(program: Program, verb: str, target: str) -> None:
     if verb in (record.COMPLAINED, record.KILLED) or (verb == record.EXITED and program.status):
         program.missed_last += program._recent
         program._recent.clear()
-    elif verb in (record.STARTED, record.BECAME) or _is_progress(program, verb, target):
+    elif _is_progress(program, verb, target):
         program._recent.clear()
 
 
 def _is_progress(program: Program, verb: str, path: str) -> bool:
     """On its way out, a program may read the system's files, and look at those that it made."""
+    if verb in (record.STARTED, record.BECAME):
+        return program.is_a_shell  # R, for one, runs `rm` as it exits
     if verb not in _SUCCESSES:
         return False
     is_the_jobs = not os.path.isabs(path) and (verb != record.FOUND or program.is_a_shell)

@@ -35,7 +35,9 @@ def made_by(run: JobRun) -> list[str]:
 
 
 def brings_back_a_file(run: JobRun) -> bool:
-    return any(comes_back(name, run) for name in made_by(run))
+    """An empty one does not count, since a shell makes that before its command can fail."""
+    empty = set(run.seen.get("empty", ()))
+    return any(comes_back(name, run) and name not in empty for name in made_by(run))
 
 
 def as_the_job_names_it(name: str, run: JobRun) -> str | None:
@@ -98,8 +100,12 @@ def _used_up(run: JobRun, back: set[str]) -> set[str]:
         written: set[str] = set()
         read_again: dict[int, set[str]] = {}
         feeders: set[int] = set()  # the programs whose work reaches a result
+        redirecting: set[int] = set()  # the shells that have just opened a result for a command
         for program, verb, target in each.actions:
-            if verb == record.RAN:
+            if verb == record.STARTED and program in redirecting:
+                redirecting.remove(program)
+                feeders.add(int(target))
+            elif verb == record.RAN:
                 used.add(target)
                 if _BUILD_TOOL.fullmatch(os.path.basename(target)):
                     builders.add(program)
@@ -111,6 +117,7 @@ def _used_up(run: JobRun, back: set[str]) -> set[str]:
                     used.add(target)
                 elif target in back:
                     feeders.add(program)
+                    redirecting.add(program)
         used.update(*(read_again.get(program, ()) for program in feeders | builders))
     return used
 
@@ -118,10 +125,8 @@ def _used_up(run: JobRun, back: set[str]) -> set[str]:
 def overwritten_inputs(run: JobRun) -> Iterator[Finding]:
     """An input that the job has changed comes back in the place of the original."""
     moved = remaps.parse(run.values.text("TransferOutputRemaps"))
-    sent = {os.path.normpath(each) for each in listed(run, "TransferInput")}
-    sent = {
-        os.path.relpath(Path(run.values.text("Iwd"), each), run.values.text("Iwd")) for each in sent
-    }
+    iwd = run.values.text("Iwd")
+    sent = {os.path.relpath(Path(iwd, each), iwd) for each in listed(run, "TransferInput")}
     changed = set(made_by(run)) & set(run.seen.get("arrived", ()))
     for name in sorted(changed) if "OutputDestination" not in run.ad else ():
         top = name.partition("/")[0]

@@ -9,6 +9,7 @@ from typing import Literal
 
 from personalpool.seal.record import EXITED, Record
 from personalpool.sites.check.rules.base import sentences
+from personalpool.sites.findings import in_words
 from personalpool.sites.rehearse import job_state
 from personalpool.sites.rehearse.saving import Saving
 from personalpool.slot.setup import is_within
@@ -16,7 +17,6 @@ from personalpool.spec import units
 
 End = Literal["succeeded", "failed", "held", "unfinished", "leaving"]
 
-_MOST_NAMES = 5
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _SAVING_COMMANDS = ("checkpoint_exit_code", "when_to_transfer_output", "queue")
 _EXIT_ON_SIGNAL = "Have the job exit when it gets SIGTERM, or the signal that kill_sig names."
@@ -81,7 +81,7 @@ def failed_checkpoint(saving: Saving, starts: list[Record]) -> Problem | None:
     else:
         return None
     cause = (
-        f"The job had not made {listed(missing)} when it exited with {saving.checkpoint_code},"
+        f"The job had not made {in_words(missing)} when it exited with {saving.checkpoint_code},"
         " so its checkpoint could not be saved."
     )
     files = [path for path in job_state.written(starts[:count]) if not os.path.isabs(path)]
@@ -91,26 +91,19 @@ def failed_checkpoint(saving: Saving, starts: list[Record]) -> Problem | None:
     return Problem("finding", cause, [step], ["transfer_checkpoint_files", *_SAVING_COMMANDS])
 
 
-def listed(names: Sequence[str]) -> str:
-    shown, others = list(names[:_MOST_NAMES]), len(names) - _MOST_NAMES
-    if others > 0:
-        shown.append(f"{others} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
-
-
 def _observation(job: EvictedJob, found: list[str], lost: list[str]) -> str:
-    had_lost = f"It had lost {listed(lost)}." if lost else ""
+    had_lost = f"It had lost {in_words(lost)}." if lost else ""
     if job.end in ("failed", "held"):
         ending = "failed" if job.end == "failed" else "was held"
         return sentences(f"broke: it {ending} after the eviction.", had_lost)
     if not job.after:
         return "was evicted, and had not started again when the rehearsal ended."
     if found:
-        return sentences(f"resumed from {listed(found)} after the eviction.", had_lost)
+        return sentences(f"resumed from {in_words(found)} after the eviction.", had_lost)
     if job.end == "unfinished" and not lost:
         return "was evicted, and had looked for none of its earlier files when the rehearsal ended."
     if files := job_state.written(job.before):
-        unused = f"It had written {listed(files)}, and was not seen to look for that."
+        unused = f"It had written {in_words(files)}, and was not seen to look for that."
     else:
         unused = "It had written no file by then."
     return f"began again after the eviction. {had_lost or unused}"
@@ -147,8 +140,8 @@ def _lines_for_evictions(job: EvictedJob, state: list[str]) -> list[str]:
 
 def _failed_transfer(job: EvictedJob, missing: list[str], state: list[str]) -> Problem:
     cause = (
-        f"The job had not made {listed(missing)} when it was evicted, so none of its files could be"
-        " saved. Some versions of HTCondor hold such a job, and others let it begin again."
+        f"The job had not made {in_words(missing)} when it was evicted, so none of its files could"
+        " be saved. Some versions of HTCondor hold such a job, and others let it begin again."
     )
     return Problem("finding", cause, _lines_for_evictions(job, state), ["transfer_output_files"])
 
@@ -158,7 +151,9 @@ def _lost_state(job: EvictedJob, found: list[str], lost: list[str]) -> Problem:
     # A job that begins again still succeeds, so it fails only if its description wants more.
     matters = saving.is_asked_for and not found
     severity: Literal["finding", "warning"] = "finding" if matters else "warning"
-    cause = f"The job wrote {listed(lost)}, looked for that after an eviction, and had lost it."
+    cause = f"The job wrote {in_words(lost)}, looked for that after an eviction, and had lost it."
+    if not (saving.is_asked_for or found):  # it may have looked only before it wrote the file anew
+        cause += " That matters if it can resume from there."
     if any(map(os.path.isabs, lost)):
         step = "Keep the state in the job's own directory, since no other is saved."
         return Problem(severity, cause, [step], ["executable"])
@@ -197,7 +192,9 @@ def _killed(seconds: float) -> str:
 
 
 def _unusable_state(found: list[str]) -> Problem:
-    cause = f"The job failed after it had found {listed(found)}, which it wrote before an eviction."
+    cause = (
+        f"The job failed after it had found {in_words(found)}, which it wrote before an eviction."
+    )
     steps = [
         "An eviction can leave a file half written. Write it under another name, and rename that.",
         "Rehearse without --evict to see whether the job fails anyway.",

@@ -105,7 +105,7 @@ class Saving:
             lines.append(self._extending("transfer_output_files", added))
             listed = (*(listed or ()), *added)
         if missing := _missing(listed, present):
-            lines.append(f"Begin the job's script with: {_making(missing, results)}")
+            lines.append(f"Have the job make that first. In a shell: {_making(missing, results)}")
         return [*lines, *self._for_all_jobs([*added, *missing])]
 
     def _setting(self, command: str, value: str) -> str:

@@ -48,7 +48,8 @@ def _is_a_run_of(statement: DagStatement, node: str, script: Record) -> bool:
     """DAGMan has put values in the place of the arguments that begin with a dollar sign."""
     assert statement.script
     words = statement.words[statement.words.index(statement.script.program) :]
-    written, given = [word.written for word in words], script.start.argv
+    written = " ".join(word.written for word in words).split()  # it knows nothing of quotes
+    given = script.start.argv
     if len(written) != len(given) or os.path.basename(written[0]) != os.path.basename(given[0]):
         return False
     wanted = [node if word.upper() in ("$JOB", "$NODE") else word for word in written[1:]]

@@ -10,12 +10,13 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from personalpool.errors import OptionError
 from personalpool.htcondor import path_shims
 from personalpool.install.runtime import Runtime
 from personalpool.seal import plan as plans
 from personalpool.seal import transfers
 from personalpool.seal.plan import SealPlan
-from personalpool.sites.check import job_files
+from personalpool.sites.check import job_files, paths
 from personalpool.sites.check.dry_jobs import DryJob
 from personalpool.sites.check.work import Work
 from personalpool.sites.site import Site
@@ -23,18 +24,6 @@ from personalpool.slot import stand_in
 from personalpool.slot.setup import is_within
 from personalpool.system import identity, processes
 
-SYSTEM_DIRECTORIES = (
-    "/usr",
-    "/etc",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/proc",
-    "/sys",
-    "/nix",
-)
 _PROGRAMS = "$(PERSONALPOOL_ROOT)/run/seal"
 
 # Of two plugins for one kind of URL, the later is used.
@@ -53,13 +42,16 @@ def plan(
     pool_dir: Path, runtime: Runtime, site: Site, work: Work, jobs: list[DryJob], *, network: bool
 ) -> SealPlan:
     root, stand_ins = os.path.realpath(pool_dir), site.spec.stand_ins or {}
+    for prefix in filter(plans.is_the_systems, site.spec.path_stand_ins):
+        what = f"stand_ins: {prefix} is in one of the system's directories, where none can be put."
+        raise OptionError(what, remedy=paths.stand_in_advice(prefix))
     shared = [path for path in site.shared if os.path.isabs(path) and _is_writable_mount(path)]
     wanted = map(os.path.realpath, {*_own_directories(work, jobs), *stand_ins.values(), *shared})
     private = {path for path in wanted if os.path.exists(path) and _may_be_copied(path, root)}
     ours = (str(runtime.root), sys.base_prefix, os.path.join(processes.PACKAGES, "personalpool"))
     direct = [
         folder
-        for folder in (*SYSTEM_DIRECTORIES, *map(os.path.realpath, ours))
+        for folder in (*plans.SYSTEM_DIRECTORIES, *map(os.path.realpath, ours))
         if not any(is_within(path, folder) for path in private)
     ]
     return SealPlan(

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from personalpool.seal import record
 from personalpool.seal.elf import as_numbers
+from personalpool.sites.findings import in_words
 from personalpool.sites.rehearse import programs
 from personalpool.sites.rehearse.evidence import Cause, Evidence, Weight
 from personalpool.sites.rehearse.programs import Program, Software
@@ -179,8 +180,6 @@ def _is_called_by_the_job(program: Program) -> bool:
 
 
 def must_be_at_the_site(names: list[str]) -> str:
-    shown = names[:_MOST_NAMED]
-    if rest := len(names) - len(shown):
-        shown.append(f"{rest} more")
-    listed = " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
-    return f"{listed} must be at the site. The jobs took that from this machine."
+    return (
+        f"{in_words(names, _MOST_NAMED)} must be at the site. The jobs took that from this machine."
+    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 
 from personalpool.errors import (
     JobError,
@@ -12,7 +11,7 @@ from personalpool.errors import (
     PoolTimeoutError,
     SubmitError,
 )
-from personalpool.jobs import result
+from personalpool.jobs import job_secrets, result
 from personalpool.jobs.explain import reasons
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.handle import reasons_of
@@ -57,11 +56,17 @@ class Judge:
     def note(self, into: Findings, finding: Finding, run: JobRun | None = None) -> None:
         is_hindered = (run.id if run else None) in self._hindered
         if is_hindered and not finding.lack and finding.kind not in refusals.CERTAIN_KINDS:
+            if finding.kind == "failed" and run and not self._work.is_dag:
+                return  # the refusal has its output, and is its cause
             finding = dataclasses.replace(finding, remedy="", lack=into is self._notes.findings)
         if run and run.id in self.given_less and finding.kind in _KINDS_OF_A_SMALL_SLOT:
             remedy = "It got less than it requested. Add a larger machine to the profile."
             finding = dataclasses.replace(finding, remedy=remedy, lack=into is self._notes.findings)
-        plain = functools.partial(self._workspace.without_root, pool_dir=self._layout.root)
+        secrets = job_secrets.learn([job_secrets.Given.from_ad(run.values)] if run else [], "")
+
+        def plain(text: str) -> str:
+            return secrets.mask(self._workspace.without_root(text, self._layout.root))
+
         finding = dataclasses.replace(
             finding,
             cause=plain(finding.cause),
