@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from personalpool.seal import plan as plans
-from personalpool.sites.rehearse import outputs, sealing
+from personalpool.sites.rehearse import outputs
 from personalpool.sites.rehearse.workspace import Workspace
 from personalpool.system import processes
 
@@ -69,7 +69,7 @@ def workspace(tmp_path, work):
     root = str(tmp_path.resolve() / "pool")
     os.mkdir(root)
     stand_ins = {"/no-such-site/me": str(work / "results")}
-    direct = [root, *sealing.SYSTEM_DIRECTORIES, sys.base_prefix]
+    direct = [root, *plans.SYSTEM_DIRECTORIES, sys.base_prefix]
     workspace = Workspace(plans.SealPlan(root, [str(work)], direct, stand_ins, [], [], False, ""))
     workspace.open(str(work))
     return workspace

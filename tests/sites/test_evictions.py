@@ -253,7 +253,7 @@ def follow(finding):
     description = Path(finding.file)
     for step in map(str.strip, finding.remedy.splitlines()):
         how, line = step.split(": ")
-        file = description.with_suffix(".sh") if how.startswith("Begin") else description
+        file = description.with_suffix(".sh") if how.startswith("Have") else description
         place = {"Add": "^(?=queue)", "Write": rf"^{line.split()[0]} =.*\n"}.get(how, "(?<=sh\n)")
         file.write_text(re.sub(place, f"{line}\n", file.read_text(), count=1, flags=re.MULTILINE))
 

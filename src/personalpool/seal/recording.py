@@ -6,6 +6,7 @@ All of it happens while the caller waits in its system call, so its files are as
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import mmap
 import os
@@ -312,7 +313,8 @@ class Recording:
         ]
         if not os.path.isabs(program.path):  # a script, whose name may have no suffix
             own.insert(0, os.path.join(self._names[-1], program.path))
-        code = argv[2] if argv[1:2] == [b"-c"] else b""
+        flags = list(itertools.takewhile(lambda word: word.startswith(b"-"), argv[1:]))
+        code = argv[1 + len(flags)] if flags and flags[-1].endswith(b"c") else b""
         texts = [code, *map(source, own[:_MOST_SOURCES])]
         wanted = [
             name for text in texts for name in python_imports.required(text, in_functions=False)
