@@ -203,3 +203,17 @@ def test_a_count_spares_the_jobs_that_it_does_not_need(personal_pool):
         jobs.wait_for("running", PATIENCE, count=2)
     with pytest.raises(JobError, match="the wait is for 3"):
         jobs.wait_for("running", PATIENCE, count=3)
+
+
+def test_a_later_job_that_satisfies_the_constraint_joins_a_wait_for_it(personal_pool):
+    late = personal_pool.jobs(constraint='Stage == "late"')
+    with pytest.raises(JobError, match="0 jobs that could be held"):
+        late.wait_for("held", count=1)  # no DAG could submit one, and there is no time-out
+    with pytest.raises(TimeoutError, match='No job satisfies Stage == "late"'):
+        late.wait_for("held", 0.1)
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(late.wait_for, "held", PATIENCE, count=1)
+        personal_pool.submit(shell_job("true", hold=True))
+        wanted = personal_pool.submit(shell_job("true", hold=True, **{"My.Stage": '"late"'}))
+    waiting.result()
+    assert late.ids == wanted.ids

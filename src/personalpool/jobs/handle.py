@@ -23,6 +23,8 @@ from personalpool.htcondor.queue import (
     HELD,
     REMOVED,
     RUNNING,
+    SCHEDULER,
+    STATUS_CODES,
     STATUSES,
     JobStatus,
 )
@@ -44,6 +46,8 @@ from personalpool.system.waiting import Deadline, offload
 _REMOVE_SECONDS = 60
 _EXPLAIN_SECONDS = 30
 _PROGRESS_EVERY = 0.03
+_CHOOSE_EVERY = 0.25
+_CHOOSE_SECONDS = 1.5  # for the answer, after the time-out
 _IDS_IN_A_REPR = 3
 _MOST_JOBS = 2**31 - 1
 _NO_JOBS = (
@@ -212,6 +216,9 @@ class Jobs:
         With `count`, until at least that many are. While there is no job, it waits for one. A job
         that has completed counts as running, since a short one may never be seen so.
 
+        If a constraint chose the jobs, then in both cases those that come to satisfy it join them,
+        such as a DAG's later node. Without `timeout`, only a DAG in the queue is waited for.
+
         Raises `JobError` once too few jobs are left that could, and otherwise as `wait` does.
         """
         wanted = str(getattr(status, "name", status)).lower()  # also takes htcondor2.JobStatus
@@ -219,8 +226,16 @@ class Jobs:
             remedy = f"Choose from {', '.join(STATUSES)}."
             raise OptionError(f"{status!r} is not a job status.", remedy=remedy)
         least = None if count is None else units.count(count, "count", 1, _MOST_JOBS)
-        enough = {wanted, COMPLETED} if wanted == RUNNING else {wanted}
         deadline = Deadline(units.time_limit(timeout))
+        while not self._wait_for(wanted, least, deadline, has_timeout=timeout is not None):
+            pass
+
+    def _wait_for(
+        self, wanted: str, least: int | None, deadline: Deadline, *, has_timeout: bool
+    ) -> bool:
+        """Returns False if more jobs have joined, so that the wait must begin again."""
+        enough = {wanted, COMPLETED} if wanted == RUNNING else {wanted}
+        next_choice, may_grow = 0.0, self._is_open
         watch = Watch(self._followers, deadline, stuck_is_fine=wanted in (HELD, REMOVED))
         for _ in watch.rounds():
             counts, knows_all = Counter[str](), True
@@ -233,18 +248,35 @@ class Jobs:
             if have >= needed and (least or knows_all):
                 if wanted != REMOVED and not least:
                     self._require_all_made()
-                return
+                return True
+            takes_new_matches = self._followers[0].query and (least or not counts.total())
+            if takes_new_matches and deadline.elapsed >= next_choice:
+                may_grow = has_timeout or self._has_a_dag_in_the_queue()
+                if self._add_new_matches(deadline):
+                    return False
+                next_choice = deadline.elapsed + _CHOOSE_EVERY
             if wanted != REMOVED:
                 self._require_all_made()
             over = [name for name in ENDED if counts[name] and name not in enough]
             if over and not least:
                 raise JobError(f"A job of {self} will never be {wanted}: it is {over[0]}.")
             candidates = counts.total() - sum(counts[name] for name in over)
-            if candidates < needed and knows_all and not self._is_open:
+            if candidates < needed and knows_all and not may_grow:
                 what = f"{self} has {units.counted(candidates, 'job')} that could be {wanted}"
                 raise JobError(f"{what}, and the wait is for {needed}.")
             watch.spare_jobs = max(0, candidates - needed)
             watch.shortage = f"{have} of {needed} jobs are {wanted}." if least else ""
+        raise AssertionError("The rounds end only by raising.")
+
+    def _add_new_matches(self, deadline: Deadline) -> bool:
+        snapshot, before = observe(self._layout), list(self._followers)
+        timeout = min(_EXPLAIN_SECONDS, deadline.left + _CHOOSE_SECONDS)
+        self._followers = [choosing.with_new_matches(snapshot, each, timeout) for each in before]
+        return self._followers != before
+
+    def _has_a_dag_in_the_queue(self) -> bool:
+        active = f"JobUniverse == {SCHEDULER} && JobStatus <= {STATUS_CODES[RUNNING]}"
+        return any(self._schedd(follower).count(active) for follower in self._followers)
 
     @property
     def _is_open(self) -> bool:

@@ -37,6 +37,7 @@ class Watch:
     ) -> None:
         self._schedds = [_ScheddWatch(each, deadline, stuck_is_fine) for each in followers]
         self._layout = followers[0].schedd.layout
+        self._query = followers[0].query
         self._deadline = deadline
         self._last_end = 0.0
         self.spare_jobs = 0  # how many may be stuck without making the wait pointless
@@ -94,7 +95,11 @@ class Watch:
                     remedies.append(explanation.remedy)
             if not schedd.groups:
                 details += schedd.statuses()
-        if all(schedd.has_no_job for schedd in self._schedds):
+        has_no_job = all(schedd.has_no_job for schedd in self._schedds)
+        if has_no_job and self._query:
+            details.append(f"No job satisfies {self._query.constraint}.")
+            remedies.append("Check the constraint, or allow more time.")
+        elif has_no_job:
             details.append("No job has been submitted to this pool.")
             remedies.append("Check that the code which submits runs with this pool's config.")
         silences = [schedd.silence for schedd in self._schedds if schedd.silence]

@@ -9,12 +9,11 @@ from personalpool.control.handles import Handles
 from personalpool.control.snapshot import Snapshot
 from personalpool.errors import OptionError
 from personalpool.htcondor import bindings
-from personalpool.htcondor.ids import JobId, Selection, by_schedd
+from personalpool.htcondor.ids import Selection, by_schedd
 from personalpool.htcondor.schedd import Bookmark, Schedd
 from personalpool.htcondor.tools import NoAnswerError
-from personalpool.jobs.track.follower import Follower
+from personalpool.jobs.track.follower import Follower, Query
 
-_SCAN_MARGIN = 100  # jobs that may end while the history is searched
 _FIRST_TRY_SECONDS = 1
 
 
@@ -64,11 +63,27 @@ def _follower_for_schedd(
                 checked(snapshot, follower, _FIRST_TRY_SECONDS)
         return follower
     _check_constraint(constraint)
-    matching = _satisfying(
-        snapshot.running_now(follower.schedd), checked(snapshot, follower), constraint
-    )
-    chosen = Selection(jobs=frozenset(job for job in matching if job in follower.selection))
-    return checked(snapshot, Follower(handles, schedd, origin, chosen))
+    query = Query(checked(snapshot, follower), constraint)
+    chosen = Selection(jobs=query.matching(snapshot.running_now(follower.schedd)))
+    narrowed = checked(snapshot, Follower(handles, schedd, origin, chosen))
+    narrowed.query = query
+    return narrowed
+
+
+def with_new_matches(snapshot: Snapshot, follower: Follower, timeout: float) -> Follower:
+    """A follower that also has the jobs which satisfy the constraint by now, or else this one."""
+    schedd = snapshot.daemons.now(follower.schedd)
+    if not (follower.query and schedd.is_working):
+        return follower
+    try:
+        jobs = follower.selection.jobs | follower.query.matching(schedd, timeout)
+    except NoAnswerError:  # the caller's wait says so, if that lasts
+        return follower
+    if jobs == follower.selection.jobs:
+        return follower
+    wider = follower.for_others(Selection(jobs=jobs))
+    wider.query = follower.query
+    return wider
 
 
 def checked(snapshot: Snapshot, follower: Follower, timeout: float = 30) -> Follower:
@@ -88,12 +103,3 @@ def _check_constraint(constraint: str) -> None:
     except Exception:  # of a type that differs between releases of the bindings
         what = f"{constraint!r} is not a ClassAd expression."
         raise OptionError(what, remedy='Write it like RequestCpus > 1 && Owner == "me".') from None
-
-
-def _satisfying(schedd: Schedd, follower: Follower, constraint: str) -> set[JobId]:
-    """The queue first, so that a job which ends in between is found in the history."""
-    found = {JobId.from_ad(ad) for ad in schedd.query(constraint, ("ClusterId", "ProcId"))}
-    follower.follow()
-    if follower.history_length:
-        found.update(schedd.search_history(constraint, follower.history_length + _SCAN_MARGIN))
-    return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from personalpool.control.handles import Handles
 from personalpool.errors import JobError
@@ -21,6 +22,24 @@ from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.ledger import Ledger, QueueAnswer
 from personalpool.jobs.track.writers import Writers
 from personalpool.keeper import environments
+
+_SCAN_MARGIN = 100  # jobs that may end while the history is searched
+
+
+class Query(NamedTuple):
+    """A constraint, and the jobs among which it chooses."""
+
+    among: Follower
+    constraint: str
+
+    def matching(self, schedd: Schedd, timeout: float = 30) -> frozenset[JobId]:
+        """The queue first, so that a job which ends in between is found in the history."""
+        ads = schedd.query(self.constraint, ("ClusterId", "ProcId"), timeout=timeout)
+        found = {JobId.from_ad(ad) for ad in ads}
+        self.among.follow()
+        if length := self.among.history_length:
+            found.update(schedd.search_history(self.constraint, length + _SCAN_MARGIN))
+        return frozenset(job for job in found if job in self.among.selection)
 
 
 class Follower:
@@ -41,6 +60,7 @@ class Follower:
         self.is_a_submission = submitted is not None
         self.ids_are_checked = self.is_a_submission
         self.history_length = 0  # everyone's ads since the origin
+        self.query: Query | None = None  # if a constraint chose the jobs
         self._origin = origin
         self._place = origin.copy()
         self.usage = UsageLog(self._place.usage)
