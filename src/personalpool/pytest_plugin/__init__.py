@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -18,8 +19,10 @@ _POOLS = pytest.StashKey["Pools"]()
 _BLOCKER = pytest.StashKey["Blocker"]()
 # For each node, the fixtures that are used below it by a test that has a pool.
 _POOLED_FIXTURES = pytest.StashKey[set[str]]()
+_ITEM = pytest.StashKey[pytest.Item]()  # the test that is being set up or run
+# What ends each fixture that depends on the pool of a class or a module, the oldest first.
+_HELD_FIXTURES = pytest.StashKey[list[Callable[[], None]]]()
 _FIRST_CONFIG = os.environ.get("CONDOR_CONFIG")  # plugins are loaded before any conftest.py
-_MERGED = ("config", "job_env", "stand_ins")
 _OPTIONS = {
     "runtime": ("NAME|DIR", "the HTCondor to run on"),
     "profile": ("NAME", "the pools' profile (default: test)"),
@@ -81,9 +84,12 @@ def pytest_fixture_setup(
 
     So whether it is blocked depends on the tests that use it, and not on the one that is running.
     """
+    if request.scope == "function" and (pools := request.config.stash.get(_POOLS, None)):
+        pools.enter_test(request.node)  # the fixtures of wider scopes have been set up
     if request.scope == "function" or _POOLED_FIXTURES not in request.session.stash:
         yield
         return
+    _note_if_held(fixturedef, request)
     blocker = _blocker(request.config)
     is_blocked = blocker.is_on or fixturedef.argname in request.node.stash.get(_POOLED_FIXTURES, ())
     request.addfinalizer(blocker.pop)  # finalizers run in reverse order
@@ -93,8 +99,20 @@ def pytest_fixture_setup(
     request.addfinalizer(functools.partial(blocker.push, on=is_blocked))
 
 
+def _note_if_held(fixturedef: pytest.FixtureDef[Any], request: Any) -> None:
+    from personalpool.pytest_plugin import xunit
+
+    stash = request.config.stash
+    if _ITEM in stash and xunit.depends_on_a_held_pool(stash[_ITEM], fixturedef.argname):
+        held = stash.setdefault(_HELD_FIXTURES, [])
+        finish = functools.partial(fixturedef.finish, request)
+        held.append(finish)
+        request.addfinalizer(functools.partial(held.remove, finish))
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
+    item.config.stash[_ITEM] = item
     if _has_a_pool(item):
         _blocker(item.config).set_for_test(on=True)
     outcome = yield
@@ -113,39 +131,57 @@ def _personal_pools(pytestconfig: pytest.Config) -> Iterator[Pools]:
 
 
 @pytest.fixture(scope="session")
-def personal_pool_factory(_personal_pools: Pools) -> PoolFactory:
+def personal_pool_factory(request: pytest.FixtureRequest, _personal_pools: Pools) -> PoolFactory:
     """Starts a new pool with the given options of `PersonalPool`, for fixtures of any scope.
 
     A pool that is made inside a test ends with that test, and any other with the run.
     """
-    return _personal_pools.make
+    from personalpool.pytest_plugin import options
+
+    defaults = options.from_parameter(getattr(request, "param", None))
+
+    def make(**given: Any) -> PersonalPool:
+        __tracebackhide__ = True
+        return _personal_pools.make(**options.merged(defaults, given))
+
+    return make
 
 
 @pytest.fixture
 def personal_pool(request: pytest.FixtureRequest, _personal_pools: Pools) -> Iterator[PersonalPool]:
     """A running HTCondor pool with an empty queue, whose environment is active during the test."""
-    options: dict[str, Any] = {}
-    for marker in reversed(list(request.node.iter_markers("personal_pool"))):
-        if marker.args:
-            pytest.fail("personal_pool takes keyword options only, like cpus=4.", pytrace=False)
-        for name, value in marker.kwargs.items():
-            if name in _MERGED:
-                value = {**options.get(name, {}), **(value or {})}
-            options[name] = value
-    with _personal_pools.lease(options, request.node.nodeid) as pool:
+    with _personal_pools.lease(request.node) as pool:
         yield pool
+
+
+@pytest.fixture(scope="class")
+def _personal_pool_of_class(pytestconfig: pytest.Config, _personal_pools: Pools) -> Iterator[None]:
+    with _personal_pools.hold(pytestconfig.stash[_ITEM]):
+        yield
+
+
+@pytest.fixture(scope="module")
+def _personal_pool_of_module(pytestconfig: pytest.Config, _personal_pools: Pools) -> Iterator[None]:
+    with _personal_pools.hold(pytestconfig.stash[_ITEM]):
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """A marked test has its pool, even if it names no fixture. It comes after those it names."""
     names = getattr(item, "fixturenames", None)
-    if (
-        names is not None
-        and "personal_pool" not in names
-        and item.get_closest_marker("personal_pool")
-    ):
-        vars(item)["fixturenames"] = [*names, "personal_pool"]  # parametrized tests share the list
+    if names is None or not ("personal_pool" in names or item.get_closest_marker("personal_pool")):
+        return
+    from personalpool.pytest_plugin import xunit
+
+    # It is a new list, because parametrized tests share theirs.
+    vars(item)["fixturenames"] = xunit.with_pools(item, [*names, "personal_pool"])
+    held = item.config.stash.get(_HELD_FIXTURES, [])
+    if held and (pools := item.config.stash.get(_POOLS, None)) and pools.holds_another_pool(item):
+        # What setUpClass has made would lead to the wrong pool, so pytest must run it again.
+        with contextlib.ExitStack() as finishing:
+            for finish in held:
+                finishing.callback(finish)
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -159,7 +195,7 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, None]:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     pools = item.config.stash.get(_POOLS, None)
     if pools:
-        pools.begin_test(item, "personal_pool_factory" in getattr(item, "fixturenames", ()))
+        pools.begin_test(item)
     yield
     if pools:
         pools.test = None

@@ -13,6 +13,7 @@ import pytest
 from personalpool import PersonalPool, PoolError, Scope
 from personalpool.htcondor.bindings import NO_POOL_CONFIG
 from personalpool.pytest_plugin.blocker import Blocker
+from personalpool.pytest_plugin.options import for_test
 from personalpool.pytest_plugin.outer import Outer
 from personalpool.scope import leave_page, secrets_in
 from personalpool.spec.checks import parse_settings
@@ -53,6 +54,9 @@ class Pools:
         self._shared: dict[str, PersonalPool] = {}  # the most recently used is last
         self._last_scope: dict[PersonalPool, Scope] = {}
         self._made: list[PersonalPool] = []
+        self._held: list[PersonalPool] = []  # by a class or a module
+        self._entered: pytest.Item | None = None  # from its first fixture until its last has ended
+        self._factory_scopes: dict[PersonalPool, Scope] = {}  # that test's, in older pools
         self._watched: list[tuple[PersonalPool, Scope]] = []  # the pools of the present test
         self._activated: dict[str, tuple[str | None, str]] = {}  # before and in the last test
         self._at_first = {name: os.environ.get(name) for name in _ACTIVATED}
@@ -76,11 +80,27 @@ class Pools:
         return pool
 
     @contextlib.contextmanager
-    def lease(self, options: dict[str, Any], test: str) -> Iterator[PersonalPool]:
+    def hold(self, item: pytest.Item) -> Iterator[None]:
+        """Keep a test's pool active for its class or module, with the jobs that those submit."""
+        with self.lease(item) as pool:
+            self._held.append(pool)
+            try:
+                yield
+            finally:
+                self._held.remove(pool)
+
+    def holds_another_pool(self, item: pytest.Item) -> bool:
+        """Whether this test will get another pool than its class or its module has."""
+        its_pool = self._shared.get(_key(for_test(item)))
+        return any(pool is not its_pool for pool in self._held)
+
+    @contextlib.contextmanager
+    def lease(self, item: pytest.Item) -> Iterator[PersonalPool]:
         self._blocker.set_for_test(on=True)
-        key = repr(_ordered({name: value for name, value in options.items() if value != {}}))
+        options = for_test(item)
+        key = _key(options)
         pool = self._shared.pop(key, None)
-        if pool and not self._is_ready_for_a_test(pool):
+        if pool and pool not in self._held and not self._is_ready_for_a_test(pool):
             self._retire(pool)
             pool = None
         try:
@@ -88,7 +108,7 @@ class Pools:
                 pool = self._new_shared(options)
             self._last_scope[pool] = scope = pool.scope()
         except (PoolError, TypeError) as error:
-            message = f"The pool for {test} could not be started.\n{error}"
+            message = f"The pool for {item.nodeid} could not be started.\n{error}"
             raise pytest.fail.Exception(message, pytrace=False) from None
         self._shared[key] = pool
         own = [key for key, each in self._shared.items() if each in self._made]
@@ -102,8 +122,11 @@ class Pools:
                 yield pool
         finally:
             self._watched.remove((pool, scope))
-            if not scope.reset():
-                self._retire(self._shared.pop(key))
+            self._last_scope[pool] = scope
+            if not scope.reset() or self._shared.get(key) is not pool:
+                self._shared.pop(key, None)
+                if pool not in self._held:  # or else tearDownClass has yet to run in it
+                    self._retire(pool)
 
     def _is_ready_for_a_test(self, pool: PersonalPool) -> bool:
         """A job or a claim may have come in since the last test. Others may use a pool not ours."""
@@ -126,12 +149,33 @@ class Pools:
             if os.getenv(name) == its != self._at_first[name]:  # an outer pool's stay
                 environ.apply({name: was})
 
-    def begin_test(self, item: pytest.Item, uses_factory: bool) -> None:
+    def enter_test(self, item: pytest.Item) -> None:
+        """From now on, `jobs()` of the factory's pools has only this test's jobs."""
+        if self._entered is item:
+            return
+        self._entered = item
+        entered = contextlib.ExitStack()
+        entered.callback(self._leave_test)
+        item.addfinalizer(entered.close)
+        for pool in self._factory_pools():
+            if pool.local_dir.exists():
+                self._factory_scopes[pool] = entered.enter_context(pool.scope())
+
+    def _leave_test(self) -> None:
+        self._entered = None
+        self._factory_scopes.clear()
+
+    def _factory_pools(self) -> list[PersonalPool]:
+        return [pool for pool in self._made if pool not in self._last_scope]
+
+    def begin_test(self, item: pytest.Item) -> None:
+        """The test's body is about to run."""
+        self.enter_test(item)
         self.test = item
         before = list(self._watched)
-        for pool in self._made if uses_factory else ():
-            if pool not in self._shared.values():
-                self._watched.append((pool, pool.scope()))
+        if "personal_pool_factory" in getattr(item, "fixturenames", ()):
+            for pool in self._factory_pools():
+                self._watched.append((pool, self._factory_scopes.get(pool) or pool.scope()))
 
         def forget_its_pools() -> None:
             self._watched[:] = before
@@ -149,7 +193,7 @@ class Pools:
     def explain_failure(self) -> list[str]:
         """A report on each pool of the present test, whose directory is then kept."""
         sections = []
-        for pool, scope in self._watched:
+        for pool, scope in dict(self._watched).items():  # a test's scope, rather than its class's
             if self._outer.is_its(pool):
                 sections.append(
                     f"{scope.report()}\nTo keep the logs, give `pool exec` --keep. With"
@@ -193,6 +237,10 @@ class Pools:
             pool.stop(force=True)
             if pool.local_dir.exists():
                 self.kept.append(pool.local_dir)
+
+
+def _key(options: dict[str, Any]) -> str:
+    return repr(_ordered({name: value for name, value in options.items() if value != {}}))
 
 
 def _ordered(value: Any) -> Any:
