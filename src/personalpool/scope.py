@@ -30,6 +30,7 @@ from personalpool.system.waiting import Deadline
 
 _MOST_PROBLEMS = 10
 _RESET_SECONDS = 15
+_SECONDS_TO_LEAVE = 6  # more than any profile gives a job that asks for nothing
 # What the daemons log when they are drained, reconfigured, told to wind down or given priorities.
 _MEDDLING = re.compile(
     r"DRAIN|[Dd]raining|Re-reading config|[Pp]eaceful|Setting the \w+( \w+)? of|UPDATE_MACHINE_AD"
@@ -165,7 +166,9 @@ class Scope:
         for schedd in used:
             jobs = self._start(schedd).later_jobs
             if self._may_have_left_jobs(schedd):
-                removal.remove(schedd, daemons.startds, jobs, deadline)
+                removal.remove(
+                    schedd, daemons.startds, jobs, deadline, seconds_to_leave=_SECONDS_TO_LEAVE
+                )
             elif not removal.wait_for_starters(schedd, daemons.startds, jobs, deadline):
                 return False
         stamps = _activity(daemons)

@@ -39,12 +39,13 @@ def outage(snapshot: Snapshot, part: str) -> Iterator[None]:
     if frozen := {"MASTER", "COLLECTOR"} & set(snapshot.daemons.frozen()):
         what = f"The {min(frozen).lower()} is frozen, and no daemon can leave or return without it."
         raise PoolFailedError(what, remedy="Begin the outage first, or restart the pool.")
+    lost = _lost_machines(found, part)
+    _require_schedds_for_evictions(snapshot, [daemon for daemon in found if daemon not in lost])
     master = ("-addr", snapshot.daemons.master.address, "-daemon")
     switch_on = str(snapshot.tools.runtime.program("condor_on"))
     addresses = [daemon.address for daemon in found]
     for daemon in found:
         _pin_port(snapshot, daemon)
-    lost = _lost_machines(found, part)
     undo = [[switch_on, *master, daemon.key.lower()] for daemon in found]
     with (
         _recorded(snapshot, "outage", part),
@@ -59,15 +60,35 @@ def outage(snapshot: Snapshot, part: str) -> Iterator[None]:
                     snapshot.tools.output("condor_off", "-fast", *master, daemon.key.lower())
             finally:
                 processes.sweep(lambda: [process for process in silent if process.alive])
-        if not Deadline(_SECONDS).until(
-            lambda: not any(process.alive for process in found.values())
-        ):
-            raise PoolTimeoutError(f"The {part} had not left after {_SECONDS} s.")
+        _wait_until_gone(snapshot, found.values(), part)
         for address in addresses:
             _reserve_port(address, held)
         sessions = Deadline(_SESSION_SECONDS)
         held.callback(lambda: sessions.pause(sessions.left))
         yield
+
+
+def _require_schedds_for_evictions(snapshot: Snapshot, leaving: Collection[PoolDaemon]) -> None:
+    """A starter waits for its shadow before it exits, and that waits for its schedd."""
+    daemons, keys = snapshot.daemons, {daemon.key for daemon in leaving}
+    if not any(startd.has_starters for startd in daemons.startds if startd.key in keys):
+        return
+    for schedd in daemons.schedds:
+        if schedd.key in daemons.frozen():
+            what = f"The {schedd.label} is frozen, and a startd cannot evict its jobs without it."
+            raise PoolFailedError(what, remedy="Begin the outage first.")
+
+
+def _wait_until_gone(snapshot: Snapshot, leaving: Collection[Process], part: str) -> None:
+    deadline = Deadline(_SECONDS)
+    for _ in deadline.ticks():
+        if not (left := [process for process in leaving if process.alive]):
+            return
+        # A daemon that waits for a frozen one's answer attends to no signal until it gives up.
+        if deadline.elapsed > _THAW_SECONDS and snapshot.daemons.frozen():
+            for process in left:
+                process.signal(signal.SIGKILL)
+    raise PoolTimeoutError(f"The {part} had not left after {_SECONDS} s.")
 
 
 @contextlib.contextmanager
@@ -237,8 +258,12 @@ def _wait_until_back(snapshot: Snapshot, daemons: Collection[PoolDaemon]) -> Non
         return
 
     # The pool cannot be ready while another block has a daemon away, so only these are asked.
+    # One that waits for a frozen daemon is back, and yet does not answer.
     def is_over(daemon: PoolDaemon) -> bool:
-        return not _same_run(snapshot) or bool(daemon.value_in_force("LOG"))
+        if not _same_run(snapshot) or daemon.value_in_force("LOG"):
+            return True
+        may_be_stalled = snapshot.daemons.frozen() and deadline.elapsed > _THAW_SECONDS
+        return bool(may_be_stalled and daemon.is_working and daemon.address)
 
     for daemon in daemons:
         if not deadline.until(functools.partial(is_over, daemon)):

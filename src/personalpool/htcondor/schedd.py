@@ -21,6 +21,8 @@ from personalpool.system.processes import Process
 
 _HISTORY_SECONDS = 300
 _AD_BYTES = 2**16
+_ASKED = ("JobMaxVacateTime", "KillSigTimeout", "PersonalPoolVacateAsked")  # see fast-clock.conf
+_MOST_SECONDS_TO_LEAVE = 600  # see speed.conf
 
 
 class Bookmark(NamedTuple):
@@ -63,19 +65,16 @@ class Schedd(PoolDaemon):
         }
         return [effects[key] for key in daemons.frozen(self._record) if key in effects]
 
-    @property
-    def has_a_frozen_machine(self) -> bool:
-        return not set(daemons.frozen(self._record)).isdisjoint(self.settings.startds)
-
     def shadows(self, jobs: Collection[JobId]) -> list[Process]:
-        """Those that look after these jobs. One that has gone on to another job is missed."""
+        """Those that may look after these running jobs.
+
+        A shadow's arguments name only its first job, so if a job is not named, it is all of them.
+        """
         process, names = self.process, set(map(str, jobs))
         children = processes.children(process.pid) if process else []
-        return [
-            child
-            for child in children
-            if child.program == "condor_shadow" and names & set(child.argv)
-        ]
+        shadows = [child for child in children if child.program == "condor_shadow"]
+        named = [shadow for shadow in shadows if names & set(shadow.argv)]
+        return named if len(named) >= len(names) else shadows
 
     # Its files
 
@@ -147,6 +146,13 @@ class Schedd(PoolDaemon):
             elif job.dag and JobId(job.dag, 0) in selection:  # its DAGMan has left already
                 found.append(job)
         return found
+
+    def seconds_to_leave(self, selection: Selection, timeout: float = 30) -> int:
+        """The longest time that one of these jobs has asked for, to leave its slot."""
+        ads = self.query(selection.constraint, ["ClusterId", "ProcId", *_ASKED], timeout=timeout)
+        own = (ad for ad in ads if JobId.from_ad(ad) in selection)
+        asked = max((ad.integer(name) for ad in own for name in _ASKED), default=0)
+        return min(asked, _MOST_SECONDS_TO_LEAVE)
 
     def factories(self, selection: Selection, timeout: float) -> dict[int, Factory]:
         ads = self.query(

@@ -29,7 +29,7 @@ from personalpool.htcondor.queue import (
     JobStatus,
 )
 from personalpool.htcondor.schedd import Schedd
-from personalpool.jobs import actions, listing, removal
+from personalpool.jobs import actions, listing, preconditions, removal
 from personalpool.jobs.explain import dag_log, dags, ended, queued, words
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.explain.words import Explanation
@@ -371,6 +371,8 @@ class Jobs:
     def evict(self) -> None:
         """Take their slots from those that are running. They start again by themselves.
 
+        It returns once they have left, for which each gets its `job_max_vacate_time`.
+
         Raises `JobError` if none is running.
         """
         actions.evict(self._queues())
@@ -390,12 +392,19 @@ class Jobs:
         """Remove the jobs, and a DAG's nodes. Returns once they have ended.
 
         A completed job that stays in the queue, as a spooled one does, goes only if it was chosen.
-        Raises `PoolTimeoutError` if they have not ended after a minute.
+        Raises `PoolTimeoutError` if they have not ended a minute after their time to leave.
         """
-        snapshot, deadline = observe(self._layout), Deadline(_REMOVE_SECONDS)
+        startds = observe(self._layout).daemons.startds
         for schedd, follower in self._queues():
-            startds = snapshot.daemons.startds
-            removal.remove(schedd, startds, follower.selection, deadline, spare_completed=True)
+            asked = schedd.seconds_to_leave(follower.selection)
+            removal.remove(
+                schedd,
+                startds,
+                follower.selection,
+                Deadline(_REMOVE_SECONDS + asked),
+                spare_completed=True,
+                seconds_to_leave=removal.FORCE_AFTER_SECONDS + asked,
+            )
             follower.follow()
 
     def _checked(self, follower: Follower) -> Follower:
@@ -414,7 +423,13 @@ class Jobs:
         return observe(self._layout).running_now(follower.schedd)
 
     def _queues(self) -> list[tuple[Schedd, Follower]]:
-        return [(self._schedd(follower), self._checked(follower)) for follower in self._followers]
+        """Those to act on. Raises at once if a schedd is frozen or away."""
+        queues = []
+        for follower in self._followers:
+            schedd = self._schedd(follower)
+            preconditions.require_schedd(schedd)
+            queues.append((schedd, self._checked(follower)))
+        return queues
 
 
 def reasons_of(jobs: Jobs) -> list[JobGroup]:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from personalpool.errors import PoolTimeoutError
 from personalpool.htcondor.ids import Selection
-from personalpool.htcondor.queue import COMPLETED, REMOVED, STATUS_CODES
+from personalpool.htcondor.queue import BESIDE_THE_SCHEDD, COMPLETED, REMOVED, STATUS_CODES
 from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.startd import Startd
 from personalpool.system.waiting import Deadline
 
-_FORCE_AFTER_SECONDS = 8
+FORCE_AFTER_SECONDS = 8
 _STARTER_SECONDS = 1  # to exit, once its job has left the queue
 _RELEASE_SECONDS = 0.3  # for the schedd to give back a slot that it has no job for
 
@@ -23,11 +23,13 @@ def remove(
     deadline: Deadline,
     *,
     spare_completed: bool = False,
+    seconds_to_leave: float = FORCE_AFTER_SECONDS,
 ) -> None:
     """Return once the jobs have left the queue, and their processes on this machine have ended.
 
     With `spare_completed`, a selection without ids leaves completed jobs that stay in the queue:
-    a spooled one's output would go with it.
+    a spooled one's output would go with it. A job that is still in its slot after
+    `seconds_to_leave` is killed.
     """
     spares = spare_completed and selection.first is not None
 
@@ -41,7 +43,9 @@ def remove(
             condor_rm(Selection(jobs=frozenset(left)))
         elif jobs:
             staying = f"({selection.constraint}) && LeaveJobInQueue"
-            force = deadline.elapsed > _FORCE_AFTER_SECONDS
+            is_beside = any(job.universe in BESIDE_THE_SCHEDD for job in jobs)  # like DAGMan
+            patience = max(seconds_to_leave, FORCE_AFTER_SECONDS if is_beside else 0)
+            force = deadline.elapsed > patience
             if force or schedd.query(staying, ["ProcId"], timeout=deadline.left + 1):
                 condor_rm(Selection(jobs=frozenset(job.id for job in jobs)), "-forcex")
         return not jobs

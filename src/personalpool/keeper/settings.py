@@ -30,12 +30,15 @@ _OTHER_KEYS = (
     "HISTORY",
     "JOB_QUEUE_LOG",
     "LOCAL_DIR",
+    "MACHINEMAXVACATETIME",
     "PERSONALPOOL_CLIENT_DOMAIN",
     "PERSONALPOOL_FRAGMENTS",
     "PERSONALPOOL_MACHINES",
     "PERSONALPOOL_SHARED",
     "PERSONALPOOL_URLS",
     "PERSONALPOOL_USER",
+    "PERSONALPOOL_VACATE_SECONDS",
+    "PERSONALPOOL_VACATE_TIME",
     "SCHEDD_DAEMON_AD_FILE",
     "STARTER_JOB_ENVIRONMENT",
     "SYSTEM_MAX_RELEASES",
@@ -95,6 +98,13 @@ class Settings:
 
     def to_json(self) -> dict[str, str]:
         return self._values
+
+    def seconds_to_leave_at_a_stop(self) -> int | None:
+        """What a job gets then, whatever it asks for. None if a config has a rule of its own."""
+        our_rule = self._values.get("PERSONALPOOL_VACATE_TIME")
+        seconds = self._values.get("PERSONALPOOL_VACATE_SECONDS", "")
+        is_ours = our_rule and our_rule in self._values.get("MACHINEMAXVACATETIME", "")
+        return int(seconds) if is_ours and seconds.isdecimal() else None
 
     def program(self, daemon: str) -> str:
         return self._values.get(daemon, "")

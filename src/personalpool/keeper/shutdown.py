@@ -18,6 +18,7 @@ HURRIED_SECONDS = 0.7
 GRACEFUL_SHARE = 0.6  # of a stop's time-out, in which jobs may save their state
 _FAST_SHARE = 0.85  # of that time-out, after which the master is killed
 _POLL_SECONDS = 0.005
+_SIGNAL_SECONDS = 0.5  # for a stop to get from the master to the jobs
 
 
 def escalate(
@@ -62,6 +63,25 @@ def escalate(
         master.signal(signal.SIGKILL)
     processes.sweep(everyone)
     return step
+
+
+def cutting_jobs_short(
+    pause: Callable[[float], object], startds: Collection[Process], seconds: float | None
+) -> Callable[[float], object]:
+    """A pause for `escalate`. After `seconds`, it has the startds kill the jobs that are left.
+
+    A startd would give each job the time to leave that it asks for, which may be minutes.
+    """
+    if seconds is None:
+        return pause
+    end, waiting = realtime.monotonic() + seconds + _SIGNAL_SECONDS, list(startds)
+
+    def pause_and_check(interval: float) -> None:
+        pause(interval)
+        while waiting and realtime.monotonic() > end:
+            waiting.pop().signal(signal.SIGQUIT)
+
+    return pause_and_check
 
 
 def _thaw(everyone: list[Process]) -> None:

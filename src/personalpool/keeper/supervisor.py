@@ -213,9 +213,12 @@ class Keeper:
         needs_help = set(keys) - {"STARTD"} or is_frozen
         startds = list(filter(None, map(running.get, keys))) if needs_help else []
         master = running["MASTER"] or self.record.master
-        step = shutdown.escalate(
-            master, everyone, timeout, self.pause, lambda: self.hurried, startds
+        pause = shutdown.cutting_jobs_short(
+            self.pause,
+            list(filter(None, map(running.get, keys))),
+            self.record.settings.seconds_to_leave_at_a_stop(),
         )
+        step = shutdown.escalate(master, everyone, timeout, pause, lambda: self.hurried, startds)
         # A listing can miss a process that is moving to a new parent. Having no child is proof.
         end = _now() + _LAST_SWEEP_SECONDS
         while self.reap() and _now() < end:
