@@ -63,5 +63,10 @@ def test_exec_temp_reports_on_the_pool_when_its_command_fails(keep, cli, temp_di
     script = "condor_submit job.sub > /dev/null; echo mine; exit 3"
     done = cli("exec", "--temp", *keep, "--", "sh", "-c", script, code=3)
     assert (done.stdout, "Job 1.0 held" in done.stderr) == ("mine\n", True)
+    assert "CONDOR_CONFIG" not in done.stderr
     kept = list(temp_dir.iterdir())
     assert [str(path) in done.stderr for path in kept] == [True] * len(keep)
+
+
+def test_exec_temp_suspects_a_lost_config_if_no_job_reached_the_pool(cli):
+    assert "pass_env = CONDOR_CONFIG" in cli("exec", "--temp", "--", "false", code=1).stderr

@@ -2,7 +2,11 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from personalpool.htcondor import bindings
+
+from support import PATIENCE, lines, write
 
 _BROKEN = r"Traceback|error while loading|Can't locate \S+ in @INC|: not found|bad interpreter"
 
@@ -32,3 +36,26 @@ def test_python_tools_are_there_if_they_can_run(personal_pool, runtime):
         assert (personal_pool.local_dir / "tools.d" / command[0]).exists() == is_there
         if is_there:
             assert personal_pool.run_command(command).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "runner",
+    ["unset CONDOR_CONFIG", "export CONDA_PREFIX=/env CONDOR_CONFIG=/env/etc/condor/condor_config"],
+    ids=["tox", "conda"],
+)
+def test_tools_find_their_pool_after_a_runner_has_taken_its_config(runner, personal_pool):
+    done = personal_pool.run_command(["sh", "-c", f"{runner}; condor_config_val LOG"])
+    assert done.stdout == str(personal_pool.log_dir)
+
+
+def test_tools_keep_to_a_config_that_their_caller_has_chosen(personal_pool):
+    write("chosen.conf", "NETWORK_HOSTNAME = localhost\nLOG = /chosen\n")
+    script = "CONDOR_CONFIG=chosen.conf condor_config_val LOG"
+    assert personal_pool.run_command(["sh", "-c", script]).stdout == "/chosen"
+
+
+def test_qsub_submits_a_script(personal_pool):
+    script = write("job.sh", "#!/bin/sh\necho ran > result\n")
+    personal_pool.run_command(["condor_qsub", "-cwd", script], check=True)
+    [job] = personal_pool.jobs().wait(PATIENCE)
+    assert (job.succeeded, lines("result")) == (True, ["ran"])

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from personalpool import CommandNotFoundError, OptionError, PersonalPool
+from personalpool import CommandNotFoundError, OptionError, PersonalPool, PoolError
 from personalpool.cli import console, flags, pool_flags
 from personalpool.spec.pool_spec import PoolOptions
 from personalpool.store.layout import Layout
@@ -20,6 +20,10 @@ from personalpool.system import environ
 
 _PREVIOUS = "PERSONALPOOL_PREVIOUS_CONFIG"  # for --unset; empty if there was none
 _SHELLS = ("bash", "zsh", "fish", "sh")
+_LOST_CONFIG = """\
+If the command could not find the pool, it has probably lost CONDOR_CONFIG, which the bindings need.
+  tox drops it. Add `pass_env = CONDOR_CONFIG, PERSONALPOOL_*` to [testenv].
+  `conda run` and `conda activate` replace it. Activate first, and then run `pool exec`."""
 
 
 def exec_(
@@ -76,14 +80,11 @@ def _on_throw_away_pool(
         code = _run_child(command, pool.env() | {environ.OUTER_POOL: str(pool.local_dir)})
         if code:
             console.say("The command failed. In its HTCondor pool:", "bold")
-            console.say(
-                scope.report()
-                + (
-                    ""
-                    if keep
-                    else "\nTo keep the logs, add --keep. It also leaves a page of the jobs."
-                )
-            )
+            console.say(scope.report())
+            if _got_no_job(pool):
+                console.say(_LOST_CONFIG)
+            if not keep:
+                console.say("To keep the logs, add --keep. It also leaves a page of the jobs.")
         if report or (code and keep):
             console.say(leave_page(scope, Path(report or pool.log_dir / "report.html")))
         return code
@@ -92,6 +93,13 @@ def _on_throw_away_pool(
         if keep and pool.local_dir.exists():
             logs = Layout(pool.local_dir).command("logs")
             console.say(f"The pool's directory is kept: {pool.local_dir} ({logs})")
+
+
+def _got_no_job(pool: PersonalPool) -> bool:
+    try:
+        return len(pool.jobs()) == 0
+    except PoolError:
+        return False  # the report has said what is wrong with the pool
 
 
 def _run_child(command: list[str], env: Mapping[str, str]) -> int:

@@ -130,7 +130,7 @@ def write(
     if not keep_config:
         storage.replace(layout.config_file, plan.text)
     if not keep_config or record.runtime != str(plan.runtime.root):
-        path_shims.fill(layout.tools_dir, plan.runtime, plan.who.caller, plan.who.user)
+        path_shims.fill(layout, plan.runtime, plan.who.caller, plan.who.user)
         if plan.spec.schedds:
             path_shims.know_schedds_by_name(layout.tools_dir, plan.settings)
         if plan.clock_library:

@@ -17,6 +17,7 @@ from personalpool.htcondor import bindings
 from personalpool.install.runtime import Runtime
 from personalpool.keeper.settings import Settings
 from personalpool.spec.units import version_tuple
+from personalpool.store.layout import Layout
 from personalpool.system import storage
 
 _TOOL = re.compile(r"condor_\w+|classad_(eval|version)|htcondor")
@@ -28,7 +29,7 @@ _INTERNAL = re.compile(
 # Scripts that need packages, services or files that a runtime does not bring.
 _NEED_MORE = re.compile(
     r"condor_(adstash|credmon_\w+|check_password|diagnostics|gather_info|join_pool|pool_job_report"
-    r"|remote_cluster|ssh_start|test_token|upgrade_check|\w+_storer|docker_pat_producer|qsub)"
+    r"|remote_cluster|ssh_start|test_token|upgrade_check|\w+_storer|docker_pat_producer)"
 )
 _TAKE_AN_OWNER = ("condor_q", "condor_history", "condor_rm", "condor_hold", "condor_release")
 _TAKE_A_SCHEDD = (
@@ -57,36 +58,61 @@ for name in $names; do
     CONDOR_CONFIG=$(config_of "$name") {tool} "$@" $flag || exit
 done
 """
+# tox drops CONDOR_CONFIG. conda's activation replaces it, and saves the value that it had.
+# Any other value is the caller's own choice.
+_FIND_THE_POOL = """\
+case $CONDOR_CONFIG in ""|"${{CONDA_PREFIX:-?}}/etc/condor/condor_config")
+    case $CONDA_BACKUP_CONDOR_CONFIG in
+        {root}/*) export CONDOR_CONFIG="$CONDA_BACKUP_CONDOR_CONFIG";;
+        *) export CONDOR_CONFIG={config};;
+    esac
+esac
+"""
 _OLD_BINDINGS = re.compile(rb"^\s*(import|from) (htcondor|classad)\b(?!\w)", re.MULTILINE)
 
 
-def fill(directory: Path, runtime: Runtime, caller: str, owner: str) -> None:
-    """Make `directory` hold exactly the tools of `runtime`. `owner` owns the jobs of `caller`."""
+def fill(layout: Layout, runtime: Runtime, caller: str, owner: str) -> None:
+    """Give the pool exactly the tools of `runtime`. `owner` owns the jobs of `caller`."""
+    directory = layout.tools_dir
+    find_the_pool = _FIND_THE_POOL.format(
+        root=shlex.quote(str(layout.root)), config=shlex.quote(str(layout.config_file))
+    )
     for stale in directory.iterdir():
         storage.remove(stale)
+    # These two run in jobs, which get their environment from the daemons.
     (directory / "condor_chirp").symlink_to(runtime.libexec / "condor_chirp")
+    (directory / "condor_dagman").symlink_to(runtime.program("condor_dagman"))
     for folder in ("sbin", "bin"):
         for tool in (runtime.root / folder).iterdir():
-            link = directory / tool.name
+            shim = directory / tool.name
             left_out = _INTERNAL.fullmatch(tool.name) or _NEED_MORE.fullmatch(tool.name)
-            if left_out or link.exists() or not _TOOL.fullmatch(tool.name):
+            if left_out or os.path.lexists(shim) or not _TOOL.fullmatch(tool.name):
                 continue
-            try:
-                with tool.open("rb") as file:
-                    script = file.read() if file.read(2) == b"#!" else None
-            except OSError:
-                continue
-            interpreter = script.split(b"\n")[0].decode(errors="replace") if script else ""
-            if script and "python" in interpreter:
-                if launcher := _python_launcher(tool, script, runtime, directory):
-                    # These tools take the user's name from the environment.
-                    write_script(link, f"LOGNAME={shlex.quote(owner)} {launcher}")
-            elif caller != owner and tool.name in _TAKE_AN_OWNER:
-                write_script(link, _renaming(tool, caller, owner))
-            elif not interpreter or shutil.which(
-                interpreter.replace("/usr/bin/env", "").split()[0]
-            ):
-                link.symlink_to(tool)
+            if lines := _lines_that_run(tool, runtime, directory, caller, owner):
+                write_script(shim, find_the_pool + lines)
+
+
+def _lines_that_run(
+    tool: Path, runtime: Runtime, directory: Path, caller: str, owner: str
+) -> str | None:
+    """None if the tool cannot run on this machine."""
+    try:
+        with tool.open("rb") as file:
+            script = file.read() if file.read(2) == b"#!" else None
+    except OSError:
+        return None
+    interpreter = script.split(b"\n")[0].decode(errors="replace") if script else ""
+    if script and "python" in interpreter:
+        launcher = _python_launcher(tool, script, runtime, directory)
+        # These tools take the user's name from the environment.
+        return launcher and f"LOGNAME={shlex.quote(owner)} {launcher}"
+    if interpreter and not shutil.which(interpreter.replace("/usr/bin/env", "").split()[0]):
+        return None
+    if caller != owner and tool.name in _TAKE_AN_OWNER:
+        return _renaming(tool, caller, owner)
+    # condor_qsub looks for $USER among the owners of the jobs that -hold_jid names.
+    user = f"USER={shlex.quote(owner)} " if tool.name == "condor_qsub" else ""
+    return f'{user}exec {shlex.quote(str(tool))} "$@"\n'
 
 
 def put_dagman_on_the_clock(directory: Path, runtime: Runtime, variables_file: str) -> None:
