@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -16,17 +17,20 @@ from pathlib import Path
 from personalpool.control import config_checks
 from personalpool.control.snapshot import observe
 from personalpool.errors import PoolError, RuntimeUnavailableError
-from personalpool.htcondor import bindings
+from personalpool.htcondor import bindings, submit_in_24_0
 from personalpool.install import faketime, host, runtimes
 from personalpool.install.runtime import Runtime
 from personalpool.pool import PersonalPool
 from personalpool.spec import units, versions
 from personalpool.state import PersonalPoolState
 from personalpool.store.layout import TEMPORARY_PREFIX, Layout, known_pools
-from personalpool.system import identity
+from personalpool.system import environ, identity
 
 _LITTLE_SPACE_MB = 500
 _MOST_REASONS = 5
+_CLIENT_SECONDS = 30
+_LONGEST_COMPLAINT = 200  # characters
+_LAST_WITH_FIRST_BINDINGS = "24.12"
 
 
 @dataclass(frozen=True)
@@ -89,17 +93,40 @@ def _runtime(runtime: Runtime) -> Iterator[Diagnosis]:
 
 def _bindings(runtime: Runtime) -> Iterator[Diagnosis]:
     version = bindings.installed_version()
-    upgrade = "Run `pip install -U htcondor`."
     if units.version_tuple(version) < (23, 10):
-        yield Diagnosis("failed", "The htcondor package is missing, or older than 23.10.", upgrade)
+        what = "The htcondor package is missing, or older than 23.10."
+        yield Diagnosis("failed", what, _upgrade_advice())
         return
     bindings.trial_load({**os.environ, "CONDOR_CONFIG": bindings.NEUTRAL_CONFIG})
     note = ""
     if not versions.has_channel_binding(runtime.version):
         note = "; pools turn off FS channel binding, which these daemons lack"
     yield Diagnosis("ok", f"htcondor {version} with daemons {runtime.version}{note}")
-    if units.version_tuple(version)[0] < units.version_tuple(runtime.version)[0]:
-        yield Diagnosis("warning", "They are too old for the daemons' Python tools.", upgrade)
+    if submit_in_24_0.is_affected(version):
+        yield Diagnosis("warning", submit_in_24_0.PROBLEM, _upgrade_advice())
+    major = units.version_tuple(runtime.version)[0]
+    if units.version_tuple(version)[0] < major:
+        yield Diagnosis(
+            "warning",
+            f"The pool's PATH lacks its Python tools, like condor_watch_q, which need htcondor"
+            f" {major}. Nothing else does.",
+            f"If you want them, and none of your code has `import htcondor`, which 25 has removed,"
+            f" run `{_install_command(str(major))}`.",
+        )
+
+
+def _upgrade_advice() -> str:
+    """A plain upgrade would take `import htcondor` away from a program that has it."""
+    if units.version_tuple(bindings.installed_version()) >= (25,):
+        return f"Run `{_install_command(str(versions.TESTED))}`."
+    command = _install_command(_LAST_WITH_FIRST_BINDINGS)
+    return f"Run `{command}`. That version has both `import htcondor` and `import htcondor2`."
+
+
+def _install_command(series: str) -> str:
+    if any(Path(sys.prefix, "conda-meta").glob("python-htcondor-*")):
+        return f"conda install -c conda-forge 'python-htcondor={series}'"
+    return f"pip install -U 'htcondor=={series}.*'"
 
 
 def _user() -> Iterator[Diagnosis]:
@@ -196,7 +223,7 @@ def _job(layout: Layout, runtime: Runtime) -> Iterator[Diagnosis]:
         yield from _running_pool(PersonalPool.open(layout.root), layout)
     else:
         with PersonalPool.temporary(runtime=runtime.root) as pool:
-            yield _trial_job(pool, "a throw-away pool")
+            yield from _trial_job(pool, "a throw-away pool")
 
 
 def _running_pool(pool: PersonalPool, layout: Layout) -> Iterator[Diagnosis]:
@@ -209,20 +236,46 @@ def _running_pool(pool: PersonalPool, layout: Layout) -> Iterator[Diagnosis]:
     if status.problems or status.role == "worker":
         yield from [] if status.problems else [Diagnosis("ok", f"{layout.label} is with its head")]
     elif any(slot.cpus_used < slot.cpus for slot in status.slots) and not status.jobs["idle"]:
-        yield _trial_job(pool, layout.label)
+        yield from _trial_job(pool, layout.label)
     else:
         yield Diagnosis("ok", f"{layout.label} is healthy. With no slot to spare, no job was tried")
 
 
-def _trial_job(pool: PersonalPool, label: str) -> Diagnosis:
+def _trial_job(pool: PersonalPool, label: str) -> Iterator[Diagnosis]:
     began = time.monotonic()
     pool.run_job(["true"], cwd="/", timeout=30, check=True)
     took = time.monotonic() - began
+    problems = list(_client_problems(pool))
+    yield from problems
+    if all(problem.level != "failed" for problem in problems):
+        yield Diagnosis("ok", f"{label} ran a job, in {took:.1f} s")
+
+
+def _client_problems(pool: PersonalPool) -> Iterator[Diagnosis]:
+    """Try the clients that did not come with the pool. A version alone does not say which work."""
     query = "import htcondor2; htcondor2.Schedd().query('false')"
-    asked = pool.run_command([sys.executable, "-c", query], timeout=30)
-    if asked.returncode:
-        what = f"A job ran, but the bindings cannot query the pool: {asked.stderr[-200:]}"
-        return Diagnosis(
-            "failed", what, "Run `pip install -U htcondor`, or choose another --runtime."
+    if complaint := _complaint(pool, sys.executable, "-c", query):
+        version = bindings.installed_version()
+        what = f"A job ran, but htcondor {version} cannot query the pool: {complaint}"
+        yield Diagnosis("failed", what, f"{_upgrade_advice()} Or choose another --runtime.")
+    own_path = environ.without_tools(os.environ.get("PATH", os.defpath))
+    condor_q = shutil.which("condor_q", path=own_path)
+    if condor_q and (complaint := _complaint(pool, condor_q, "-constraint", "false")):
+        yield Diagnosis(
+            "warning",
+            f"The HTCondor tools in {Path(condor_q).parent} cannot query a pool of"
+            f" {pool.status().condor_version}: {complaint}",
+            "The fixtures and `pool exec` put the pool's own tools first on PATH. Call them by"
+            " their bare names, and activate any conda environment beforehand.",
         )
-    return Diagnosis("ok", f"{label} ran a job, in {took:.1f} s")
+
+
+def _complaint(pool: PersonalPool, *command: str) -> str:
+    """Empty if the command succeeds."""
+    try:
+        done = pool.run_command(command, timeout=_CLIENT_SECONDS, errors="replace")
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    if not done.returncode:
+        return ""
+    return str(done.stderr[-_LONGEST_COMPLAINT:] or f"exit status {done.returncode}")

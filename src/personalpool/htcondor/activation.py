@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from personalpool.htcondor import bindings
+from personalpool.htcondor import bindings, submit_in_24_0
 from personalpool.system import environ
 
 
@@ -47,6 +47,8 @@ class SetCondorConfig:
             self.previous_value = undo["CONDOR_CONFIG"]
             _stack.append(_Saved(self, undo, params))
             bindings.reload()
+            if self._path and submit_in_24_0.is_affected(bindings.installed_version()):
+                submit_in_24_0.mend_class(bindings.htcondor().Schedd, _has_a_pool)
 
     def unset(self) -> None:
         """Undo `set`."""
@@ -87,6 +89,11 @@ def latest_config() -> str | None:
     """The config file of the latest open block, whatever has been done to the environment."""
     with environ.lock:
         return str(_stack[-1].owner.config_file) if _stack else None
+
+
+def _has_a_pool() -> bool:
+    with environ.lock:
+        return bool(_stack and _stack[-1].owner._path)
 
 
 def _is_active(activation: SetCondorConfig, *, on_top: bool = False) -> bool:

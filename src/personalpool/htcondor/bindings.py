@@ -17,7 +17,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from personalpool.errors import ConfigError, PoolTimeoutError, SubmitError
+from personalpool.errors import ConfigError, PoolTimeoutError
+from personalpool.htcondor import submit_in_24_0
 from personalpool.system import environ, shortages
 from personalpool.system.spawning import subprocess
 
@@ -172,23 +173,9 @@ def _value(module: Any, key: str) -> str:
 def schedd(address: str, version: str, settings: Mapping[str, str]) -> Any:
     location = classad().ClassAd({"MyAddress": address, "CondorVersion": version})
     client = _bound_to(settings, htcondor().Schedd(location))
-    if "CondorVersion: 24.0." in htcondor().version():
-        client.submit = _explaining_24_0(client.submit)
+    if submit_in_24_0.is_affected(installed_version()):
+        client.submit = submit_in_24_0.mended(client.submit, lambda: True)
     return client
-
-
-def _explaining_24_0(submit: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(submit)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return submit(*args, **kwargs)
-        except IndexError:
-            raise SubmitError(
-                "The htcondor2 of the htcondor 24.0 package cannot submit this description.",
-                remedy="Use pool.submit() or `import htcondor`, or upgrade to htcondor 24.12.",
-            ) from None
-
-    return call
 
 
 def collector(address: str, settings: Mapping[str, str]) -> Any:
