@@ -4,7 +4,7 @@ VENV ?= .venv
 JOBS ?= 8
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-23 test-old-bindings test-faults lint wheel docs
+.PHONY: demo test test-23 test-old-bindings test-conda test-faults lint wheel docs
 
 demo: $(VENV)/has-package
 	$(BIN)/pool run -- sh -c 'echo "Hello from a real HTCondor job, in $$_CONDOR_SLOT."'
@@ -25,6 +25,21 @@ test-old-bindings: $(VENV)/has-tools
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $(VENV)/old-bindings 'htcondor==23.10.*'
 	PYTHONPATH=$(abspath $(VENV))/old-bindings $(MAKE) test \
 	    ARGS="tests/htcondor/test_activation.py tests/jobs/test_waiting.py tests/jobs/test_submit.py"
+
+# The README, the tutorials and conda's recipe, beside conda-forge's bindings and client tools.
+CONDA_HTCONDOR = 24.0 25
+test-conda: $(CONDA_HTCONDOR:%=$(VENV)/conda-%/has-tools)
+	for version in $(CONDA_HTCONDOR); do \
+	    micromamba run --prefix $(abspath $(VENV))/conda-$$version \
+	        python -m pytest -n 4 --dist worksteal tests/test_manual.py tests/htcondor/in_conda.py \
+	        -k 'README or readme or test_a_tutorial or says[conda] or in_conda' || exit; \
+	done
+
+$(VENV)/conda-%/has-tools: pyproject.toml | $(BIN)/pip
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) \
+	    --override-channels --channel conda-forge htcondor=$* pip
+	$(@D)/bin/pip install --quiet --editable . hypothesis pytest pytest-timeout pytest-xdist
+	touch $@
 
 test-faults:
 	FAULT_ROUNDS=20 $(MAKE) test ARGS=tests/faults/test_faults.py

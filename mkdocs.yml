@@ -37,6 +37,7 @@ nav:
   - Guides:
       - pytest.md
       - ci.md
+      - recipes.md
       - python.md
       - parts.md
       - rehearse.md

@@ -1,9 +1,11 @@
 """The manual's examples run as they are written, given what their pages take for granted."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from pathlib import Path
 
@@ -12,10 +14,14 @@ import pytest
 from personalpool import PersonalPool
 
 from support import PATIENCE, write
+from support.conda import activated  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("activated")
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 TUTORIALS = sorted(ROOT.glob("docs/tutorial-*.md"))
+RECIPES = ROOT / "docs/recipes.md"
 NAMES = """\
 import asyncio, subprocess, types, pytest
 from personalpool import PersonalPool
@@ -26,7 +32,16 @@ my_package = types.SimpleNamespace(submit_analysis=submit)
 
 
 def blocks(page, languages):
-    return re.findall(rf"^```({languages})\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return blocks_in(page.read_text(), languages)
+
+
+def blocks_in(text, languages):
+    return re.findall(rf"^```({languages})\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def recipes():
+    sections = re.split(r"^## ", RECIPES.read_text(), flags=re.MULTILINE)[1:]
+    return [pytest.param(text, id=text.partition("\n")[0].replace(" ", "-")) for text in sections]
 
 
 def as_a_program(code):
@@ -49,7 +64,7 @@ def as_a_program(code):
     [
         pytest.param(*block, id=f"{page.stem}-{number}")
         for page in PAGES
-        if page not in TUTORIALS
+        if page not in (*TUTORIALS, RECIPES)
         for number, block in enumerate(blocks(page, "python|bash"), 1)
     ],
 )
@@ -73,16 +88,37 @@ def test_an_example_runs(language, code, cli, venv_on_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
 def test_a_tutorial_does_what_it_says(page, cli, temp_dir, venv_on_path):
-    steps = blocks(page, r'bash|text|\w+ title="\S+"')
+    follow(page.read_text())
+
+
+@pytest.mark.parametrize("recipe", recipes())
+def test_a_recipe_does_what_it_says(recipe, cached_runtimes, temp_dir, venv_on_path, monkeypatch):
+    cache = next(path for path in cached_runtimes["25"].root.parents if path.name == "runtimes")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache.parents[1]))
+    # With no network, tox's environment gets this one's packages in place of its own.
+    packages = f"{ROOT / 'src'}{os.pathsep}{sysconfig.get_path('purelib')}"
+    monkeypatch.setenv("TOX_OVERRIDE", f"testenv.deps=;testenv.set_env=PYTHONPATH={packages}")
+    monkeypatch.setenv("VIRTUALENV_NO_SEED", "1")
+    follow(recipe)
+
+
+def follow(text):
+    """Save each block that has a title, run each command, and compare what it prints."""
+    steps = blocks_in(text, r'bash|text|\w+ title="\S+"')
+    assert "bash" in dict(steps)
     for (kind, code), (next_kind, expected) in zip(steps, [*steps[1:], ("", "")], strict=True):
         if "title" in kind:
-            Path(kind.split('"')[1]).write_text(code)
+            file = Path(kind.split('"')[1])
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(code)
         elif kind == "bash":
             done = subprocess.run(
                 ["bash", "-ec", f"exec 2>&1; {code}"], capture_output=True, text=True
             )
             lines = re.split(r"\n|\.\.\.", expected) if next_kind == "text" else []
-            assert [line for line in lines if line not in done.stdout] == [], done.stdout
+            # The bindings of htcondor 24.0 earn a warning at each submission.
+            shown = re.sub(r", \d+ warnings?(?= in )", "", done.stdout)
+            assert [line for line in lines if line not in shown] == [], done.stdout
             assert bool(done.returncode) == any(
                 re.search("1 failed|would fail", it) for it in lines
             ), done.stdout
