@@ -1,15 +1,27 @@
-"""How long a pool takes to notice a fault, explain it or recover. The worst of three runs."""
+"""How long a pool takes to notice a fault, explain it or recover. The worst of three runs.
 
+With --sequences SECONDS, it checks random sequences of staged failures against a model instead.
+"""
+
+import argparse
 import contextlib
+import itertools
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from personalpool import PersonalPool, PersonalPoolState, PoolError
 from personalpool.system import processes
 
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.fault_model import Sequence
+
+STEPS = 20
 STUBBORN = {"executable": "/bin/sh", "arguments": ["-c", "trap '' TERM; sleep 600"]}
 
 
@@ -107,6 +119,39 @@ EVENTS = {
     "Job that cannot match, until it is raised": unmatchable,
 }
 
+
+def sequences(first_seed, stride, seconds):
+    """For each sequence that began in time, its number of steps and whether it went wrong."""
+    end, results = time.monotonic() + seconds, []
+    for seed in itertools.count(first_seed, stride):
+        if time.monotonic() > end:
+            break
+        with tempfile.TemporaryDirectory() as directory, PersonalPool.temporary(cpus=1) as pool:
+            sequence, is_wrong = Sequence(pool, directory), False
+            try:
+                sequence.run_random(seed, STEPS)
+            except AssertionError as error:
+                is_wrong = True
+                print(f"Seed {seed}: {error}", flush=True)
+            results.append((len(sequence.steps), is_wrong))
+    return results
+
+
+def check_sequences(first_seed, pools, seconds):
+    with ProcessPoolExecutor(pools) as executor:
+        runs = [executor.submit(sequences, first_seed + n, pools, seconds) for n in range(pools)]
+    steps, wrong = zip(*(result for run in runs for result in run.result()), strict=True)
+    print(f"{len(steps)} sequences with {sum(steps)} steps, of which {sum(wrong)} went wrong.")
+    sys.exit(any(wrong))
+
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sequences", type=float, metavar="SECONDS")
+    parser.add_argument("--seed", type=int, default=0, help="that of the first sequence")
+    parser.add_argument("--pools", type=int, default=2, help="how many run at once")
+    options = parser.parse_args()
+    if options.sequences:
+        check_sequences(options.seed, options.pools, options.sequences)
     for label, event in EVENTS.items():
         print(f"| {label} | {max(event() for _ in range(3)):.2f} s |", flush=True)

@@ -79,9 +79,11 @@ def _shadows_paused(schedd: Schedd, jobs: list[Queued]) -> Iterator[None]:
 
 def release(queues: Queues) -> None:
     chosen = _chosen(queues, lambda job: job.status == HELD, "held")
-    for schedd, _, _ in chosen:
+    for schedd, _, jobs in chosen:
         preconditions.require_schedd(schedd, makes_jobs_idle=True)
+        preconditions.require_machines(schedd, jobs)
     for schedd, follower, jobs in chosen:
+        preconditions.await_end_of_shadows(schedd, _selection(jobs))
         with _until_it_happens(schedd, follower, jobs, "release"):
             schedd.act(_selection(jobs), "condor_release", timeout=_SECONDS)
             holds = {job.id: job.holds for job in jobs}
@@ -178,8 +180,9 @@ def _until_it_happens(
     unlogged = set(before) if schedd.keeps_events else set()
     seconds = _SECONDS
     if kind == "hold":
-        # A shadow logs nothing while it waits for its machine. The queue shows a hold at once.
-        unlogged -= set(preconditions.out_of_reach(schedd, jobs))
+        # A shadow logs nothing while it waits for a frozen machine. The queue shows a hold at once.
+        startds = preconditions.out_of_reach(schedd, jobs)
+        unlogged -= {job for job, startd in startds.items() if startd.process}
     if kind == "evict":
         # A shadow logs before the queue changes, and logs no eviction of a job that is starting.
         unlogged -= {job.id for job in jobs if _is_in_a_slot(job)}

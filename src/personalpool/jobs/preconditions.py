@@ -12,7 +12,7 @@ from personalpool.errors import PoolFailedError, PoolTimeoutError
 from personalpool.htcondor import queue
 from personalpool.htcondor.daemon import FROZEN_PROCD
 from personalpool.htcondor.ids import JobId, Selection, abbreviate
-from personalpool.htcondor.queue import IDLE, RUNNING, SUSPENDED, Queued
+from personalpool.htcondor.queue import HELD, IDLE, RUNNING, STATUS_CODES, SUSPENDED, Queued
 from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.startd import Startd
 from personalpool.jobs.track.follower import Follower
@@ -90,6 +90,22 @@ def await_shadows(
         jobs = follower.sync(schedd)
     what = f"After {_SECONDS} s, still starting or reconnecting: {abbreviate(waiting)}."
     raise PoolTimeoutError(what, remedy="`explain()` says what they wait for.")
+
+
+def await_end_of_shadows(schedd: Schedd, held: Selection) -> None:
+    """A job that is released before it has left its slot may not be offered for 20 minutes."""
+
+    def have_left() -> bool:
+        leaving = f"({held.constraint}) && JobStatus == {STATUS_CODES[HELD]} && CurrentHosts > 0"
+        ads = schedd.query(leaving, ["ClusterId", "ProcId"])
+        return not any(JobId.from_ad(ad) in held for ad in ads)
+
+    if have_left():
+        return
+    deadline = Deadline(_SECONDS + schedd.seconds_to_leave(held))
+    if not deadline.until(have_left, _POLL_SECONDS):
+        what = f"A held job had not left its slot after {deadline.seconds:g} s."
+        raise PoolTimeoutError(what, remedy="`pool status` shows whether its machine is there.")
 
 
 def _is_ready(job: Queued, last_event: str | None, must_have_started: bool) -> bool:
