@@ -27,6 +27,7 @@ from personalpool.system import processes, starters
 CANNOT_SEAL = 125  # the exit status, after the reason on stderr
 # All but the first are passed on.
 _SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGQUIT, signal.SIGINT, signal.SIGHUP)
+_KEYS, _SI_KERNEL = (signal.SIGINT, signal.SIGQUIT), 0x80  # a terminal sends these to the child too
 _STUCK_SECONDS = 0.05
 # Each would get past the watcher, and programs do without them on an older kernel.
 _ABSENT = ("io_uring_setup", "openat2", "fchmodat2", "setxattrat", "removexattrat", "file_setattr")
@@ -191,7 +192,8 @@ def _watch(child: int, answerer: _Answerer) -> int:
     """Returns the child's wait status."""
     while True:
         arrived = signal.sigtimedwait(_SIGNALS, _STUCK_SECONDS)
-        if arrived and arrived.si_signo != signal.SIGCHLD:
+        is_typed = arrived and arrived.si_signo in _KEYS and arrived.si_code == _SI_KERNEL
+        if arrived and arrived.si_signo != signal.SIGCHLD and not is_typed:
             os.kill(child, arrived.si_signo)
         with restart.WAITING:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:

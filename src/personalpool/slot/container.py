@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 from personalpool.slot.job import (
+    VISIT,
     CannotStartError,
     MissingDependencyError,
     StandInError,
@@ -112,8 +113,14 @@ def _test_apptainer(setup: Setup, env: dict[str, str]) -> None:
 def main(root: str, *argv: str) -> None:
     job = StartingJob(["apptainer", *argv])
     try:
+        if job.text(VISIT):
+            from personalpool.slot import visit
+
+            visit.connect(job)
         prepare(job, Setup.load(root), [])
         job.execute()
     except (CannotStartError, OSError) as error:
+        if job.streams:
+            os.dup2(job.streams[2], 2)
         print(error, file=sys.stderr)
         sys.exit(FAILED)

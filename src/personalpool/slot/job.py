@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import signal
@@ -10,6 +11,9 @@ from personalpool.slot.setup import is_within
 
 # Nothing is there. A rehearsal's watcher begins a job's record when it sees a look at this path.
 ABOUT_TO_START = "/proc/self/personalpool-job"
+# The attribute that makes a job a visit of `pool debug`. It names the visit's folder.
+VISIT = "PersonalPoolVisit"
+NO_VISIT = f"{VISIT} is undefined"  # as a constraint
 
 
 class CannotStartError(Exception):
@@ -27,6 +31,8 @@ class StandInError(MissingDependencyError):
 class StartingJob:
     def __init__(self, argv: list[str]) -> None:
         self.argv = argv
+        self.prefix: list[str] = []  # a program that runs `argv` in its turn
+        self.streams: list[int] = []  # in place of the starter's stdin, stdout and stderr
         with open("/proc/self/environ", "rb") as file:  # as it was before Python added to it
             pairs = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
         self.env = {name: value for name, _, value in pairs if name}
@@ -62,4 +68,16 @@ class StartingJob:
     def execute(self) -> None:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
             signal.signal(number, signal.SIG_DFL)
-        os.execve(self.argv[0], self.argv, self.env)
+        if self.streams:
+            self._take_streams()
+        argv = [*self.prefix, *self.argv]
+        os.execve(argv[0], argv, self.env)
+
+    def _take_streams(self) -> None:
+        for number, stream in enumerate(self.streams):
+            os.dup2(stream, number)
+            os.close(stream)
+        with contextlib.suppress(PermissionError):  # the starter has given it a session already
+            os.setsid()
+        if os.isatty(0):  # the first terminal that a session's leader opens controls the session
+            os.close(os.open(os.ttyname(0), os.O_RDWR))

@@ -15,6 +15,7 @@ import signal
 from personalpool.slot import credentials, hiding, setup
 from personalpool.slot.job import (
     ABOUT_TO_START,
+    VISIT,
     CannotStartError,
     MissingDependencyError,
     StandInError,
@@ -140,9 +141,13 @@ class JobWrapper:
             path = self.job.env.get("PATH", "/usr/local/bin:/usr/bin:/bin")
             own = os.path.join(setup.directory(self.pool.root), "bin")
             self.job.env["PATH"] = f"{path}:{own}:{self.pool.libexec}:{self.pool.tools}"
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_PASSED_ON})
         # On a shared file system, a rehearsed job runs in the copy of its directory.
         is_in_place = setup.is_within(os.getcwd(), setup.working_copy_dir(self.pool.root))
+        if self.job.text(VISIT):
+            from personalpool.slot import visit
+
+            is_in_place |= visit.connect(self.job)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *_PASSED_ON})
         self.hidden = [] if is_in_place else self.hidden
         try:
             return self.fork(hide=not (self.in_container or is_in_place))
