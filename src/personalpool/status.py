@@ -20,6 +20,7 @@ from personalpool.htcondor.daemons import Daemons
 from personalpool.htcondor.queue import ENDED, HELD, IDLE, RUNNING, STATUSES, Queued
 from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs import large_queue
+from personalpool.slot.job import NO_VISIT
 from personalpool.state import PersonalPoolState
 from personalpool.store.layout import Layout, known_pools
 from personalpool.system import storage
@@ -172,7 +173,7 @@ def _jobs(daemons: Daemons, schedd: Schedd) -> tuple[Counter[str], list[Stuck]]:
         stuck = _stuck(daemons, schedd, jobs)
         if total == len(jobs) or all(group.status == HELD for group in stuck):
             return Counter(job.status for job in jobs) + Counter({IDLE: total - len(jobs)}), stuck
-    jobs = schedd.queued("true", timeout=_ANSWER_SECONDS)
+    jobs = schedd.queued(NO_VISIT, timeout=_ANSWER_SECONDS)
     return Counter(job.status for job in jobs), _stuck(daemons, schedd, jobs)
 
 

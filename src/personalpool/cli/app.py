@@ -47,6 +47,7 @@ _COMMANDS = {
     "capture": "rehearse",
     "jobs": "queue",
     "why": "queue",
+    "debug": "debug",
     "report": "report",
     "output": "queue",
     "wait": "queue",
@@ -59,7 +60,9 @@ _COMMANDS = {
     "revoke": "machines",
 }
 _RUNTIME_COMMANDS = ("install", "list", "path", "remove")
-_PASSES_ON = ("run", "exec")  # the command's own status, so their failures need other codes
+_BEGIN_A_COMMAND = ("run", "exec")  # with their first argument, after which no flag is ours
+# These pass on the command's own status, so their failures need other codes.
+_PASSES_ON = (*_BEGIN_A_COMMAND, "debug")
 
 
 def _group(help: str, **settings: Any) -> typer.Typer:
@@ -109,7 +112,7 @@ def _add(group: typer.Typer, name: str, module_name: str) -> None:
         except KeyboardInterrupt:
             raise typer.Exit(128 + signal.SIGINT) from None
 
-    settings = {"allow_interspersed_args": name not in _PASSES_ON}
+    settings = {"allow_interspersed_args": name not in _BEGIN_A_COMMAND}
     summary = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]  # click would cut it short
     epilog = _PROFILES if name in ("up", "restart", "check", "rehearse") else None
     group.command(name, short_help=summary, epilog=epilog, context_settings=settings)(

@@ -10,8 +10,9 @@ from typing import Annotated
 import typer
 
 import personalpool
-from personalpool import Finding, OptionError, Rehearsal
+from personalpool import Finding, OptionError, PersonalPool, Rehearsal
 from personalpool.cli import console, flags, pool_flags, progress
+from personalpool.jobs.handle import debug_advice
 from personalpool.sites.check.rules import RULES
 from personalpool.sites.findings import first_line
 from personalpool.spec import textfile, units
@@ -129,7 +130,7 @@ def rehearse(
     if as_json:
         console.print_json(report.to_json())
     else:
-        print(console.plain("\n".join(_lines(file, report, has_run=True))))
+        print(console.plain("\n".join([*_lines(file, report, has_run=True), *_way_in(report)])))
     raise typer.Exit(_EXIT_CODES[report.verdict])
 
 
@@ -190,6 +191,13 @@ def _lines(file: str, report: Rehearsal, *, has_run: bool) -> Iterator[str]:
         yield from (f"  {line}" for line in report.unchecked)
     if report.directory:
         yield f"\nThe pool's directory is kept: {report.directory}"
+
+
+def _way_in(report: Rehearsal) -> Iterator[str]:
+    if report.directory and report.counts["failed"]:
+        yield from filter(None, [debug_advice(PersonalPool.open(report.directory).jobs())])
+    elif report.counts["failed"]:
+        yield "\nWith --keep, `pool debug` can open a shell in a new sandbox of a job that failed."
 
 
 def _results(report: Rehearsal) -> Iterator[str]:

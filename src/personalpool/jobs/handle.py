@@ -30,6 +30,7 @@ from personalpool.htcondor.queue import (
 )
 from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs import actions, listing, preconditions, removal
+from personalpool.jobs.debug import advice
 from personalpool.jobs.explain import dag_log, dags, ended, queued, words
 from personalpool.jobs.explain.reasons import JobGroup
 from personalpool.jobs.explain.words import Explanation
@@ -355,6 +356,25 @@ class Jobs:
             return report.build(self._followers)
         return report.build([self._checked(follower) for follower in self._followers])
 
+    def debug(self, args: Sequence[Any] | None = None) -> int:
+        """Open a shell, or run `args`, in a new sandbox of this one job's. Returns the exit status.
+
+        It uses this process's stdin, stdout and stderr. Nothing comes back from the sandbox. A pool
+        that is down is started for the while, and runs no other job.
+
+        Raises `OptionError` unless this is one job, and `JobError` if that can get no slot, or if
+        a site's rule ends the visit.
+        """
+        from personalpool.jobs.debug import visiting
+
+        if isinstance(args, (str, bytes)):
+            raise OptionError("args is one string.", remedy='Give a list, like ["ls", "-l"].')
+        if len(self) != 1:
+            what = f"{self} is {units.counted(len(self), 'job')}, and only one can be debugged."
+            raise OptionError(what, remedy="Name one, like 12.0.")
+        [(follower, job)] = [(each, job) for each in self._followers for job in each.ledger.ids()]
+        return visiting.debug(follower, job, [str(word) for word in args or ()])
+
     # Acting
 
     def hold(self, reason: str = "Held for a test", *, code: int = 1, subcode: int = 0) -> None:
@@ -430,6 +450,11 @@ class Jobs:
             preconditions.require_schedd(schedd)
             queues.append((schedd, self._checked(follower)))
         return queues
+
+
+def debug_advice(jobs: Jobs) -> str:
+    """A line with the command that enters one of these that failed or is held, if there is one."""
+    return advice.line(jobs._followers)
 
 
 def reasons_of(jobs: Jobs) -> list[JobGroup]:

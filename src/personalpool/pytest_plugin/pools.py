@@ -12,6 +12,7 @@ import pytest
 
 from personalpool import PersonalPool, PoolError, Scope
 from personalpool.htcondor.bindings import NO_POOL_CONFIG
+from personalpool.jobs.handle import debug_advice
 from personalpool.pytest_plugin.blocker import Blocker
 from personalpool.pytest_plugin.options import for_test
 from personalpool.pytest_plugin.outer import Outer
@@ -204,9 +205,13 @@ class Pools:
                 command = Layout(pool.local_dir).command("logs")
                 logs = f"Logs are kept in {pool.log_dir} ({command})"
                 name = f"report-{len(list(pool.log_dir.glob('report-*.html'))) + 1}.html"
-                sections.append(
-                    f"{scope.report()}\n{leave_page(scope, pool.log_dir / name)}\n{logs}"
-                )
+                lines = [
+                    scope.report(),
+                    _way_in(scope),
+                    leave_page(scope, pool.log_dir / name),
+                    logs,
+                ]
+                sections.append("\n".join(filter(None, lines)))
         return sections
 
     def close(self) -> None:
@@ -241,6 +246,12 @@ class Pools:
 
 def _key(options: dict[str, Any]) -> str:
     return repr(_ordered({name: value for name, value in options.items() if value != {}}))
+
+
+def _way_in(scope: Scope) -> str:
+    with contextlib.suppress(PoolError):  # the report has said what is wrong with the pool
+        return debug_advice(scope.jobs())
+    return ""
 
 
 def _ordered(value: Any) -> Any:

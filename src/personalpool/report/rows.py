@@ -25,6 +25,7 @@ from personalpool.jobs.masking import split_words
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 from personalpool.keeper import clock, measurements
+from personalpool.slot.job import VISIT
 from personalpool.store.output import without_tokens
 
 _ANSWER_SECONDS = 10
@@ -169,7 +170,8 @@ def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, 
             ads = schedd.query(follower.selection.constraint, _ATTRIBUTES, timeout=_ANSWER_SECONDS)
             queued = {JobId.from_ad(ad): ad for ad in ads}
     if queued is None:
-        queued = queue.stored_ads(schedd.queue_file, set(_ATTRIBUTES))
+        stored = queue.stored_ads(schedd.queue_file, {*_ATTRIBUTES, VISIT})
+        queued = {job: ad for job, ad in stored.items() if not ad.text(VISIT)}
     follower.follow()
     with follower.lock:
         results = dict(follower.results)

@@ -22,7 +22,9 @@ from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.ledger import Ledger, QueueAnswer
 from personalpool.jobs.track.writers import Writers
 from personalpool.keeper import environments
+from personalpool.slot.job import NO_VISIT, VISIT
 
+_VISITS_LINE = f"\n{VISIT} = ".encode()
 _SCAN_MARGIN = 100  # jobs that may end while the history is searched
 
 
@@ -34,11 +36,12 @@ class Query(NamedTuple):
 
     def matching(self, schedd: Schedd, timeout: float = 30) -> frozenset[JobId]:
         """The queue first, so that a job which ends in between is found in the history."""
-        ads = schedd.query(self.constraint, ("ClusterId", "ProcId"), timeout=timeout)
+        constraint = f"({self.constraint}) && {NO_VISIT}"
+        ads = schedd.query(constraint, ("ClusterId", "ProcId"), timeout=timeout)
         found = {JobId.from_ad(ad) for ad in ads}
         self.among.follow()
         if length := self.among.history_length:
-            found.update(schedd.search_history(self.constraint, length + _SCAN_MARGIN))
+            found.update(schedd.search_history(constraint, length + _SCAN_MARGIN))
         return frozenset(job for job in found if job in self.among.selection)
 
 
@@ -67,6 +70,7 @@ class Follower:
         self._handles = handles
         self._writers = Writers(schedd)
         self._sample = b""
+        self._visits: set[int] = set()  # the clusters of `pool debug`, which are nobody's jobs
         self.follow()
         handles.add(self)
 
@@ -92,7 +96,7 @@ class Follower:
                 remedy="Leave EVENT_LOG out of its config, and restart it.",
             )
         for job, event in events.read(self._origin.events.copy(), self.schedd.prefix):
-            if job in self.selection and job.proc != events.NO_PROC:
+            if job in self.selection and job.proc != events.NO_PROC and not self._hides(job, event):
                 yield event
 
     def follow(self) -> None:
@@ -102,12 +106,22 @@ class Follower:
             self._read_history()
             self._check_writers()
             for job, event in events.read(self._place.events):
-                self.ledger.take_event(job, event)
+                if not self._hides(job, event):
+                    self.ledger.take_event(job, event)
+
+    def _hides(self, job: JobId, event: JobEvent) -> bool:
+        """Whether the event is a visit's. Its first one tells."""
+        if event.get("LogNotes") == VISIT:
+            self._visits.add(job.cluster)
+        return job.cluster in self._visits
 
     def _read_history(self) -> None:
         for job, text in history.read(self._place.history):
             self.history_length += 1
-            if job in self.selection:
+            if _VISITS_LINE in b"\n" + text:
+                self._visits.add(job.cluster)
+                self.ledger.pending.pop(job, None)  # if it was followed from after its first event
+            elif job in self.selection:
                 self.ledger.take_final_ad(job, self._final_ad(text))
             else:
                 self._writers.note(Ad.from_lines(text.decode(errors="surrogateescape")))

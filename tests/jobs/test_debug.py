@@ -1,0 +1,133 @@
+"""`pool debug`, on a pseudo-terminal and without one."""
+
+import fcntl
+import os
+import signal
+import struct
+import termios
+from pathlib import Path
+
+import pytest
+
+from personalpool import OptionError, PersonalPool
+
+from support import PATIENCE, eventually, write
+
+SCRIPT = '#!/bin/sh\necho "$GREETING $2 $(cat data.txt)" | tee result.txt\nexit 3\n'
+JOB = {
+    "executable": "job.sh",
+    "arguments": ["$$(OpSys)", "it's $HOME"],
+    "environment": "GREETING=hello",
+    "transfer_input_files": "data.txt",
+    "should_transfer_files": "YES",
+    "output": "job.out",
+    "log": "job.log",
+}
+
+
+@pytest.fixture(scope="module")
+def module_pool():
+    with PersonalPool.temporary(cpus=2, use_config=False) as pool:
+        yield pool
+
+
+@pytest.fixture
+def pool(module_pool):
+    write("job.sh", SCRIPT)
+    write("data.txt", "data")
+    with module_pool.scope() as scope:
+        yield module_pool
+    scope.reset()
+
+
+def failed(pool, **changes):
+    [result] = pool.submit(JOB | changes).wait(PATIENCE)
+    assert result.exit_code == 3
+    return result.id
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+
+def queue(pool):
+    return pool.run_command(["condor_q", "-allusers", "-af", "ClusterId"]).stdout.split()
+
+
+def enter(terminal, keys, until):
+    terminal.file.write(keys.encode())
+    return terminal.read(until)
+
+
+def test_a_failed_job_is_entered_on_a_real_terminal(pool, cli):
+    id = failed(pool)
+    before = files()
+    terminal = cli.on_terminal("debug", id, "-d", pool.local_dir, columns=91)
+    shown = terminal.read(f"job {id}$ ")
+    assert "./job.sh LINUX 'it'\"'\"'s $HOME'" in shown
+    assert "changed" not in shown
+    enter(terminal, "\x1b[A\r", "hello it's $HOME data")  # the arrow key recalls the command
+    enter(terminal, "stty size\r", "40 91")
+    fcntl.ioctl(terminal.file, termios.TIOCSWINSZ, struct.pack("4H", 30, 120, 0, 0))
+    enter(terminal, "until [ \"$(stty size)\" != '40 91' ]; do :; done; stty size\r", "30 120")
+    enter(terminal, "sh -c 'echo first$?; exec sleep 600'\r", "first0")
+    enter(terminal, "\x1a", "Stopped")
+    enter(terminal, "sh -c 'echo second$?; exec sleep 600'\r", "second0")
+    enter(terminal, "\x03", "^C")
+    enter(terminal, "echo status$?; kill -9 %1; wait\r", "status130")
+    enter(terminal, "echo more > result.txt; exit 7\r", None)
+    assert terminal.child.wait(PATIENCE) == 7
+    assert files() == before
+    assert queue(pool) == []
+    assert termios.tcgetattr(terminal.file)[3] & termios.ICANON
+
+
+def test_a_job_on_a_shared_file_system_runs_in_a_copy(pool, cli, tmp_path):
+    id = failed(pool, should_transfer_files="NO", transfer_input_files=None)
+    before = files()
+    script = f"echo new > {tmp_path}/data.txt; rm job.out; ./job.sh; cat result.txt"
+    done = cli("debug", id, "-d", pool.local_dir, stdin=script)
+    assert done.stdout == "hello  new\n" * 2
+    assert files() == before
+
+
+def test_inputs_that_are_gone_or_changed_are_named(pool, cli):
+    write("extra.txt", "")
+    [id] = pool.submit(JOB | {"hold": True, "input": "extra.txt"}).ids
+    write("data.txt", "other data")
+    os.remove("extra.txt")
+    done = cli("debug", id, "-d", pool.local_dir, "--", "cat", "data.txt")
+    assert done.stdout == "other data"
+    assert done.stderr.splitlines() == [
+        "The input data.txt has changed since the job was submitted.",
+        f"The input {Path('extra.txt').absolute()} is gone.",
+    ]
+
+
+def test_a_job_that_no_slot_fits_is_refused(pool, cli):
+    [id] = pool.submit(JOB | {"request_cpus": 64}).ids
+    assert "can get no slot" in cli("debug", id, "-d", pool.local_dir, code=125).stderr
+    assert queue(pool) == [id.removesuffix(".0")]
+
+
+def test_only_one_job_can_be_entered(pool):
+    with pytest.raises(OptionError, match="2 jobs"):
+        pool.submit(JOB | {"hold": True}, count=2).debug()
+
+
+def test_a_stopped_pool_runs_only_the_visit_and_stops_at_a_hang_up(new_pool, cli, left):
+    pool = new_pool(profile="test", cpus=2).start()
+    write("job.sh", SCRIPT)
+    write("data.txt", "data")
+    with pool.outage("negotiator"):
+        [id] = pool.submit(JOB).ids
+        pool.stop()
+    before, options = files(), (pool.local_dir / "pool.json").read_text()
+    terminal = cli.on_terminal("debug", id, "-d", pool.local_dir)
+    terminal.read(f"job {id}$ ")
+    terminal.file.close()
+    assert terminal.child.wait(PATIENCE) == 128 + signal.SIGHUP
+    eventually(lambda: not left())
+    assert pool.status().jobs["total"] == pool.status().jobs["idle"] == 1
+    assert files() == before
+    assert (pool.local_dir / "pool.json").read_text() == options
