@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import stat
 import struct
 import termios
 from pathlib import Path
@@ -131,3 +132,9 @@ def test_a_stopped_pool_runs_only_the_visit_and_stops_at_a_hang_up(new_pool, cli
     assert pool.status().jobs["total"] == pool.status().jobs["idle"] == 1
     assert files() == before
     assert (pool.local_dir / "pool.json").read_text() == options
+
+
+def test_a_socket_that_a_starter_left_does_not_keep_a_pool_down(new_pool):
+    pool = new_pool().initialize()
+    os.mknod(pool.execute_dir / "dir", stat.S_IFSOCK)
+    assert pool.start().status().healthy

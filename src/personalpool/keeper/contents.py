@@ -11,6 +11,7 @@ import contextlib
 import errno
 import os
 import re
+import stat
 
 from personalpool.system import storage
 
@@ -207,16 +208,20 @@ def left_over(root: StrPath, folder: str = "") -> list[str]:
 def not_sandboxes(execute_dir: StrPath) -> list[str]:
     """What a daemon would wrongly take with it when it empties this directory."""
 
-    def is_sandbox(name: str) -> bool:
+    def is_a_starters(folder: StrPath, name: str) -> bool:
+        """It cuts the path of a container's socket at 107 bytes, maybe above its sandbox."""
+        with contextlib.suppress(OSError):
+            if stat.S_ISSOCK(os.lstat(os.path.join(folder, name)).st_mode):
+                return True
         return bool(re.fullmatch(_SANDBOX, name))
 
     def is_a_machines(name: str) -> bool:
         path = os.path.join(execute_dir, name)
-        return _is_directory(path) and all(map(is_sandbox, _names(path)))
+        return _is_directory(path) and all(is_a_starters(path, each) for each in _names(path))
 
     return [
         name
         for name in _names(execute_dir)
         # HTCondor itself spares lost+found.
-        if not (is_sandbox(name) or name == "lost+found" or is_a_machines(name))
+        if not (is_a_starters(execute_dir, name) or name == "lost+found" or is_a_machines(name))
     ]
