@@ -654,14 +654,17 @@ class PersonalPool:
 
         return personalpool.Fault(lambda: daemons.frozen(self._control.observe(), daemon))
 
-    def client_env(self, user: str = "alice") -> dict[str, str]:
-        """As `env`, for a remote user who has a token and no other rights.
+    def client_env(self, user: str = "alice", *, remote: bool = False) -> dict[str, str]:
+        """As `env`, for another user, who has a token and no other rights.
 
-        Raises `NotRunningError`, or `OptionError` for a name that is the pool's own.
+        With `remote`, the schedd cannot see that client's files, so its jobs must be spooled.
+
+        Raises `NotRunningError`, `OptionError` for a name that is the pool's own, and
+        `PoolFailedError` if an earlier release started the pool without the settings for this.
         """
         from personalpool.faults import clients
 
-        return clients.env(self._control.observe(), user)
+        return clients.env(self._control.observe(), user, remote=remote)
 
     # More machines
 

@@ -16,7 +16,7 @@ from personalpool.errors import OptionError
 from personalpool.keeper.record import fragments_dir
 from personalpool.slot import setup
 from personalpool.slot.gpus import as_models
-from personalpool.spec import profiles, versions
+from personalpool.spec import profiles, remote_clients, versions
 from personalpool.spec.language import assignment, job_variable, literal
 from personalpool.spec.pool_spec import PoolSpec
 
@@ -57,7 +57,7 @@ def render(spec: PoolSpec, facts: HostFacts) -> str:
         "runtime paths": settings(facts.runtime_paths),
         "roles and features": profiles.base("roles"),
         "pool paths": _paths(facts.root),
-        "defaults": _defaults(facts),
+        "defaults": _defaults(spec, facts),
         "profile default": profiles.read("default"),
     }
     chain = profiles.chain(spec.profile or "default")
@@ -72,7 +72,8 @@ def render(spec: PoolSpec, facts: HostFacts) -> str:
     )
     layers["config"] = settings(spec.config or {})
     layers[spec.raw_config_file or "raw_config"] = spec.raw_config or ""
-    layers[PARTS] = _include(PARTS) + _include(PORTS)
+    # After the user's config, whose own list of transforms would drop those for remote clients.
+    layers[PARTS] = _include(PARTS) + _include(PORTS) + remote_clients.transforms()
     # The blank line ends a continuation that a layer's last line may have left open.
     return HEADER + "\n" + "".join(f"\n{_heading(name)}{text}" for name, text in layers.items())
 
@@ -136,7 +137,7 @@ def _paths(root: Path) -> str:
     return settings(values) + profiles.base("paths")
 
 
-def _defaults(facts: HostFacts) -> str:
+def _defaults(spec: PoolSpec, facts: HostFacts) -> str:
     identity: dict[str, object] = {
         "PERSONALPOOL_USER": facts.user,
         "TRUST_DOMAIN": facts.pool_id,
@@ -151,6 +152,7 @@ def _defaults(facts: HostFacts) -> str:
     parts = {
         "isolation": True,
         "security": True,
+        "token-fetch": not (spec.listen or spec.head),
         "speed": True,
         "no-starvation": True,
         "sleep": True,
