@@ -105,6 +105,12 @@ def test_a_fetched_token_is_the_remote_clients_and_stays_out_of_home(personal_po
     assert hold_code(personal_pool, ids.split(".")[0]) == NO_DIRECTORY
 
 
+@pytest.mark.personal_pool(schedds=["ap1", "ap2"])
+def test_the_client_stays_remote_at_a_schedd_that_it_names(personal_pool, client):
+    cluster = submit(client, "executable = /bin/true", "-name", "ap2")
+    assert hold_code(personal_pool, f"ap2#{cluster}") == NO_DIRECTORY
+
+
 def test_a_pool_that_listens_lets_no_worker_fetch_a_token():
     pool = PersonalPool("head", listen="127.0.0.1", use_config=False)
     assert pool.get_config_val("SEC_ENABLE_TOKEN_FETCH") == "false"
