@@ -63,6 +63,7 @@ def enter(terminal, keys, until):
 def test_a_failed_job_is_entered_on_a_real_terminal(pool, cli):
     id = failed(pool)
     before = files()
+    assert f"pool debug {id} -d {pool.local_dir}" in cli("why", id, "-d", pool.local_dir).stdout
     terminal = cli.on_terminal("debug", id, "-d", pool.local_dir, columns=91)
     shown = terminal.read(f"job {id}$ ")
     assert "./job.sh LINUX 'it'\"'\"'s $HOME'" in shown
@@ -81,6 +82,28 @@ def test_a_failed_job_is_entered_on_a_real_terminal(pool, cli):
     assert files() == before
     assert queue(pool) == []
     assert termios.tcgetattr(terminal.file)[3] & termios.ICANON
+
+
+def test_a_visit_is_no_job_and_goes_with_a_killed_client(pool, cli):
+    id = failed(pool)
+    child = cli.start("debug", id, "-d", pool.local_dir, "--", "sh", "-c", "echo $$; sleep 600")
+    shell = Path("/proc", child.stdout.readline().strip())
+
+    def assert_it_is_unseen():
+        assert [result.id for result in pool.jobs().wait(PATIENCE)] == [id]
+        assert pool.jobs(constraint="true").ids == [id]
+        assert pool.jobs(ended=False).info() == []
+        assert [row["id"] for row in pool.jobs().report().rows] == [id]
+        assert {event.job for event in pool.jobs().events()} == {id}
+        assert pool.status().jobs["total"] == 0
+
+    assert_it_is_unseen()
+    pool.jobs().remove()
+    assert shell.exists()
+    child.kill()
+    eventually(lambda: not (shell.exists() or any(pool.run_dir.glob("slot/visits/*"))))
+    assert queue(pool) == []
+    assert_it_is_unseen()
 
 
 def test_a_job_on_a_shared_file_system_runs_in_a_copy(pool, cli, tmp_path):
@@ -109,6 +132,12 @@ def test_a_job_that_no_slot_fits_is_refused(pool, cli):
     [id] = pool.submit(JOB | {"request_cpus": 64}).ids
     assert "can get no slot" in cli("debug", id, "-d", pool.local_dir, code=125).stderr
     assert queue(pool) == [id.removesuffix(".0")]
+
+
+def test_a_command_of_run_job_is_entered_from_python(pool, capfd):
+    id = pool.run_job(["sh", "-c", "exit 3"], inputs=["data.txt"]).id
+    assert pool.jobs(id).debug(["sh", "-c", "cat data.txt; kill $$"]) == 128 + signal.SIGTERM
+    assert capfd.readouterr().out == "data"
 
 
 def test_only_one_job_can_be_entered(pool):

@@ -13,6 +13,7 @@ from personalpool import JobError, JobInfo, Jobs, OptionError, PoolFailedError
 from personalpool.cli import console, flags, terminal, verdict
 from personalpool.htcondor.ads import Ad
 from personalpool.jobs import listing
+from personalpool.jobs.handle import debug_advice
 from personalpool.jobs.output import is_written_in_place, path_of
 from personalpool.spec import units
 
@@ -89,11 +90,15 @@ def why(choice: flags.Pool, ids: flags.Ids = None) -> None:
       pool why 12.0
     """
     pool = choice.open()
-    explanations = pool.jobs(*ids or (), ended=bool(ids)).explain()
+    selected = pool.jobs(*ids or (), ended=bool(ids))
+    explanations = selected.explain()
     if not (explanations or ids):
-        explanations = pool.jobs().explain()[-3:]
+        selected = pool.jobs()
+        explanations = selected.explain()[-3:]
     for explanation in explanations:
         print(console.plain(explanation))
+    if advice := debug_advice(selected):
+        print(console.plain(advice))
     if not explanations:
         print("Succeeded." if ids else "No job is waiting, and none has failed.")
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from personalpool.errors import OptionError
 from personalpool.htcondor.ads import Ad
+from personalpool.slot.job import NO_VISIT
 
 # On 25, a tool that is given 398 ids or more matches nothing, and exits 0.
 IDS_PER_CALL = 200
@@ -76,7 +77,8 @@ class Selection:
         """True of these jobs and of their DAGs' nodes, and perhaps of some others."""
         if self.first is not None:
             # A DAG that was submitted earlier keeps its later nodes.
-            return f"ClusterId >= {self.first} && (DAGManJobId < {self.first}) =!= true"
+            later = f"ClusterId >= {self.first} && (DAGManJobId < {self.first}) =!= true"
+            return f"{later} && {NO_VISIT}"
         numbers = self._named_clusters
         if not numbers:
             return "false"

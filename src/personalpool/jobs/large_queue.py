@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from personalpool.htcondor.queue import Queued
 from personalpool.htcondor.schedd import Schedd
+from personalpool.slot.job import NO_VISIT
 
 _ONLY_WAITS = (
     "JobStatus == 1 && JobUniverse == 5 && NumShadowStarts is undefined && isInteger(AutoClusterId)"
+    f" && {NO_VISIT}"
 )
 _A_FEW = ("-limit", "20")
 _MOST_SAMPLES = 4  # after which the rest is listed
@@ -18,7 +20,7 @@ def sample(schedd: Schedd, timeout: float) -> tuple[list[Queued], int]:
     """Every job, but of those that only wait, a few of each kind. Also the number of all."""
     with ThreadPoolExecutor(2) as threads:
         idle_count = threads.submit(schedd.count, _ONLY_WAITS, timeout)
-        others = threads.submit(schedd.queued, f"!({_ONLY_WAITS})", timeout=timeout)
+        others = threads.submit(schedd.queued, f"!({_ONLY_WAITS}) && {NO_VISIT}", timeout=timeout)
         idle: list[Queued] = []
         for limit in [*[_A_FEW] * _MOST_SAMPLES, ()]:
             seen = ", ".join(map(str, {job.group for job in idle}))

@@ -14,7 +14,7 @@ from pathlib import Path
 from personalpool.errors import JobError
 from personalpool.htcondor.ads import Ad
 from personalpool.jobs.debug.inputs import InputCheck
-from personalpool.jobs.run import sandbox
+from personalpool.jobs.run import launcher, sandbox
 from personalpool.slot.job import VISIT
 from personalpool.slot.visit import ENTRANCE
 
@@ -139,7 +139,7 @@ def _for_a_command(
     sandbox.link_inputs(present, Path(cwd), folder / "inputs")
     attributes |= {"Iwd": _quoted(cwd), "TransferInput": _quoted(f"{folder}/inputs/")}
     log.warning("A command's environment is not stored. It gets what `pool run` would give it now.")
-    return Description(attributes, command["args"])
+    return Description(attributes, command["args"], environment=launcher.inherited())
 
 
 def _quoted(text: object) -> str:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import shlex
+import urllib.parse
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +42,7 @@ from personalpool.system.waiting import Deadline
 
 _REMOVE_SECONDS = 30
 _KEPT_LINES = 5
+_LONGEST_RECORD = 2**15  # characters of a command that its ad holds
 _MOST_REACHABLE = 100  # input files that are listed one by one, rather than by directory
 
 
@@ -208,8 +211,17 @@ def _describe(command: Command, script: Path, *, live: bool) -> dict[str, object
         "job_max_vacate_time": 1,
         "MY.JobDescription": f'"{summary}"',
         "MY.PersonalPoolRun": f'"{folder.name}"',
+        "MY.PersonalPoolCommand": f'"{_record(command)}"',
         **command.requests,
     } | ({"MY.LimitDirectoryAccess": _reachable(folder)} if live else {})
+
+
+def _record(command: Command) -> str:
+    """What `pool debug` needs once the job's folder is gone."""
+    inputs = [os.fspath(path) for path in command.inputs or ()]
+    text = json.dumps({"args": command.args, "cwd": str(command.cwd), "inputs": inputs})
+    encoded = urllib.parse.quote(text)
+    return encoded if len(encoded) <= _LONGEST_RECORD else ""
 
 
 def _reachable(folder: Path) -> str:

@@ -60,13 +60,8 @@ def write(
     # env(1) would take a program with '=' in its name for a variable.
     shield = " /usr/bin/nice -n 0 --" if "=" in args[0] else ""
     here = folder / INHERITED  # never transferred, so it is not in a sandbox
-    inherited = {
-        name: value
-        for name, value in environ.current().items()
-        if not (_NOT_INHERITED.fullmatch(name) or environ.overrides_config(name))
-    }
-    job_secrets.remember(inherited if env is None else env)
-    _save(here, _exports(inherited if env is None else {}))
+    job_secrets.remember(inherited() if env is None else env)
+    _save(here, _exports(inherited() if env is None else {}))
     _save(folder / GIVEN, _exports(env or {}))
     shutil.copy(relay.__file__, folder / RELAY)
     python = quote(os.path.realpath(sys.executable))
@@ -98,6 +93,15 @@ def write(
     script = folder / ("run-" + re.sub(r"[^\w.-]", "_", Path(args[0]).name, flags=re.ASCII)[:40])
     _save(script, "\n".join(lines) + "\n")
     return script
+
+
+def inherited() -> dict[str, str]:
+    """Those of the caller's variables that a command gets."""
+    return {
+        name: value
+        for name, value in environ.current().items()
+        if not (_NOT_INHERITED.fullmatch(name) or environ.overrides_config(name))
+    }
 
 
 def _refusal_of_a_flawed_script(program: str, cwd: Path, env: Mapping[str, str] | None) -> str:
