@@ -54,6 +54,12 @@ def test_tools_keep_to_a_config_that_their_caller_has_chosen(personal_pool):
     assert personal_pool.run_command(["sh", "-c", script]).stdout == "/chosen"
 
 
+def test_tools_see_variables_whose_names_no_shell_could_set(personal_pool):
+    write("job.sub", "executable = /bin/true\ngetenv = true\nqueue\n")
+    command = ["env", "log4j.level=debug", "condor_submit", "-dry-run", "-", "job.sub"]
+    assert "log4j.level=debug" in personal_pool.run_command(command, check=True).stdout
+
+
 def test_qsub_submits_a_script(personal_pool):
     script = write("job.sh", "#!/bin/sh\necho ran > result\n")
     personal_pool.run_command(["condor_qsub", "-cwd", script], check=True)

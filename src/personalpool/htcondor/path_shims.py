@@ -58,6 +58,9 @@ for name in $names; do
     CONDOR_CONFIG=$(config_of "$name") {tool} "$@" $flag || exit
 done
 """
+# dash would drop the variables with names like `a.b`, which `getenv` must hand to a job.
+# With -p, bash runs none of the caller's functions or start-up files.
+_TOOLS_SHELL = "/bin/bash -p"
 # tox drops CONDOR_CONFIG. conda's activation replaces it, and saves the value that it had.
 # Any other value is the caller's own choice.
 _FIND_THE_POOL = """\
@@ -89,7 +92,7 @@ def fill(layout: Layout, runtime: Runtime, caller: str, owner: str) -> None:
             if left_out or os.path.lexists(shim) or not _TOOL.fullmatch(tool.name):
                 continue
             if lines := _lines_that_run(tool, runtime, directory, caller, owner):
-                write_script(shim, find_the_pool + lines)
+                write_script(shim, find_the_pool + lines, _TOOLS_SHELL)
 
 
 def _lines_that_run(
@@ -137,11 +140,11 @@ def know_schedds_by_name(directory: Path, settings: Settings) -> None:
     (directory / "by-address").mkdir()
     for tool in filter(Path.exists, (directory / f"condor_{name}" for name in _TAKE_A_SCHEDD)):
         inner = shlex.quote(str(tool.rename(directory / "by-address" / tool.name)))
-        write_script(tool, _BY_NAME.format(configs=configs, tool=inner))
+        write_script(tool, _BY_NAME.format(configs=configs, tool=inner), _TOOLS_SHELL)
 
 
-def write_script(path: Path, body: str) -> None:
-    path.write_bytes(os.fsencode(f"#!/bin/sh\n{body}"))
+def write_script(path: Path, body: str, shell: str = "/bin/sh") -> None:
+    path.write_bytes(os.fsencode(f"#!{shell}\n{body}"))
     path.chmod(0o700)
 
 
