@@ -149,7 +149,8 @@ class Schedd(PoolDaemon):
 
     def seconds_to_leave(self, selection: Selection, timeout: float = 30) -> int:
         """The longest time that one of these jobs has asked for, to leave its slot."""
-        ads = self.query(selection.constraint, ["ClusterId", "ProcId", *_ASKED], timeout=timeout)
+        asking = f"({selection.constraint}) && (JobMaxVacateTime ?: KillSigTimeout) isnt undefined"
+        ads = self.query(asking, ["ClusterId", "ProcId", *_ASKED], timeout=timeout)
         own = (ad for ad in ads if JobId.from_ad(ad) in selection)
         asked = max((ad.integer(name) for ad in own for name in _ASKED), default=0)
         return min(asked, _MOST_SECONDS_TO_LEAVE)

@@ -74,7 +74,8 @@ def await_shadows(
 
     The queue calls a job running before its program starts, and while its shadow reconnects.
     """
-    wanted = {job.id for job in jobs if job.universe not in queue.BESIDE_THE_SCHEDD}
+    logs_other_events = (*queue.BESIDE_THE_SCHEDD, queue.PARALLEL)
+    wanted = {job.id for job in jobs if job.universe not in logs_other_events}
     if not (wanted and schedd.keeps_events):
         return
     for _ in Deadline(_SECONDS).ticks(_POLL_SECONDS):
