@@ -38,6 +38,7 @@ nav:
       - pytest.md
       - ci.md
       - recipes.md
+      - debug.md
       - python.md
       - parts.md
       - rehearse.md

@@ -88,6 +88,7 @@ def test_a_dag_runs_only_if_it_is_spooled(personal_pool, client):
     spooled = client("condor_submit", "-terse", "-spool", "a.dag.condor.sub").split(".")[0]
     assert personal_pool.jobs(spooled).wait(PATIENCE)[0].succeeded
     assert personal_pool.jobs(forgotten).ads()[0]["NumJobStarts"] == 0
+    assert "-spool" in personal_pool.jobs(forgotten).explain()[0].remedy
     assert not list(personal_pool.log_dir.glob("a.dag*"))
     client("condor_transfer_data", spooled)
     assert lines("copy.txt") == ["abc"]
@@ -109,6 +110,10 @@ def test_a_fetched_token_is_the_remote_clients_and_stays_out_of_home(personal_po
 def test_the_client_stays_remote_at_a_schedd_that_it_names(personal_pool, client):
     cluster = submit(client, "executable = /bin/true", "-name", "ap2")
     assert hold_code(personal_pool, f"ap2#{cluster}") == NO_DIRECTORY
+    local = personal_pool.client_env("bob")
+    command, text = ["condor_submit", "-terse", "-name", "ap2"], "executable = /bin/true\nqueue\n"
+    ids = subprocess.check_output(command, input=text, env=local, text=True)
+    assert personal_pool.jobs(f"ap2#{ids.split('.')[0]}").ads()[0]["User"].startswith("bob@")
 
 
 def test_a_pool_that_listens_lets_no_worker_fetch_a_token():

@@ -50,7 +50,7 @@ def env(snapshot: Snapshot, user: str, *, remote: bool) -> dict[str, str]:
         lines = [assignment(key, str(value)) for key, value in own.items()]
         storage.replace(home / "condor_config", "\n".join([config, *lines, ""]))
     variables = environ.for_pool(home / "condor_config", snapshot.tools.path)
-    if remote and snapshot.spec.schedds:
+    if snapshot.spec.schedds:
         # Given `-name ap2`, a tool gets that schedd's config, in which it would be the owner.
         variables |= {f"_CONDOR_{key}": str(value) for key, value in own.items()}
     return variables | {"USER": user, "LOGNAME": user}

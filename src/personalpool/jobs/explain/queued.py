@@ -246,6 +246,8 @@ class _Judge:
         again = self._runs_again(job, ad)
         if closed_at := matching.closed_window(classad):
             return reasons.MissedDeferral(closed_at, self._daemons.spec.has_fast_clock)
+        if job.universe == queue.SCHEDULER and not Path(ad.text("Iwd")).is_dir():
+            return reasons.NoDirectory(ad.text("Iwd"))
         if job.universe in BESIDE_THE_SCHEDD:
             return self._matcher.on_the_schedd(classad) or again or Usual.AWAITS_THE_SCHEDD
         if unmatchable := self._matcher.on_slots(classad):

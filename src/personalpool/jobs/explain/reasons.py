@@ -121,6 +121,12 @@ class MissedDeferral(NamedTuple):
     is_on_a_fast_clock: bool
 
 
+class NoDirectory(NamedTuple):
+    """The schedd starts no job of the scheduler universe whose Iwd it cannot enter."""
+
+    path: str
+
+
 class NotAnalysed(NamedTuple):
     """Nothing is known of this idle job, which may never run."""
 
@@ -266,7 +272,7 @@ class DagFailed(NamedTuple):
 
 
 Reason = (
-    Usual | Running | DagRunning | MissedDeferral | NotAnalysed
+    Usual | Running | DagRunning | MissedDeferral | NoDirectory | NotAnalysed
     | MayFlock | Held | Unmatchable | ScheddTooSmall | RefusedBySchedd | NoDedicatedSlot
     | TooManyNodes | DaemonNotListed | DaemonDown | CrashLoop | DagmanLoop | UncountedRetries
     | RunsAgain | Restarted | HeldBack | FactoryPaused | FactoryFull
@@ -322,7 +328,7 @@ def patience(reason: Reason) -> float | None:
             return 0 if outlook in (HoldOutlook.LASTS, HoldOutlook.PAST_MAX_RELEASES) else None
         case Unmatchable(seconds_for_workers=seconds):
             return seconds
-        case ScheddTooSmall() | RefusedBySchedd() | MissedDeferral():
+        case ScheddTooSmall() | RefusedBySchedd() | MissedDeferral() | NoDirectory():
             return _SCHEDD_SECONDS
         case DaemonDown(is_frozen=is_frozen, others_may_serve=others_may_serve):
             return None if is_frozen or others_may_serve else _DAEMON_SECONDS

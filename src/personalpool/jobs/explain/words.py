@@ -124,6 +124,9 @@ def describe(reason: Reason, layout: Layout) -> Words:
             return _running_dag(reason)
         case reasons.MissedDeferral():
             return _missed_deferral(reason)
+        case reasons.NoDirectory(path):
+            remedy = "Make that directory or, from a remote client, submit with -spool."
+            return Words(f"the schedd has no directory {path} to start it in.", remedy=remedy)
         case reasons.NotAnalysed(is_for_a_grid=True):
             return Words("Not analysed: a grid job waits for another system.")
         case reasons.NotAnalysed():
