@@ -9,6 +9,7 @@ import pytest
 from personalpool import PoolWarning
 from personalpool.htcondor import bindings
 
+from support import PATIENCE, lines, write
 from support.conda import CONFIG
 
 IS_24_0 = bindings.installed_version().startswith("24.0.")
@@ -35,6 +36,18 @@ def test_the_pools_tools_reach_it_after_an_activation(personal_pool):
     tool = [shutil.which("condor_config_val"), "LOG"]
     done = personal_pool.run_command(["micromamba", "run", "--prefix", sys.prefix, *tool])
     assert done.stdout == str(personal_pool.log_dir)
+
+
+def test_a_dag_from_condas_tools_runs_each_node_once(personal_pool):
+    write("node.sh", "#!/bin/sh\necho ran >> runs\n")
+    write("node.sub", "executable = node.sh\nqueue\n")
+    write("inner.dag", "JOB A node.sub\n")
+    write("outer.dag", "SUBDAG EXTERNAL inner inner.dag\n")
+    script = 'PATH="$CONDA_PREFIX/bin:$PATH" condor_submit_dag outer.dag'
+    personal_pool.run_command(["sh", "-c", script], check=True)
+    assert f"{sys.prefix}/bin/condor_dagman" in "".join(lines("outer.dag.condor.sub"))
+    assert [job.succeeded for job in personal_pool.jobs().wait(PATIENCE)] == [True] * 3
+    assert lines("runs") == ["ran"]
 
 
 def test_doctor_gives_advice_that_keeps_the_first_bindings(cli):
