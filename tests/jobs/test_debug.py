@@ -163,6 +163,32 @@ def test_a_stopped_pool_runs_only_the_visit_and_stops_at_a_hang_up(new_pool, cli
     assert (pool.local_dir / "pool.json").read_text() == options
 
 
+def test_a_visit_has_the_jobs_own_number_and_its_arguments_of_the_old_syntax(pool, cli):
+    write("in1", "second")
+    write(
+        "a.sub",
+        "executable = job.sh\narguments = a --seed 3\nenv = A=1;B=2\nhold = true\n"
+        "should_transfer_files = YES\ntransfer_input_files = in$$([ProcId])\nqueue 2\n",
+    )
+    second = pool.submit("a.sub").ids[1]
+    done = cli("debug", second, "-d", pool.local_dir, cwd=".", stdin="echo $B $(cat in1)\n")
+    assert "./job.sh a --seed 3" in done.stderr
+    assert done.stdout == "2 second\n"
+
+
+def test_a_pool_that_was_started_for_a_visit_is_not_taken_for_one_that_is_up(new_pool, cli):
+    pool = new_pool().start()
+    id = pool.submit({"executable": "/bin/true", "hold": True}).ids[0]
+    pool.stop()
+    terminal = cli.on_terminal("debug", id, "-d", pool.local_dir)
+    terminal.read(f"job {id}$ ")
+    assert "pool debug" in cli("up", "-d", pool.local_dir, code=None).stderr
+    pool.jobs(id).release()
+    assert "pool debug" in pool.jobs(id).explain()[0].reason
+    terminal.file.write(b"exit\n")
+    eventually(lambda: not pool.status().running)
+
+
 def test_a_socket_that_a_starter_left_does_not_keep_a_pool_down(new_pool):
     pool = new_pool().initialize()
     os.mknod(pool.execute_dir / "dir", stat.S_IFSOCK)

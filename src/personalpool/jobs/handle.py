@@ -370,7 +370,7 @@ class Jobs:
         if isinstance(args, (str, bytes)):
             raise OptionError("args is one string.", remedy='Give a list, like ["ls", "-l"].')
         if len(self) != 1:
-            what = f"{self} is {units.counted(len(self), 'job')}, and only one can be debugged."
+            what = f"That is {units.counted(len(self), 'job')}, and only one can be debugged."
             raise OptionError(what, remedy="Name one, like 12.0.")
         [(follower, job)] = [(each, job) for each in self._followers for job in each.ledger.ids()]
         return visiting.debug(follower, job, [str(word) for word in args or ()])

@@ -125,6 +125,10 @@ class PoolSpec:
         return {name: value for name, value in vars(self).items() if value is not None}
 
     @property
+    def is_for_visits(self) -> bool:
+        return FOR_VISITS in (self.raw_config or "")
+
+    @property
     def has_fast_clock(self) -> bool:
         return (self.clock or 1) > 1
 

@@ -19,22 +19,25 @@ def can_be_visited(ad: Ad) -> bool:
 
 
 def line(followers: Sequence[Follower]) -> str:
-    """For the last of their jobs that failed or is held. It is empty if there is none."""
+    """For the last of their jobs that failed, or else is held. It is empty if there is none."""
     for follower in followers:
-        if job := max(_in_trouble(follower), default=None):
+        if job := max(_failed(follower), default=None) or max(_held(follower), default=None):
             name = f"{follower.schedd.prefix}{job}"
             command = follower.schedd.layout.command(f"debug {name}")
             return f"To open a shell in a new sandbox of job {name}: {command}"
     return ""
 
 
-def _in_trouble(follower: Follower) -> Iterator[JobId]:
+def _failed(follower: Follower) -> Iterator[JobId]:
     """From the schedd's files, so that it need not run."""
     follower.follow()
     for job, ended in list(follower.results.items()):
         has_failed = not (ended.succeeded or ended.removed)
         if has_failed and can_be_visited(result.artifacts(ended).ad.values()):
             yield job
+
+
+def _held(follower: Follower) -> Iterator[JobId]:
     if follower.schedd.is_working and not follower.ledger.counts()[queue.HELD]:
         return  # a large queue's file takes seconds to read
     stored = queue.stored_ads(follower.schedd.queue_file, ("JobStatus", "JobUniverse", VISIT))

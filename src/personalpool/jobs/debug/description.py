@@ -54,6 +54,9 @@ _LEFT_OUT = re.compile(
     re.IGNORECASE,
 )
 _MACRO = re.compile(r"(?<!\$)\$(?=\w*\()")  # condor_submit leaves $$(...) for the match
+_OLD_SYNTAX = {"Args": "arguments = old", "Env": "env = old=old"}
+_STRING_OR_NAME = re.compile(r'"(?:\\.|[^"\\])*"|(?<![\w.])(?:MY\.)?([A-Za-z_]\w*)', re.IGNORECASE)
+_AT_THE_MATCH = re.compile(r"\$\$\(\[(.*?)\]\)")
 _OF_EVERY_VISIT = {
     "TransferExecutable": "false",
     "TransferOutput": '""',
@@ -80,6 +83,8 @@ class Description:
     def text(self) -> str:
         """condor_submit gives way to each attribute that is set by its own name."""
         lines = ["executable = /bin/sh", "transfer_executable = false"]
+        # Or it would add the attribute of the new syntax, empty, which wins over the old one.
+        lines += [line for name, line in _OLD_SYNTAX.items() if name in self.attributes]
         for name, expression in self.attributes.items():
             lines.append(f"MY.{name} = {_MACRO.sub('$(DOLLAR)', expression)}")
         return "\n".join([*lines, "queue", ""])
@@ -93,7 +98,7 @@ def describe(ad_text: str, folder: Path, check: InputCheck) -> Description:
         originals = re.findall(r"^SUBMIT_(\w+) = (.*)", ad_text, re.MULTILINE)
         attributes.update(originals)
     ad = Ad.from_expressions(attributes)
-    kept = {name: value for name, value in attributes.items() if not _LEFT_OUT.fullmatch(name)}
+    kept = _as_for_the_job(attributes)
     if ad.text("PersonalPoolRun"):
         visit = _for_a_command(ad, kept, folder, check)
     else:
@@ -103,7 +108,7 @@ def describe(ad_text: str, folder: Path, check: InputCheck) -> Description:
     # No other machine can reach the terminal.
     host = _quoted(socket.gethostname())
     here = f"(TARGET.PersonalPoolHost ?: {host}) == {host}"
-    visit.attributes["Requirements"] = f"({attributes['Requirements']}) && {here}"
+    visit.attributes["Requirements"] = f"({kept['Requirements']}) && {here}"
     if not os.path.isdir(iwd := Ad.from_expressions(visit.attributes).text("Iwd")):
         log.warning("The job's directory %s is gone.", iwd)
         (folder / "empty").mkdir()
@@ -111,12 +116,41 @@ def describe(ad_text: str, folder: Path, check: InputCheck) -> Description:
     return visit
 
 
+def _as_for_the_job(attributes: dict[str, str]) -> dict[str, str]:
+    """Those that a visit keeps, with the job's own numbers for ProcId and the like."""
+    kept = {name: value for name, value in attributes.items() if not _LEFT_OUT.fullmatch(name)}
+    numbers = {
+        name.lower(): value
+        for name, value in attributes.items()
+        if name not in kept and value.isdecimal()
+    }
+
+    def with_numbers(token: re.Match[str]) -> str:
+        if token[1]:
+            return numbers.get(token[1].lower(), token[0])
+        return _AT_THE_MATCH.sub(lambda inner: f"$$([{resolved(inner[1])}])", token[0])
+
+    def resolved(expression: str) -> str:
+        return _STRING_OR_NAME.sub(with_numbers, expression)
+
+    kept = {name: resolved(value) for name, value in kept.items()}
+    for resource in ("Cpus", "Memory"):  # a request may grow with each try
+        last_slot = attributes.get(f"{resource}Provisioned")
+        if last_slot and not kept.get(f"Request{resource}", "").isdecimal():
+            kept[f"Request{resource}"] = last_slot
+    return kept
+
+
 def _for_a_job(ad: Ad, attributes: dict[str, str], check: InputCheck) -> Description:
     """Its executable and its stdin become inputs like the others."""
     iwd, program = ad.text("Iwd"), ad.text("Cmd")
     stdin = "" if ad.text("In") == os.devnull else ad.text("In")
     is_sent = bool(program) and ad.get("TransferExecutable") is not False
-    names = [name.strip() for name in ad.text("TransferInput").split(",")]
+    # One that has been matched has its $$() replaced there.
+    inputs = ad.text("MATCH_EXP_TransferInput") or Ad.from_expressions(attributes).text(
+        "TransferInput"
+    )
+    names = [name.strip() for name in inputs.split(",")]
     # By their whole paths, they arrive at the top even with preserve_relative_paths.
     names += [os.path.join(iwd, name) for name in (program if is_sent else "", stdin) if name]
     present = [name for name in dict.fromkeys(names) if name and check.is_there(iwd, name)]

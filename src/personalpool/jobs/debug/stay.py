@@ -19,6 +19,7 @@ from personalpool.htcondor.ids import Selection
 from personalpool.jobs import removal
 from personalpool.slot import setup
 from personalpool.slot.job import VISIT
+from personalpool.spec.pool_spec import FOR_VISITS
 from personalpool.store import directory
 from personalpool.store.layout import Layout
 from personalpool.system import processes, storage
@@ -28,7 +29,7 @@ from personalpool.system.waiting import Deadline
 _REMOVE_SECONDS = 30
 _LOCK = "lock"  # in a visit's folder, which a power cut may leave behind. Its client holds it.
 _ONLY_VISITS = f"""
-# `pool debug` has started this pool. The jobs in its queue stay as they are, and so do their files.
+{FOR_VISITS} The jobs in its queue stay as they are, and so do their files.
 START = TARGET.{VISIT} isnt undefined && ($(START:true))
 START_LOCAL_UNIVERSE = false
 START_SCHEDULER_UNIVERSE = false
@@ -93,7 +94,7 @@ def leave(layout: Layout, folder: Path) -> None:
                     removal.remove(schedd, snapshot.daemons.startds, visits, deadline)
     finally:
         storage.remove(folder)
-        is_for_visits = snapshot.running and _ONLY_VISITS in (snapshot.spec.raw_config or "")
+        is_for_visits = snapshot.running and snapshot.spec.is_for_visits
         if is_for_visits and not any(map(processes.is_locked, folder.parent.glob(f"*/{_LOCK}"))):
             stop.stop(layout, start.STOP_TIMEOUT, run_id=snapshot.record.run_id)
 

@@ -173,7 +173,7 @@ class _Visit:
             script, words = 'exec "$@"', list(self._args)
         else:
             place = "a copy of the directory" if in_place else "a new sandbox"
-            _say(f"This is {place} of job {self._name}. Nothing comes back, and `exit` leaves.")
+            _say(f"This is {place} of job {self._name}. No file is sent back, and `exit` leaves.")
             _say(f"The job's command is:\n  {command}")
             into_history = f"history -s -- {shlex.quote(command)}; unset PROMPT_COMMAND"
             script, words = _SHELL, [f"job {self._name}$ ", into_history]

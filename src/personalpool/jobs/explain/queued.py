@@ -19,6 +19,7 @@ from personalpool.jobs.explain.matching import Matcher
 from personalpool.jobs.explain.reasons import HoldOutlook, JobGroup, Reason, Usual
 from personalpool.jobs.track.follower import Follower
 from personalpool.jobs.track.ledger import JobState, Ledger
+from personalpool.slot.job import VISIT
 from personalpool.store import invites, logs
 from personalpool.system.waiting import Deadline
 
@@ -243,6 +244,8 @@ class _Judge:
         if classad is None or job.universe == queue.GRID:
             return reasons.NotAnalysed(is_for_a_grid=job.universe == queue.GRID)
         ad = Ad.evaluating(classad)
+        if self._daemons.spec.is_for_visits and not ad.text(VISIT):
+            return reasons.OnlyVisits()
         again = self._runs_again(job, ad)
         if closed_at := matching.closed_window(classad):
             return reasons.MissedDeferral(closed_at, self._daemons.spec.has_fast_clock)

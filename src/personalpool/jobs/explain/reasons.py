@@ -127,6 +127,10 @@ class NoDirectory(NamedTuple):
     path: str
 
 
+class OnlyVisits(NamedTuple):
+    """`pool debug` has started the pool for the while."""
+
+
 class NotAnalysed(NamedTuple):
     """Nothing is known of this idle job, which may never run."""
 
@@ -272,7 +276,7 @@ class DagFailed(NamedTuple):
 
 
 Reason = (
-    Usual | Running | DagRunning | MissedDeferral | NoDirectory | NotAnalysed
+    Usual | Running | DagRunning | MissedDeferral | NoDirectory | OnlyVisits | NotAnalysed
     | MayFlock | Held | Unmatchable | ScheddTooSmall | RefusedBySchedd | NoDedicatedSlot
     | TooManyNodes | DaemonNotListed | DaemonDown | CrashLoop | DagmanLoop | UncountedRetries
     | RunsAgain | Restarted | HeldBack | FactoryPaused | FactoryFull

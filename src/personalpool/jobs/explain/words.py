@@ -127,6 +127,9 @@ def describe(reason: Reason, layout: Layout) -> Words:
         case reasons.NoDirectory(path):
             remedy = "Make that directory or, from a remote client, submit with -spool."
             return Words(f"the schedd has no directory {path} to start it in.", remedy=remedy)
+        case reasons.OnlyVisits():
+            remedy = f"Leave that shell, and run `{layout.command('up')}`."
+            return Words("`pool debug` has started the pool, which runs no job.", remedy=remedy)
         case reasons.NotAnalysed(is_for_a_grid=True):
             return Words("Not analysed: a grid job waits for another system.")
         case reasons.NotAnalysed():
