@@ -22,6 +22,7 @@ FASTEST_CLOCK = 120  # the highest rate at which the soak test is clean
 SIZES = ("cpus", "memory", "disk", "gpus")  # of the default machine
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+FOR_VISITS = "# `pool debug` has started this pool."  # in the raw_config of that run
 
 
 class KeywordOptions(TypedDict, total=False):
