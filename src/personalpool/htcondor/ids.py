@@ -14,6 +14,7 @@ from personalpool.slot.job import NO_VISIT
 
 # On 25, a tool that is given 398 ids or more matches nothing, and exits 0.
 IDS_PER_CALL = 200
+EARLIER_TRIES = "PersonalPoolEarlierTries"  # an attribute of each retry: see tries.py
 
 
 class JobId(NamedTuple):
@@ -74,7 +75,7 @@ class Selection:
 
     @property
     def constraint(self) -> str:
-        """True of these jobs and of their DAGs' nodes, and perhaps of some others."""
+        """True of these jobs, their retries and their DAGs' nodes, and perhaps of some others."""
         if self.first is not None:
             # A DAG that was submitted earlier keeps its later nodes.
             later = f"ClusterId >= {self.first} && (DAGManJobId < {self.first}) =!= true"
@@ -82,8 +83,8 @@ class Selection:
         numbers = self._named_clusters
         if not numbers:
             return "false"
-        below = f"ClusterId <= {max(numbers)} || DAGManJobId isnt undefined"
-        return f"ClusterId >= {min(numbers)} && ({below})"
+        may_come_later = f"DAGManJobId isnt undefined || {EARLIER_TRIES} isnt undefined"
+        return f"ClusterId >= {min(numbers)} && (ClusterId <= {max(numbers)} || {may_come_later})"
 
     def arguments(self) -> Iterator[list[str]]:
         """What names exactly these jobs to condor_rm and its kin, one list for each call."""

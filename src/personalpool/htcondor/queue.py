@@ -6,12 +6,13 @@ import contextlib
 import mmap
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
+from personalpool.htcondor import tries
 from personalpool.htcondor.ads import Ad
-from personalpool.htcondor.ids import JobId
+from personalpool.htcondor.ids import EARLIER_TRIES, JobId, Selection
 
 JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
 IDLE: Final = "idle"
@@ -36,6 +37,7 @@ _REQUESTS = ("RequestCpus", "RequestMemory", "RequestGPUs")
 QUEUED_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "JobUniverse", "AutoClusterId", "DAGManJobId"),
     *("DAGNodeName", "HoldReason", "NumShadowStarts", "NumJobStarts", "NumHolds", *_REQUESTS),
+    EARLIER_TRIES,
 )
 FACTORY_ATTRIBUTES = (
     *("ClusterId", "TotalSubmitProcs", "JobMaterializeNextProcId", "JobMaterializeLimit"),
@@ -61,6 +63,7 @@ class Queued(NamedTuple):
     tries: int = 0  # shadows that were started for it
     starts: int = 0
     holds: int = 0
+    earlier_tries: tuple[JobId, ...] = ()
 
     @classmethod
     def from_ad(cls, ad: Ad) -> Queued:
@@ -77,6 +80,7 @@ class Queued(NamedTuple):
             tries=ad.integer("NumShadowStarts"),
             starts=ad.integer("NumJobStarts"),
             holds=ad.integer("NumHolds"),
+            earlier_tries=tries.in_ad(ad),
         )
 
     @property
@@ -103,6 +107,20 @@ class Factory(NamedTuple):
             pause_reason=(ad.text("JobMaterializePauseReason") or "paused") if is_paused else "",
             limit=ad.number("JobMaterializeLimit"),
         )
+
+
+def with_nodes(in_job_order: Iterable[Queued], selection: Selection) -> list[Queued]:
+    """The selected jobs, and the nodes of any DAG among them."""
+    found = []
+    dags = set()
+    for job in in_job_order:
+        if job.id in selection or job.dag in dags:
+            found.append(job)
+            if job.universe == SCHEDULER:
+                dags.add(job.id.cluster)
+        elif job.dag and JobId(job.dag, 0) in selection:  # its DAGMan has left already
+            found.append(job)
+    return found
 
 
 def status_of(ad: Ad) -> JobStatus:

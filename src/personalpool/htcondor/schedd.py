@@ -136,16 +136,7 @@ class Schedd(PoolDaemon):
 
     def with_nodes(self, selection: Selection, timeout: float = 30) -> list[Queued]:
         """The selected jobs, and the nodes of any DAG among them, in job order."""
-        found = []
-        dags = set()
-        for job in self.queued(selection.constraint, timeout=timeout):
-            if job.id in selection or job.dag in dags:
-                found.append(job)
-                if job.universe == queue.SCHEDULER:
-                    dags.add(job.id.cluster)
-            elif job.dag and JobId(job.dag, 0) in selection:  # its DAGMan has left already
-                found.append(job)
-        return found
+        return queue.with_nodes(self.queued(selection.constraint, timeout=timeout), selection)
 
     def seconds_to_leave(self, selection: Selection, timeout: float = 30) -> int:
         """The longest time that one of these jobs has asked for, to leave its slot."""

@@ -146,13 +146,18 @@ class Jobs:
     ) -> list[JobResult]:
         """Wait until every job has ended and left the queue. The results are in job order.
 
+        Of a job that was retried, only the latest try counts, and has a result here.
         With no job it returns an empty list, and warns with `NoJobsWarning`.
 
         Raises `PoolTimeoutError` with each job's reason, `DagFailedError` for the DAG of
         `submit_dag`, or one of the errors that the class describes.
         """
         results = dict(self._results(Deadline(units.time_limit(timeout)), on_progress))
-        return [results[job] for job in sorted(results)]
+        return [
+            results[number, job]
+            for number, job in sorted(results)
+            if not self._followers[number].is_superseded(job)  # it may be so only since its end
+        ]
 
     def as_completed(self, timeout: Duration | None = None) -> Iterator[JobResult]:
         """Yield each job's result as it ends. The time-out counts from this call.
@@ -179,7 +184,8 @@ class Jobs:
                 on_progress(self._progress(watch))
             for number, job in newly_ended:
                 given[number] += 1
-                yield (number, job), self._result(self._followers[number], job)
+                if not self._followers[number].is_superseded(job):
+                    yield (number, job), self._result(self._followers[number], job)
             if done:
                 self._require_all_made()
                 if not any(given):
@@ -201,7 +207,7 @@ class Jobs:
         done = total = 0
         for follower in self._followers:
             with follower.lock:
-                done, total = done + len(follower.ledger.ended), total + len(follower.ledger)
+                done, total = done + follower.ledger.ended_count(), total + len(follower.ledger)
         return Progress(done, total, nodes)
 
     def _require_all_made(self) -> None:
@@ -330,10 +336,10 @@ class Jobs:
         ads = self._schedd(follower).classads(pending) if pending else {}
         with self._up_to_date(follower):
             ads.update({job: each.ad for job, each in follower.results.items()})
-        return [ads[job] for job in sorted(ads)]
+        return [ads[job] for job in sorted(ads) if not follower.is_superseded(job)]
 
     def info(self) -> list[JobInfo]:
-        """A short description of each. Raises `JobError` for an id that names no job."""
+        """A short description of each try. Raises `JobError` for an id that names no job."""
         return [
             job for follower in self._followers for job in listing.describe(self._checked(follower))
         ]

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from personalpool.control.snapshot import observe
-from personalpool.htcondor import queue
+from personalpool.htcondor import queue, tries
 from personalpool.htcondor.ads import Ad
-from personalpool.htcondor.ids import JobId
+from personalpool.htcondor.ids import EARLIER_TRIES, JobId
 from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs import output, result
 from personalpool.jobs.result import JobResult
@@ -23,7 +23,7 @@ ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "Owner", "QDate", "DAGNodeName", "HoldReason"),
     *("Cmd", "Args", "Arguments", "JobDescription", "Iwd", "PersonalPoolRun"),
     *("Out", "Err", "TransferOutputRemaps", "RemoteHost", "LastRemoteHost"),
-    *("MATCH_EXP_Out", "MATCH_EXP_Err", "MATCH_EXP_TransferOutputRemaps"),
+    *("MATCH_EXP_Out", "MATCH_EXP_Err", "MATCH_EXP_TransferOutputRemaps", EARLIER_TRIES),
 )
 
 
@@ -45,6 +45,7 @@ class JobInfo:
     stderr_file: Path | None
     schedd: str | None = None  # None in a pool that names none
     machine: str | None = None  # where it runs, or last ran
+    retry_of: str | None = None  # the id of the job that it repeats
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for `json.dumps`."""
@@ -65,9 +66,9 @@ def outcome(job: JobInfo) -> str:
 def describe(follower: Follower) -> list[JobInfo]:
     follower.follow()
     selection, found = follower.selection, {}
-    if not follower.ledger.done or selection.first is not None:
+    if follower.ledger.pending or not follower.ledger.done or selection.first is not None:
         snapshot = observe(follower.schedd.layout)
-        if snapshot.running or len(follower.ledger) > len(follower.results):
+        if snapshot.running or len(follower.ledger) > follower.ledger.ended_count():
             for ad in snapshot.running_now(follower.schedd).query(selection.constraint, ATTRIBUTES):
                 if (job := JobId.from_ad(ad)) in selection:
                     found[job] = queued_job_info(follower.schedd, job, ad)
@@ -84,7 +85,7 @@ def command_of(ad: Ad) -> str:
 
 
 def queued_job_info(schedd: Schedd, job: JobId, ad: Ad) -> JobInfo:
-    status = queue.status_of(ad)
+    status, earlier = queue.status_of(ad), tries.in_ad(ad)
     return JobInfo(
         id=f"{schedd.prefix}{job}",
         status=status,
@@ -100,6 +101,7 @@ def queued_job_info(schedd: Schedd, job: JobId, ad: Ad) -> JobInfo:
         stderr_file=output.path_of(ad, "stderr"),
         schedd=schedd.name or None,
         machine=queue.machine_of(ad),
+        retry_of=f"{schedd.prefix}{earlier[-1]}" if earlier else None,
     )
 
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from personalpool.control.handles import Handles
 from personalpool.errors import JobError
-from personalpool.htcondor import events, history
+from personalpool.htcondor import events, history, queue, tries
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.history import FinalAd
-from personalpool.htcondor.ids import JobId, Selection
+from personalpool.htcondor.ids import EARLIER_TRIES, JobId, Selection
 from personalpool.htcondor.queue import ENDED, Queued
 from personalpool.htcondor.schedd import Bookmark, Schedd
 from personalpool.htcondor.usage import UsageLog
@@ -25,6 +25,7 @@ from personalpool.keeper import environments
 from personalpool.slot.job import NO_VISIT, VISIT
 
 _VISITS_LINE = f"\n{VISIT} = ".encode()
+_RETRY_LINE = f"{EARLIER_TRIES} = ".encode()
 _SCAN_MARGIN = 100  # jobs that may end while the history is searched
 
 
@@ -76,7 +77,18 @@ class Follower:
 
     @property
     def selection(self) -> Selection:
-        return self.ledger.selection
+        """The jobs that were asked for, and their retries."""
+        with self.lock:
+            return self.ledger.selection
+
+    def is_superseded(self, job: JobId) -> bool:
+        """Whether a retry has taken its place. That of a DAG takes the place of failed nodes."""
+        return job in self.ledger.superseded
+
+    def latest_results(self) -> dict[JobId, JobResult]:
+        """`results`, without the jobs that are superseded."""
+        with self.lock:
+            return {job: each for job, each in self.results.items() if not self.is_superseded(job)}
 
     def ended_ever(self, selection: Selection) -> dict[JobId, JobResult]:
         """The results of other jobs in the whole history, such as a DAG's nodes."""
@@ -95,8 +107,9 @@ class Follower:
                 f"{self.schedd.layout.subject} keeps no event log that personalpool can read.",
                 remedy="Leave EVENT_LOG out of its config, and restart it.",
             )
+        selection = self.selection
         for job, event in events.read(self._origin.events.copy(), self.schedd.prefix):
-            if job in self.selection and job.proc != events.NO_PROC and not self._hides(job, event):
+            if job in selection and job.proc != events.NO_PROC and not self._hides(job, event):
                 yield event
 
     def follow(self) -> None:
@@ -106,6 +119,8 @@ class Follower:
             self._read_history()
             self._check_writers()
             for job, event in events.read(self._place.events):
+                if event.kind == "submit" and (earlier := tries.in_event(event)):
+                    self.ledger.take_retry(job, earlier)
                 if not self._hides(job, event):
                     self.ledger.take_event(job, event)
 
@@ -118,10 +133,14 @@ class Follower:
     def _read_history(self) -> None:
         for job, text in history.read(self._place.history):
             self.history_length += 1
+            if _RETRY_LINE in text:
+                self._make_results()  # which tells the ledger of a DAG's failed nodes
+                ad = Ad.from_lines(text.decode(errors="replace"))
+                self.ledger.take_retry(job, tries.in_ad(ad))
             if _VISITS_LINE in b"\n" + text:
                 self._visits.add(job.cluster)
                 self.ledger.pending.pop(job, None)  # if it was followed from after its first event
-            elif job in self.selection:
+            elif self.ledger.follows(job):
                 self.ledger.take_final_ad(job, self._final_ad(text))
             else:
                 self._writers.note(Ad.from_lines(text.decode(errors="surrogateescape")))
@@ -133,7 +152,7 @@ class Follower:
             self._read_history()
 
     def sync(self, schedd: Schedd, timeout: float = 30) -> list[Queued]:
-        """Also ask the queue. Returns the jobs there that have not ended, with DAGs' nodes.
+        """Also ask the queue. Returns the latest tries that have not ended, with DAGs' nodes.
 
         `schedd` is the same one as it runs now: the pool may have been restarted.
         """
@@ -142,7 +161,12 @@ class Follower:
             question = self.ledger.question()
         may_make_jobs = question.unfinished_clusters or not self.is_a_submission
         factories = schedd.factories(self.selection, timeout) if may_make_jobs else {}
-        queued = schedd.with_nodes(self.selection, timeout)
+        candidates = schedd.queued(self.selection.constraint, timeout=timeout)
+        with self.lock:
+            for job in candidates:
+                if job.earlier_tries:
+                    self.ledger.take_retry(job.id, job.earlier_tries)
+        queued = queue.with_nodes(candidates, self.selection)
         any_ended = any(job.status in ENDED for job in queued)
         texts = schedd.staying(self.selection, timeout) if any_ended else []
         with self.lock:
@@ -153,7 +177,8 @@ class Follower:
             self.ledger.take_answer(question, QueueAnswer(factories, queued, staying))
             self._make_results()
             self._check_writers()
-        return [job for job in queued if job.status not in ENDED and job.id not in self.results]
+        latest = (job for job in queued if not self.is_superseded(job.id))
+        return [job for job in latest if job.status not in ENDED and job.id not in self.results]
 
     def check_ids(self) -> None:
         """Once the queue has answered, raise if an id of the selection names no job."""
@@ -182,6 +207,8 @@ class Follower:
             self.results[job] = result.from_final_ad(
                 self.schedd, job, ad, values, measured, self._handles.outputs
             )
+            if not self.results[job].succeeded and (dagman := values.integer("DAGManJobId")):
+                self.ledger.take_failed_node(job, JobId(dagman, 0))
             self._writers.note(values, result.artifacts(self.results[job]).outputs)
             if re.fullmatch(r"\w+", folder := values.text("PersonalPoolRun")):
                 environments.delete(str(self.schedd.layout.root), folder)

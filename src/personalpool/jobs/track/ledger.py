@@ -6,10 +6,14 @@ A ledger takes three kinds of input, and any of the first two may never come:
 - A final ad from the history says how a job ended, and has the last word.
 - The queue says what neither can: that a job was submitted on hold, has not been made yet, or
   stays after its end.
+
+Each of them may also say that a job is a retry. The retry of a selected job joins the selection,
+and supersedes that job: from then on only the latest try counts.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -86,7 +90,10 @@ class QueueAnswer(NamedTuple):
 class Ledger:
     def __init__(self, selection: Selection, submitted: Mapping[int, int] | None = None) -> None:
         """`submitted` is the size of each cluster, if a submission has just told."""
-        self.selection = selection
+        self._selection = selection
+        self._joined: set[JobId] = set()  # retries that `selection` has yet to take in
+        self._failed_nodes: dict[JobId, list[JobId]] = {}  # by their DAGMan
+        self.superseded: set[JobId] = set()
         self.pending: dict[JobId, JobState] = {}
         self.ended: dict[JobId, FinalAd] = {}
         self.end_order: list[JobId] = []
@@ -101,8 +108,21 @@ class Ledger:
     # What it knows
 
     @property
+    def selection(self) -> Selection:
+        """The jobs that were asked for, and their retries."""
+        if self._joined:
+            jobs = self._selection.jobs | self._joined
+            self._selection, self._joined = dataclasses.replace(self._selection, jobs=jobs), set()
+        return self._selection
+
+    def follows(self, job: JobId) -> bool:
+        """As `job in selection`, which would be made anew for each of thousands of retries."""
+        return job in self._selection or job in self._joined
+
+    @property
     def done(self) -> bool:
-        return self.knows_all and not self.pending and not self.unfinished_clusters()
+        has_pending = any(job not in self.superseded for job in self.pending)
+        return self.knows_all and not has_pending and not self.unfinished_clusters()
 
     def unfinished_clusters(self) -> list[int]:
         """Those with selected jobs that have not been made yet."""
@@ -118,26 +138,32 @@ class Ledger:
         return sorted(proc for proc in named if proc in to_come)
 
     def ids(self) -> Iterator[JobId]:
-        """In job order."""
-        made = sorted([*self.pending, *self.ended, *self.lost])
+        """The latest tries, in job order."""
+        made = sorted({*self.pending, *self.ended, *self.lost} - self.superseded)
         unmade = [(id, self.unmade(id)) for id in sorted(self.unfinished_clusters())]
         return heapq.merge(made, (JobId(id, proc) for id, procs in unmade for proc in procs))
 
     def __len__(self) -> int:
-        return len(self.pending) + len(self.ended) + len(self.lost) + self._unmade_count()
+        pending = len(self.pending) - len(self.pending.keys() & self.superseded)
+        return pending + self.ended_count() + len(self.lost) + self._unmade_count()
+
+    def ended_count(self) -> int:
+        """Of the latest tries."""
+        return len(self.ended) - len(self.ended.keys() & self.superseded)
 
     def _unmade_count(self) -> int:
         return sum(len(self.unmade(id)) for id in self.unfinished_clusters())
 
     def counts(self) -> Counter[str]:
-        """By status. A job that has not been made yet is idle."""
-        counts = Counter(state.status for state in self.pending.values())
-        counts.update(ad.status for ad in self.ended.values())
+        """The latest tries, by status. A job that has not been made yet is idle."""
+        counts: Counter[str] = Counter()
+        for jobs in (self.pending, self.ended):
+            counts.update(each.status for job, each in jobs.items() if job not in self.superseded)
         return counts + Counter({IDLE: self._unmade_count()})
 
     def unknown_ids(self) -> list[str]:
         """Those of the selection that name no job."""
-        made = {*self.pending, *self.ended, *self.lost, *self.shortfalls}
+        made = {*self.pending, *self.ended, *self.lost, *self.shortfalls, *self.superseded}
         unfinished = self.unfinished_clusters()
         clusters = self.selection.clusters - {job.cluster for job in made} - set(unfinished)
         jobs = [
@@ -149,15 +175,29 @@ class Ledger:
 
     # What it is told
 
+    def take_retry(self, job: JobId, earlier: Sequence[JobId]) -> None:
+        """`job` takes the place of the `earlier` ones. Tell this before anything else of it."""
+        failed_nodes = [node for each in earlier for node in self._failed_nodes.get(each, ())]
+        self.superseded.update(earlier, failed_nodes)
+        if not self.follows(job) and (failed_nodes or any(map(self.follows, earlier))):
+            self._joined.add(job)
+            self.clusters.setdefault(job.cluster, ClusterState())
+
+    def take_failed_node(self, job: JobId, dagman: JobId) -> None:
+        """A retry of the DAG supersedes it too. The nodes that succeeded do not run again."""
+        self._failed_nodes.setdefault(dagman, []).append(job)
+        if dagman in self.superseded:
+            self.superseded.add(job)
+
     def take_final_ad(self, job: JobId, ad: FinalAd) -> None:
         self._note_made(job.cluster, job.proc + 1)
-        if job in self.selection and job not in self.ended:
+        if self.follows(job) and job not in self.ended:
             self.ended[job] = ad
             self.end_order.append(job)
             self.pending.pop(job, None)
 
     def take_event(self, job: JobId, event: JobEvent) -> None:
-        if not self.selection.has_some_of(job.cluster):
+        if not self._follows_some_of(job.cluster):
             return
         if job.proc == NO_PROC:
             self._take_cluster_event(job.cluster, event)
@@ -215,20 +255,23 @@ class Ledger:
         for_good = sum(values.is_true("LeaveJobInQueue") for values in own)
         cluster.is_full = factory.limit is not None and 0 < for_good >= factory.limit
 
+    def _follows_some_of(self, cluster: int) -> bool:
+        return cluster in self.clusters or self._selection.has_some_of(cluster)
+
     def _state_of(self, job: JobId) -> JobState | None:
         """For a job that is known to exist. None if it is not selected, or has ended."""
         self._note_made(job.cluster, job.proc + 1)
-        if job not in self.selection or job in self.ended:
+        if not self.follows(job) or job in self.ended:
             return None
         return self.pending.setdefault(job, JobState())
 
     def _note_made(self, id: int, count: int) -> None:
         """The cluster's first `count` jobs exist, or did."""
-        if not self.selection.has_some_of(id):
+        if not self._follows_some_of(id):
             return
         cluster = self.clusters.setdefault(id, ClusterState())
         for proc in range(cluster.made, min(count, cluster.total)):
-            if (job := JobId(id, proc)) in self.selection:
+            if self.follows(job := JobId(id, proc)):
                 self.pending[job] = JobState()
         cluster.made = max(cluster.made, count)
 
@@ -244,7 +287,7 @@ class Ledger:
             self.take_final_ad(job, FinalAd.from_event(event))
             return
         del self.pending[job]
-        if self.selection.first is None:
+        if self.selection.first is None and job not in self.superseded:
             self.lost.append(job)
 
     def _account_for_unmade(self, id: int) -> None:
