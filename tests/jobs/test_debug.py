@@ -186,7 +186,8 @@ def test_a_pool_that_was_started_for_a_visit_is_not_taken_for_one_that_is_up(new
     pool.jobs(id).release()
     assert "pool debug" in pool.jobs(id).explain()[0].reason
     terminal.file.write(b"exit\n")
-    eventually(lambda: not pool.status().running)
+    terminal.read()
+    assert pool.state.name == "STOPPED"
 
 
 def test_a_socket_that_a_starter_left_does_not_keep_a_pool_down(new_pool):

@@ -58,6 +58,7 @@ class Snapshot:
 
     def require_options(self, wanted: PoolSpec) -> None:
         """Raise unless the running pool has the options that are asked of it."""
+        self.require_not_for_visits()
         if wanted.runtime:
             wanted = dataclasses.replace(wanted, runtime=str(find.named(wanted.runtime).root))
         if differences := wanted.differences(self.spec):
@@ -66,6 +67,11 @@ class Snapshot:
                 differences,
                 f"`{self.layout.command('restart')}` takes the same flags, and keeps the queue.",
             )
+
+    def require_not_for_visits(self) -> None:
+        if self.spec.is_for_visits:
+            what = f"`pool debug` has started the pool in {self.layout.root}, and it runs no job."
+            raise PoolError(what, remedy="Leave that shell first, which stops it.")
 
     def require_config(self) -> Snapshot:
         layout = self.layout

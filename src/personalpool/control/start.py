@@ -326,9 +326,7 @@ def _at_rest(request: StartRequest) -> Iterator[tuple[Snapshot, Manifest]]:
             if not (snapshot := observe(layout)).running:
                 yield stop.sweep_remains(snapshot), manifest
                 return
-    if snapshot.spec.is_for_visits:
-        what = f"`pool debug` has started the pool in {layout.root}, and it runs no job."
-        raise PoolError(what, remedy="Leave that shell first, which stops it.")
+    snapshot.require_not_for_visits()
     raise AlreadyRunningError(
         f"A pool is already running in {layout.root}.",
         remedy=f"Use it with PersonalPool.attach(), or stop it with `{layout.command('down')}`.",
