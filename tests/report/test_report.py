@@ -1,5 +1,6 @@
 """`pool report`: true figures, text that stays text, and a page that works in a browser."""
 
+import datetime
 import io
 import os
 import re
@@ -38,7 +39,8 @@ def browser():
 
 def sweep(pool):
     script = f"""#!/bin/sh
-        case $1 in 1) echo "ValueError: {TOKEN}" >&2; exit 1;; 2) echo "$2" >&2; exit 1; esac
+        case $1 in 1) echo "\033[31mValueError:\033[0m {TOKEN}" >&2; exit 1;;
+        2) echo "$2" >&2; exit 1; esac
     """
     items = [
         {"n": 0, "word": "a"},
@@ -60,8 +62,8 @@ def test_failures_are_grouped_by_cause_with_their_arguments(personal_pool):
     lines = str(sweep(personal_pool).report()).split("\n")
     assert lines[:6] == [
         *("4 jobs: 1 succeeded, 3 failed.", ""),
-        *("2 exited with status 1: ValueError: <token>", "  1 b; 1 c"),
-        *(f"1 exited with status 1: {HOSTILE}", f"  2 {HOSTILE[:38]}"),
+        *("2 exited with status 1: ValueError: <token>", "  Arguments: 1 b; 1 c"),
+        *(f"1 exited with status 1: {HOSTILE}", f"  Arguments: 2 {HOSTILE[:37]}…"),
     ]
 
 
@@ -129,6 +131,41 @@ def test_the_page_sorts_filters_and_opens_a_job_with_no_network(personal_pool, b
     assert browser.get_log("browser") == []
 
 
+def test_the_page_leads_from_a_cause_or_a_word_to_its_jobs(personal_pool, browser):
+    sweep(personal_pool)
+    long = {"executable": "/bin/true", "arguments": "--input /data/" + "long/" * 30 + "$(Process)"}
+    personal_pool.submit({**long, "hold": True, "+DAGNodeName": '"stage_' + "x" * 40 + '"'}, 2)
+    personal_pool.submit({"executable": "/bin/true", "request_cpus": 999})
+    personal_pool.jobs().report().write_html("page.html")
+    browser.set_window_size(1280, 900)
+    browser.get(Path("page.html").absolute().as_uri())
+
+    def find(selector):
+        return browser.find_element("css selector", selector)
+
+    def column(number):
+        cells = browser.find_elements("css selector", f"#jobs td:nth-child({number})")
+        return [cell.text for cell in cells]
+
+    assert find("#origin").text.startswith(f"Made on {datetime.date.today().year}-")
+    assert "exited with status 1: ValueError: <token>\nArguments: 1 b; 1 c" in find(".cause").text
+    assert column(4)[4:6] == ["true …/0", "true …/1"]
+    assert "The job has not started." in find("#gaps").text
+    overflow = "return arguments[0].scrollWidth - arguments[0].clientWidth"
+    assert browser.execute_script(overflow, find(".scrolls:has(#jobs)")) == 0
+    for word, count in (("failed", 3), ("held", 2), ("idle", 1)):
+        find("#filter").clear()
+        find("#filter").send_keys(word)
+        assert column(2) == [word] * count
+    find("[data-cause='0']").click()
+    assert [text.split()[-1] for text in column(4)] == ["b", "c"]
+    find("#filter").send_keys("1 c")
+    browser.get("about:blank")
+    browser.back()
+    assert find("#filter").get_property("value") == "1 c"
+    eventually(lambda: find("#count").text == "1 of 7 jobs")
+
+
 @pytest.mark.personal_pool(clock=20, cpus=2)
 def test_a_dags_page_has_each_node_and_the_critical_path(personal_pool):
     describe("sleep $1; exit $2", "arguments = $(t) $(code)")
@@ -170,6 +207,15 @@ def test_a_rehearsal_writes_the_page_with_its_findings(lines, words):
     rehearse(describe("exit 3", lines), report="page.html")
     assert "<h1>job.sub would fail at site.</h1>" in Path("page.html").read_text()
     assert words in Path("page.html").read_text()
+
+
+def test_a_sample_lowers_no_request_in_the_terminal_or_on_the_page(cli):
+    write("job.sub", "executable = /bin/true\nrequest_memory = 2GB\nqueue 3\n")
+    said = cli("rehearse", "job.sub", "--sample", "1", "--report", "page.html").stdout
+    [line] = [line for line in said.split("\n") if "memory: used" in line]
+    assert line.endswith("requested 2 GiB. Keep that request.")
+    assert line in Path("page.html").read_text()
+    assert "Suggested" not in said + Path("page.html").read_text()
 
 
 def test_the_page_masks_secrets_wherever_they_appear(new_pool):

@@ -201,31 +201,10 @@ def _way_in(report: Rehearsal) -> Iterator[str]:
 
 
 def _results(report: Rehearsal) -> Iterator[str]:
-    counts, size = report.counts, units.format_size
-    running = counts.get("running", 0)
-    not_run = counts["not_run"] - running
-    if not_run == counts["jobs"] and not report.usage:
-        if all(each.kind != "room" for each in report.findings):  # or else that is not known
-            yield "\nNo job has run."
-        return
-    unfinished = f", {running} had not ended" if running else ""
-    yield (
-        f"\nOf {units.counted(counts['jobs'], 'job')}, {counts['succeeded']} succeeded,"
-        f" {counts['failed']} failed{unfinished} and {not_run} did not run."
-    )
-    for each in report.usage:
-        yield f"{each.file}, {units.counted(each.jobs, 'job')}:"
-        for what, used, requested, enough in (
-            ("memory", each.memory_mb, each.requested_memory_mb, each.suggested_memory_mb),
-            ("disk", each.disk_mb, each.requested_disk_mb, each.suggested_disk_mb),
-        ):
-            if used is None:
-                yield f"  {what}: not measured, requested {size(requested)}."
-                continue
-            # A job that failed has not shown all that it needs.
-            suggestion = f" Suggested: request_{what} = {enough}MB" if report.passed else ""
-            so_far = " so far" if running else ""
-            yield f"  {what}: used {size(used)}{so_far}, requested {size(requested)}.{suggestion}"
+    from personalpool.sites.rehearse import usage  # which a check has no need to load
+
+    if lines := list(usage.lines(report)):
+        yield "\n" + "\n".join(lines)
 
 
 def _observations(report: Rehearsal) -> Iterator[str]:

@@ -17,6 +17,7 @@ from personalpool.jobs.handle import reasons_of_queued
 from personalpool.jobs.track.follower import Follower
 from personalpool.report import summary
 from personalpool.report.rows import Records, Row, collect, with_nodes
+from personalpool.report.summary import Verdict as Verdict
 from personalpool.spec import textfile
 
 COLUMNS = tuple(field.name for field in dataclasses.fields(Row))
@@ -38,8 +39,8 @@ class Report:
         return {id: told for told in self._explain() for id in told.ids}
 
     def __str__(self) -> str:
-        jobs = self._records.jobs
-        return "\n".join(summary.lines(self._records, summary.causes(jobs, self._explained)))
+        causes = summary.causes(self._records.latest_tries, self._explained)
+        return "\n".join(summary.lines(self._records, causes))
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         """Write a page that needs no network. Raises `OptionError` if the file cannot be made."""
@@ -67,12 +68,8 @@ def _explanations(snapshot: Snapshot, followers: Sequence[Follower]) -> list[Exp
 
 
 def write_page(
-    report: Report,
-    path: str | os.PathLike[str],
-    title: str = "",
-    findings: Sequence[tuple[str, str]] = (),
+    report: Report, path: str | os.PathLike[str], verdict: Verdict | None = None
 ) -> None:
-    """`findings` are a rehearsal's, each with its label."""
     from personalpool.report import page  # whose libraries take a tenth of a second to load
 
-    textfile.write(path, page.render(report._records, report._explained, title, findings))
+    textfile.write(path, page.render(report._records, report._explained, verdict))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -123,6 +124,20 @@ def _ticks(most: float, show: Callable[[float], str]) -> list[tuple[float, str]]
     return [(n * step, show(round(n * step, 6))) for n in range(6) if n * step < most * 0.93]
 
 
+def _request_lines(requests: list[int], y: Callable[[float], float]) -> list[Mark]:
+    """A label is above its line. Lines with no room between them share that of the highest."""
+    marks: list[Mark] = []
+    sharing: list[int] = []
+    for mib, above in itertools.zip_longest(requests, requests[1:]):
+        sharing.append(mib)
+        text = ""
+        if above is None or y(mib) - y(above) >= _LABEL_HEIGHT:
+            text = f"requested {', '.join(map(units.format_size, sharing))}"
+            sharing = []
+        marks.append(Mark(0, y(mib), text=text))
+    return marks
+
+
 def usage(records: Records) -> UsageChart | None:
     measured = [
         (number, job, job.row.run_seconds, job.row.memory_mb)
@@ -150,10 +165,7 @@ def usage(records: Records) -> UsageChart | None:
         dots,
         [Mark(100 * seconds / longest, 0, text=text) for seconds, text in _ticks(longest, _time)],
         [Mark(0, y(mib), text=text) for mib, text in memory_ticks],
-        [
-            Mark(0, y(mib), text=f"requested {units.format_size(mib)}")
-            for mib in requests[-_MOST_LIMITS:]
-        ],
+        _request_lines(requests[-_MOST_LIMITS:], y),
         [
             Mark(100 * seconds / longest, 0, text=f"allowed {_time(seconds)}")
             for seconds in limits

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import functools
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import jinja2
@@ -15,33 +16,40 @@ from personalpool.jobs.explain import words
 from personalpool.jobs.explain.words import Explanation
 from personalpool.jobs.output import STREAMS
 from personalpool.report import charts, dag_picture, summary
+from personalpool.report.labels import Labels
 from personalpool.report.rows import JobRecord, Records
 from personalpool.store.output import Output
 
 _LINES = 10
 _MOST_WITH_OUTPUT = 2000  # of each outcome
+_MOST_CAUSES = 20
+_RETRIED = "retried"  # in the table, the outcome of any try but the latest
 _SHOWN = (
-    "node",
-    "command",
-    "machine",
-    "wait_seconds",
-    "run_seconds",
-    "memory_mb",
-    "requested_memory_mb",
-    "starts",
+    *("id", "retry_of", "node", "command", "machine", "wait_seconds", "run_seconds"),
+    *("memory_mb", "requested_memory_mb", "starts"),
 )
+# Why a cell of the table is empty. A job's data has the keys, to keep the page small.
+_GAPS = {
+    "unstarted": "The job has not started.",
+    "lost": "The pool stopped during the job's run, at a time that is not known.",
+    "beside": "A job that runs beside the schedd has no slot, and its memory is not measured.",
+    "unmeasured": "The job was too short for its memory to be measured, or it ran on a worker.",
+    "expression": "The job's request is an expression, and not a number.",
+}
 
 
 def render(
-    records: Records,
-    explained: Mapping[str, Explanation],
-    title: str,
-    findings: Sequence[tuple[str, str]],
+    records: Records, explained: Mapping[str, Explanation], verdict: summary.Verdict | None
 ) -> str:
+    findings = verdict.sections if verdict else ()
     secrets = job_secrets.learn([job.given for job in records.jobs], records.job_environment)
     for _, text in findings:  # which may quote a job that was never submitted
         secrets.learn_text(text)
-    mask = functools.cache(secrets.mask)
+
+    @functools.cache
+    def mask(text: str) -> str:
+        return secrets.mask(summary.plain(text))
+
     records = records._replace(jobs=[_masked(job, mask) for job in records.jobs])
 
     def masked_if_text(value: object) -> object:
@@ -56,38 +64,80 @@ def render(
         lstrip_blocks=True,
         finalize=masked_if_text,
     )
-    jobs, seen = records.jobs, Counter[str]()
-    data = []
+    jobs, labels = records.jobs, Labels(records.jobs)
+    causes = summary.causes(records.latest_tries, explained)
+    cause_of = {job.row.id: place for place, cause in enumerate(causes) for job in cause.jobs}
+    seen, data = Counter[str](), []
     for job in jobs:
         seen[job.outcome] += 1
-        why = _why(job, explained.get(job.row.id))
         output = _output(job) if seen[job.outcome] <= _MOST_WITH_OUTPUT else {}
-        shown = [masked_if_text(getattr(job.row, key)) for key in _SHOWN]
-        output = {stream: mask(text) for stream, text in output.items()}
-        data.append([job.outcome, job.row.id, *shown, mask(why), output])
+        told = explained.get(job.row.id)
+        data.append(
+            {key: masked_if_text(getattr(job.row, key)) for key in _SHOWN}
+            | {
+                "outcome": _RETRIED if job.is_superseded else job.outcome,
+                "status": told.status if told and not job.is_superseded else "",
+                "short_command": mask(_short_command(job, labels)),
+                "cause": cause_of.get(job.row.id),
+                "why": mask(_why(job, told, with_remedy=not verdict)),
+                "gaps": _gaps(job),
+                "output": {stream: mask(text) for stream, text in output.items()},
+            }
+        )
+    keys = list(data[0]) if data else []
     return templates.get_template("report.html").render(
-        title=title or summary.headline(records),
+        title=verdict.title if verdict else summary.headline(records),
+        made_at=datetime.datetime.now().astimezone(),
+        pool=records.pool,
         findings=findings,
-        counts=summary.counts(jobs),
-        causes=summary.causes(jobs, explained),
+        counts=summary.counts(records.latest_tries),
+        outcomes=sorted({job["outcome"] for job in data}, key=(*summary.OUTCOMES, _RETRIED).index),
+        causes=causes[:_MOST_CAUSES],
+        further_causes=len(causes[_MOST_CAUSES:]),
+        with_remedies=not verdict,
+        labels=labels,
+        places={job.row.id: place for place, job in enumerate(jobs)},
         spreads=list(summary.spreads(jobs)),
-        advice=[*summary.suggestions(jobs)[:_LINES], *summary.extremes(jobs)],
+        suggestions=[] if verdict else summary.suggestions(records)[:_LINES],
+        extremes=list(summary.extremes(jobs)),
         timeline=charts.timeline(records),
         usage=charts.usage(records),
         usage_height=charts.USAGE_HEIGHT,
         dags=list(dag_picture.drawings(jobs)),
         box_height=dag_picture.HEIGHT,
         clock_rate=records.clock_rate,
-        data={"keys": ["outcome", "id", *_SHOWN, "why", "output"], "jobs": data},
+        data={"keys": keys, "jobs": [list(job.values()) for job in data], "gaps": _GAPS},
     )
 
 
-def _why(job: JobRecord, explanation: Explanation | None) -> str:
+def _why(job: JobRecord, explanation: Explanation | None, *, with_remedy: bool) -> str:
     """A failed job's details are the output of one job of its group, and the page has its own."""
+    if job.is_superseded:
+        ending = result.outcome(job.result) if job.result else f"is {job.outcome}"
+        return f"It {ending}, and was tried again."
     if explanation is None:
         return ""
     details = () if job.outcome == "failed" and not job.own_dag else explanation.details
-    return words.paragraph(explanation.reason, *details, explanation.remedy)
+    return words.paragraph(explanation.reason, *details, explanation.remedy if with_remedy else "")
+
+
+def _short_command(job: JobRecord, labels: Labels) -> str:
+    """Empty if the table can show the command as it is."""
+    if job.own_dag:
+        return f"{job.program} {job.own_dag.name}"
+    arguments = labels.arguments(job)
+    return "" if arguments == job.row.arguments else f"{job.program} {arguments}"
+
+
+def _gaps(job: JobRecord) -> dict[str, str]:
+    """For each figure that the job's row lacks, a key of `_GAPS`."""
+    reasons = dict.fromkeys(("machine", "wait_seconds", "run_seconds", "memory_mb"), "unstarted")
+    if job.row.starts:
+        reasons = dict.fromkeys(reasons, "lost") | {"memory_mb": "unmeasured"}
+    reasons["requested_memory_mb"] = "expression"
+    if not job.is_in_a_slot:
+        reasons |= dict.fromkeys(("machine", "memory_mb", "requested_memory_mb"), "beside")
+    return {key: reason for key, reason in reasons.items() if getattr(job.row, key) is None}
 
 
 def _masked(job: JobRecord, mask: Callable[[str], str]) -> JobRecord:

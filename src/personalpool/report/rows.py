@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
-import math
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from personalpool.errors import JobError, PoolError
 from personalpool.htcondor import queue
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId, Selection
-from personalpool.htcondor.usage import MeasuredUsage, whole_mib
+from personalpool.htcondor.usage import MeasuredUsage
 from personalpool.jobs import job_secrets, listing, result
 from personalpool.jobs.explain import dag_log
 from personalpool.jobs.listing import JobInfo
@@ -25,6 +24,7 @@ from personalpool.jobs.masking import split_words
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 from personalpool.keeper import clock, measurements
+from personalpool.report import advice
 from personalpool.slot.job import VISIT
 from personalpool.store.output import without_tokens
 
@@ -33,8 +33,8 @@ _IN_A_SLOT = (queue.RUNNING, queue.SUSPENDED)
 _ATTRIBUTES = (
     *listing.ATTRIBUTES,
     *("GlobalJobId", "JobUniverse", "NumJobStarts", "JobCurrentStartDate", "DAGManJobId"),
-    *("DAGParentNodeNames", "RequestMemory", "RequestDisk"),
-    *("AllowedExecuteDuration", "Environment", "Env"),
+    *advice.ATTRIBUTES,
+    *("DAGParentNodeNames", "AllowedExecuteDuration", "Environment", "Env"),
 )
 # How a run ends, by its event.
 _ENDS = {"terminate": "", "hold": "held", "remove": "removed"}
@@ -87,17 +87,14 @@ class JobRecord:
     allowed_seconds: float | None
     given: job_secrets.Given
     directory: Path
+    memory: advice.Use
+    disk: advice.Use
     spans: list[Span] = field(default_factory=list)
+    is_superseded: bool = False  # there is a later try of the same work
 
     @property
     def outcome(self) -> str:
         return listing.outcome(self.row)
-
-    @property
-    def label(self) -> str:
-        """The shortest text that tells this job from the others."""
-        dag = self.own_dag.name if self.own_dag else ""
-        return self.row.node or dag or self.row.arguments or self.row.id
 
 
 class Records(NamedTuple):
@@ -107,6 +104,13 @@ class Records(NamedTuple):
     clock_rate: int
     unmade: int  # jobs of factories
     job_environment: str  # what the pool gives every job
+    pool: str  # as a sentence names it
+    is_a_sample: bool  # single jobs were chosen, and not their clusters
+
+    @property
+    def latest_tries(self) -> list[JobRecord]:
+        """The jobs by which the work is judged."""
+        return [job for job in self.jobs if not job.is_superseded]
 
 
 def with_nodes(snapshot: Snapshot, follower: Follower) -> Follower:
@@ -133,15 +137,21 @@ def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
         if "fault" in line
     }
     now, rate = clock.daemons_time(snapshot.record), snapshot.record.clock_rate
-    jobs = []
+    jobs, is_a_sample = [], False
     for follower in followers:
         stories = _Stories(follower)
         for info, ad, ended in _ads(snapshot, follower):
             story = stories.take(info, ad, ended)
             with follower.lock:
                 usage = follower.usage.for_job(ad.text("GlobalJobId"))
-            row = _row(info, ad, story, usage, now, rate)
+            has_succeeded = bool(info.succeeded)
+            memory = advice.job_use("memory", ad, usage.memory_mb, has_succeeded=has_succeeded)
+            disk = advice.job_use("disk", ad, usage.disk_mb, has_succeeded=has_succeeded)
+            row = _row(info, ad, story, usage, (memory, disk), now, rate)
             log, dagman = dag_log.path_of(ad), ad.integer("DAGManJobId")
+            job = JobId.from_ad(ad)
+            if not (log or info.retry_of or follower.selection.has_all_of(job.cluster)):
+                is_a_sample = True
             jobs.append(
                 JobRecord(
                     row=row,
@@ -154,12 +164,17 @@ def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
                     allowed_seconds=ad.number("AllowedExecuteDuration"),
                     given=job_secrets.Given.from_ad(ad),
                     directory=Path(ad.text("Iwd")),
+                    memory=memory,
+                    disk=disk,
                     spans=story.spans,
+                    is_superseded=follower.is_superseded(job),
                 )
             )
     total = sum(len(follower.ledger) for follower in followers) if snapshot.running else 0
-    unmade, environment = max(0, total - len(jobs)), snapshot.record.settings.job_environment
-    return Records(jobs, list(faults.values()), now, rate, unmade, environment)
+    unmade = max(0, total - sum(not job.is_superseded for job in jobs))
+    environment = snapshot.record.settings.job_environment
+    pool = "a temporary pool" if snapshot.layout.is_temporary else snapshot.layout.label
+    return Records(jobs, list(faults.values()), now, rate, unmade, environment, pool, is_a_sample)
 
 
 def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, JobResult | None]]:
@@ -244,7 +259,15 @@ class _Stories:
         return story
 
 
-def _row(info: JobInfo, ad: Ad, story: _Story, usage: MeasuredUsage, now: float, rate: int) -> Row:
+def _row(
+    info: JobInfo,
+    ad: Ad,
+    story: _Story,
+    usage: MeasuredUsage,
+    uses: tuple[advice.Use, advice.Use],
+    now: float,
+    rate: int,
+) -> Row:
     def seconds(began: float | None, ended: float | None) -> float | None:
         return round(max(0, ended - began) / rate, 3) if began and ended else None
 
@@ -258,7 +281,7 @@ def _row(info: JobInfo, ad: Ad, story: _Story, usage: MeasuredUsage, now: float,
     arguments = _readable(ad.text("Arguments")) or ad.text("Args")
     if ad.text("PersonalPoolRun"):  # its own arguments are in its description
         arguments = info.command.partition(" ")[2]
-    requested = ad.number("RequestMemory")
+    memory, disk = uses
     listed: dict[str, Any] = vars(info) | {
         "command": without_tokens(info.command),
         "hold_reason": info.hold_reason and without_tokens(info.hold_reason),
@@ -273,9 +296,9 @@ def _row(info: JobInfo, ad: Ad, story: _Story, usage: MeasuredUsage, now: float,
         cpu_seconds=cpu_seconds or usage.cpu_seconds,
         starts=max(len(runs), ad.integer("NumJobStarts")),
         memory_mb=usage.memory_mb,
-        requested_memory_mb=math.ceil(requested) if requested else None,
+        requested_memory_mb=memory.requested,
         disk_mb=usage.disk_mb,
-        requested_disk_mb=whole_mib(ad.number("RequestDisk")),
+        requested_disk_mb=disk.requested,
     )
 
 

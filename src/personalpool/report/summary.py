@@ -2,27 +2,41 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 import re
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from personalpool.jobs import result
 from personalpool.jobs.explain.words import Explanation
-from personalpool.report.rows import JobRecord, Records, Row
+from personalpool.report import advice
+from personalpool.report.labels import Labels
+from personalpool.report.rows import JobRecord, Records
 from personalpool.spec import units
 
 OUTCOMES = ("succeeded", "failed", "completed", "removed", "held", "running", "suspended", "idle")
 _AND_THE_LIKE = " (or the like, with other numbers or names)"
-_HEADROOM = 1.25
+# A terminal's sequences, as for colours, links and titles, even if cut short, and other controls.
+_FOR_A_TERMINAL = re.compile(
+    r"\x1b(\[[0-?]*[ -/]*[@-~]?|\][^\x07\x1b\n]*|[ -/]*[0-~])?|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+)
 _MOST_CAUSES, _MOST_PROGRAMS, _MOST_NAMED = 4, 2, 3
+
+
+class Verdict(NamedTuple):
+    """What a rehearsal says. On its page, that takes the place of a report's own advice."""
+
+    title: str
+    sections: Sequence[tuple[str, str]]  # each text with its heading
 
 
 class Cause(NamedTuple):
     text: str
     jobs: list[JobRecord]
+    remedy: str = ""
 
 
 class Spread(NamedTuple):
@@ -46,10 +60,9 @@ _MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def enough(used_mb: int) -> int:
-    """A request with a quarter to spare."""
-    step = 128 if used_mb < 2048 else 1024
-    return max(1, math.ceil(used_mb * _HEADROOM / step)) * step
+def plain(text: str) -> str:
+    """Without the colour codes and other controls that a job wrote for a terminal."""
+    return _FOR_A_TERMINAL.sub("", text)
 
 
 def counts(jobs: list[JobRecord]) -> dict[str, int]:
@@ -67,11 +80,12 @@ def causes(jobs: list[JobRecord], explained: Mapping[str, Explanation]) -> list[
             continue
         text = f"{status}: {told.reason if told else job.row.hold_reason or ''}".rstrip(": ")
         if job.result and job.outcome == "failed" and not job.own_dag:
-            said = list(filter(None, map(str.strip, result.artifacts(job.result).stderr_tail())))
+            tail = result.artifacts(job.result).stderr_tail()
+            said = list(filter(None, (plain(line).strip() for line in tail)))
             text = ": ".join([result.outcome(job.result), *said[-1:]])
         status_and_rest = text.split(": ", 1)
         key = status_and_rest[0] + re.sub(r"\d+|'[^']*'", "", "".join(status_and_rest[1:]))
-        group = groups.setdefault(key, Cause(text, []))
+        group = groups.setdefault(key, Cause(text, [], told.remedy if told else ""))
         group.jobs.append(job)
         if text != group.text and not group.text.endswith(_AND_THE_LIKE):
             groups[key] = group._replace(text=group.text + _AND_THE_LIKE)
@@ -100,41 +114,73 @@ def spreads(jobs: list[JobRecord]) -> Iterator[Spread]:
         yield Spread(name, figures, requested, len(values))
 
 
-def suggestions(jobs: list[JobRecord]) -> list[str]:
-    """For each program, by its jobs that succeeded, since the others may have stopped short."""
-    by_program: dict[str, list[Row]] = {}
-    for job in jobs:
-        if job.outcome == "succeeded" and job.is_in_a_slot:
-            by_program.setdefault(job.program, []).append(job.row)
+def suggestions(records: Records) -> list[str]:
+    """For each program, from every try of its jobs. The program with the most jobs is first."""
+    by_program: dict[str, list[JobRecord]] = {}
+    for job in records.jobs:
+        if job.is_in_a_slot:
+            by_program.setdefault(job.program, []).append(job)
+    # The nodes that such a DAG has not submitted may need more.
+    has_a_rest = any(job.own_dag and job.outcome != "succeeded" for job in records.latest_tries)
     found = []
-    for program, rows in sorted(by_program.items(), key=lambda pair: -len(pair[1])):
-        requests = []
-        if memory := max(row.memory_mb or 0 for row in rows):
-            requests.append(f"request_memory = {enough(memory)}MB")
-        if disk := max(row.disk_mb or 0 for row in rows):
-            # A file that a job deletes again can fall between two measurements.
-            requests.append(f"request_disk = {enough(disk)}MB or more")
-        if requests:
-            found.append(f"Suggested for {program}: {', '.join(requests)}")
+    for program, jobs in sorted(by_program.items(), key=lambda pair: -len(pair[1])):
+        is_a_sample = records.is_a_sample or bool(records.unmade)
+        is_a_sample |= has_a_rest and any(job.dagman for job in jobs)
+        by_resource = {
+            resource: advice.suggest(_uses(jobs, resource), is_a_sample=is_a_sample)
+            for resource in ("memory", "disk")
+        }
+        if line := _suggestion_in_words(program, by_resource):
+            found.append(line)
     return found
 
 
-def extremes(jobs: list[JobRecord]) -> Iterator[str]:
-    for word, column in (("Slowest", "run_seconds"), ("Largest", "memory_mb")):
+def _uses(jobs: list[JobRecord], resource: str) -> list[advice.Use]:
+    """An earlier try must be covered too, but a later one that succeeded settles any doubt."""
+    uses = [getattr(job, resource) for job in jobs if not job.is_superseded]
+    earlier = [getattr(job, resource) for job in jobs if job.is_superseded]
+    if not uses or any(use.doubt is advice.Doubt.UNFINISHED for use in uses):
+        return uses + earlier
+    least_to_cover = (
+        max(use.used or 0, use.requested or 0) if use.has_outgrown else use.used for use in earlier
+    )
+    return uses + [advice.Use(mib, uses[-1].requested) for mib in least_to_cover if mib]
+
+
+def _suggestion_in_words(program: str, by_resource: dict[str, advice.Suggestion]) -> str:
+    requests = [
+        f"request_{resource} = {each.mib}MB{' or more' if each.is_a_minimum else ''}"
+        for resource, each in by_resource.items()
+        if each.mib and not each.kept_because
+    ]
+    if requests:
+        return f"Suggested for {program}: {', '.join(requests)}"
+    doubt = next(filter(None, (each.kept_because for each in by_resource.values())), None)
+    return f"Do not lower the requests of {program} yet: {doubt.value}." if doubt else ""
+
+
+def extremes(jobs: list[JobRecord]) -> Iterator[tuple[str, list[tuple[JobRecord, str]]]]:
+    """Under each heading, a few jobs with their figures."""
+    for heading, column in (("Longest runs", "run_seconds"), ("Most memory", "memory_mb")):
         figures = [(getattr(job.row, column), job) for job in _without_dagmans(jobs)]
-        ranked = sorted((pair for pair in figures if pair[0]), key=lambda pair: -pair[0])
+        known = (pair for pair in figures if pair[0])
         _, show = _MEASURES[column]
-        if named := [f"{job.label[:30]} ({show(figure)})" for figure, job in ranked[:_MOST_NAMED]]:
-            yield f"{word}: {', '.join(named)}"
+        if largest := heapq.nlargest(_MOST_NAMED, known, key=lambda pair: pair[0]):
+            yield heading, [(job, show(figure)) for figure, job in largest]
 
 
 def headline(records: Records) -> str:
-    jobs = records.jobs
-    unmade = f" A factory has yet to make {records.unmade} more." if records.unmade else ""
+    jobs = records.latest_tries
+    if not records.jobs:
+        return "There are no jobs."
     outcomes = ", ".join(f"{number} {outcome}" for outcome, number in counts(jobs).items())
-    return (
-        f"{units.counted(len(jobs), 'job')}: {outcomes}.{unmade}" if jobs else "There are no jobs."
-    )
+    sentences = [f"{units.counted(len(jobs), 'job')}: {outcomes}."] if jobs else []
+    if earlier := len(records.jobs) - len(jobs):
+        tries = "1 earlier try was" if earlier == 1 else f"{earlier} earlier tries were"
+        sentences.append(f"{tries} repeated.")
+    if records.unmade:
+        sentences.append(f"A factory has yet to make {records.unmade} more.")
+    return " ".join(sentences)
 
 
 def lines(records: Records, found: list[Cause]) -> Iterator[str]:
@@ -142,13 +188,14 @@ def lines(records: Records, found: list[Cause]) -> Iterator[str]:
     yield headline(records)
     if not (jobs := records.jobs):
         return
+    labels = Labels(jobs)
     if found:
         yield ""
     for cause in found[:_MOST_CAUSES]:
-        names = [job.label[:40] for job in cause.jobs[: _MOST_NAMED + 1]]
+        heading, names = labels.listed(cause.jobs[: _MOST_NAMED + 1])
         more = len(cause.jobs) - len(names)
         yield f"{len(cause.jobs)} {cause.text}"
-        yield f"  {'; '.join(names)}" + (f"; and {more} more" if more else "")
+        yield f"  {heading}: {'; '.join(names)}" + (f"; and {more} more" if more else "")
     if rest := found[_MOST_CAUSES:]:
         yield (
             f"{sum(len(cause.jobs) for cause in rest)} more, for"
@@ -163,5 +210,7 @@ def lines(records: Records, found: list[Cause]) -> Iterator[str]:
     for name, figures, requested, _ in spreads(jobs):
         yield f"{name:8}" + "".join(f"{cell:>10}" for cell in figures) + f"  {requested}".rstrip()
     yield ""
-    yield from suggestions(jobs)[:_MOST_PROGRAMS]
-    yield from extremes(jobs)
+    yield from suggestions(records)[:_MOST_PROGRAMS]
+    for heading, ranked in extremes(jobs):
+        named = (f"{figure} for {labels.name(job)}" for job, figure in ranked)
+        yield f"{heading}: {'; '.join(named)}"

@@ -18,7 +18,7 @@ from personalpool.errors import OptionError, PoolError
 from personalpool.htcondor import queue as htcondor_queue
 from personalpool.jobs.handle import Progress
 from personalpool.pool import PersonalPool
-from personalpool.report import write_page
+from personalpool.report import Verdict, write_page
 from personalpool.sites.check import checking
 from personalpool.sites.check.checking import CheckResult, OnProgress
 from personalpool.sites.check.dry_jobs import DryJob
@@ -112,7 +112,9 @@ def rehearse(
         )
         if report is not None and manifest.exists():  # a full disk may have had no room for a pool
             title = first_line(found, os.fspath(file))
-            write_page(pool.jobs().report(), report, title, list(labelled(found)))
+            results = "\n".join(usage.lines(found))
+            sections = [*([("Results", results)] if results else []), *labelled(found)]
+            write_page(pool.jobs().report(), report, Verdict(title, sections))
         return found
     finally:
         if watch.has_run_out and not keep and manifest.exists():
@@ -218,11 +220,16 @@ def _check_and_run(
     notes.unchecked += _unchecked(runner.runs, checked, delivery.refused)
     if not request.sealed:
         notes.unchecked.append("Which real files the work changed. It ran without the seal.")
-    return _rehearsal(checked, runner.runs, changes, delivery)
+    return _rehearsal(checked, runner.runs, changes, delivery, is_a_sample=staging.is_sampled)
 
 
 def _rehearsal(
-    checked: CheckResult, runs: list[JobRun], changes: outputs.Changes, delivery: outputs.Delivery
+    checked: CheckResult,
+    runs: list[JobRun],
+    changes: outputs.Changes,
+    delivery: outputs.Delivery,
+    *,
+    is_a_sample: bool = False,
 ) -> Rehearsal:
     notes = checked.notes
     ended = [run for run in runs if run.result or run.is_held]
@@ -241,7 +248,7 @@ def _rehearsal(
         findings=[*notes.findings.merged(), *notes.rehearsal_blockers.merged()],
         warnings=notes.warnings.merged(),
         unchecked=list(dict.fromkeys(notes.unchecked)),
-        usage=list(usage.by_submit_file(runs)),
+        usage=list(usage.by_submit_file(runs, is_a_sample=is_a_sample or len(ended) < jobs)),
         results=[run.result for run in runs if run.result],
         directory=None,
         counts=counts,
