@@ -212,5 +212,6 @@ def lines(records: Records, found: list[Cause]) -> Iterator[str]:
     yield ""
     yield from suggestions(records)[:_MOST_PROGRAMS]
     for heading, ranked in extremes(jobs):
-        named = (f"{figure} for {labels.name(job)}" for job, figure in ranked)
-        yield f"{heading}: {'; '.join(named)}"
+        kind, names = labels.listed([job for job, _ in ranked])
+        named = (f"{name} took {figure}" for name, (_, figure) in zip(names, ranked, strict=True))
+        yield f"{heading} ({kind.lower()}): {'; '.join(named)}"
