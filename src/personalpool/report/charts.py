@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from personalpool.report import summary
-from personalpool.report.rows import Records, Span
+from personalpool.report.rows import Records
+from personalpool.report.stories import Span
 from personalpool.spec import units
 
 _LABEL_HEIGHT, _ROW_HEIGHTS, _ROOM = 22, (1.5, 14.0), 320

@@ -29,9 +29,7 @@ class _Alike(NamedTuple):
 
 class Labels:
     def __init__(self, jobs: Sequence[JobRecord]) -> None:
-        self._arguments: dict[str, set[str]] = {}
-        for job in jobs:
-            self._arguments.setdefault(job.program, set()).add(job.row.arguments)
+        self._jobs = jobs
         self._alike: dict[str, _Alike] = {}
 
     def label(self, job: JobRecord) -> Label:
@@ -66,7 +64,7 @@ class Labels:
     def arguments(self, job: JobRecord) -> str:
         """Long ones are cut where they are like those of the program's other jobs."""
         text = job.row.arguments
-        if len(text) > _MOST_LETTERS and len(self._arguments[job.program]) > 1:
+        if len(text) > _MOST_LETTERS:
             alike = self._alike_in(job.program)
             text = _without(alike.pieces, text)
             if len(text) > _MOST_LETTERS and len(alike.prefix) > _CONTEXT:
@@ -75,7 +73,8 @@ class Labels:
 
     def _alike_in(self, program: str) -> _Alike:
         if program not in self._alike:
-            texts = [text for text in self._arguments[program] if len(text) > _MOST_LETTERS]
+            arguments = {job.row.arguments for job in self._jobs if job.program == program}
+            texts = [text for text in arguments if len(text) > _MOST_LETTERS]
             every = (set(_numbered_pieces(text)) for text in texts)
             pieces = set.intersection(*every) if texts[1:] else set()
             shortened = [_without(pieces, text) for text in texts]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import datetime
 import functools
@@ -142,8 +143,9 @@ def _gaps(job: JobRecord) -> dict[str, str]:
 
 def _masked(job: JobRecord, mask: Callable[[str], str]) -> JobRecord:
     """Its arguments are masked early, because they are shortened for labels."""
-    row = dataclasses.replace(job.row, arguments=mask(job.row.arguments))
-    return dataclasses.replace(job, row=row)
+    masked = copy.copy(job)
+    masked.row = dataclasses.replace(job.row, arguments=mask(job.row.arguments))
+    return masked
 
 
 def _output(job: JobRecord) -> dict[str, str]:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
+import functools
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from personalpool.control.snapshot import Snapshot
-from personalpool.errors import JobError, PoolError
+from personalpool.errors import PoolError
 from personalpool.htcondor import queue
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId, Selection
+from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.usage import MeasuredUsage
 from personalpool.jobs import job_secrets, listing, result
 from personalpool.jobs.explain import dag_log
@@ -25,6 +27,7 @@ from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 from personalpool.keeper import clock, measurements
 from personalpool.report import advice
+from personalpool.report.stories import Span, Stories, Story
 from personalpool.slot.job import VISIT
 from personalpool.store.output import without_tokens
 
@@ -36,18 +39,6 @@ _ATTRIBUTES = (
     *advice.ATTRIBUTES,
     *("DAGParentNodeNames", "AllowedExecuteDuration", "Environment", "Env"),
 )
-# How a run ends, by its event.
-_ENDS = {"terminate": "", "hold": "held", "remove": "removed"}
-_ENDS |= dict.fromkeys(("evict", "exception", "lost", "execute"), "evicted")
-
-
-class Span(NamedTuple):
-    """A run of a job, its time on hold, or a fault. Its times are the daemons'."""
-
-    place: str  # a machine or a part. A hold has none.
-    began: float
-    ended: float | None  # None while it lasts
-    kind: str = ""  # how it ended, unless that is the job's own outcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,28 +64,94 @@ class Row(JobInfo):
         }
 
 
-@dataclass(slots=True)
+@dataclass
 class JobRecord:
-    """A job's row, and what else the summary and the page need to know of the job."""
+    """What a report knows of a job. What a summary needs of only a few jobs is read on demand."""
 
-    row: Row
+    id: str
+    outcome: str
     result: JobResult | None
     program: str
     is_in_a_slot: bool
     dagman: str  # the id of the one that submitted it
-    parents: str
     own_dag: Path | None  # the file that it runs
-    allowed_seconds: float | None
-    given: job_secrets.Given
-    directory: Path
+    is_superseded: bool  # there is a later try of the same work
+    wait_seconds: float | None
+    run_seconds: float | None
     memory: advice.Use
     disk: advice.Use
-    spans: list[Span] = field(default_factory=list)
-    is_superseded: bool = False  # there is a later try of the same work
+    _source: _Source
+    _story: Story
+    _usage: MeasuredUsage
 
     @property
-    def outcome(self) -> str:
-        return listing.outcome(self.row)
+    def spans(self) -> list[Span]:
+        return self._story.spans
+
+    @property
+    def parents(self) -> str:
+        return self._source.ad().text("DAGParentNodeNames")
+
+    @property
+    def allowed_seconds(self) -> float | None:
+        return self._source.ad().number("AllowedExecuteDuration")
+
+    @property
+    def given(self) -> job_secrets.Given:
+        return job_secrets.Given.from_ad(self._source.ad())
+
+    @property
+    def directory(self) -> Path:
+        return Path(self._source.ad().text("Iwd"))
+
+    @functools.cached_property
+    def row(self) -> Row:
+        ad, usage, runs = self._source.ad(), self._usage, self._story.runs
+        info = self._source.info(ad)
+        cpu_seconds = sum(ad.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
+        if usage.cpu_seconds is not None:
+            cpu_seconds = round(max(usage.cpu_seconds, cpu_seconds), 2)
+        arguments = _readable(ad.text("Arguments")) or ad.text("Args")
+        if ad.text("PersonalPoolRun"):  # its own arguments are in its description
+            arguments = info.command.partition(" ")[2]
+        listed: dict[str, Any] = vars(info) | {
+            "command": without_tokens(info.command),
+            "hold_reason": info.hold_reason and without_tokens(info.hold_reason),
+        }
+        return Row(
+            **listed,
+            arguments=without_tokens(arguments),
+            started_at=result.moment(runs[-1].began) if runs else None,
+            ended_at=result.moment(self._story.ended),
+            wait_seconds=self.wait_seconds,
+            run_seconds=self.run_seconds,
+            cpu_seconds=cpu_seconds or usage.cpu_seconds,
+            starts=max(len(runs), ad.integer("NumJobStarts")),
+            memory_mb=self.memory.used,
+            requested_memory_mb=self.memory.requested,
+            disk_mb=self.disk.used,
+            requested_disk_mb=self.disk.requested,
+        )
+
+
+class _Source(NamedTuple):
+    """Where a job's ad is."""
+
+    schedd: Schedd
+    job: JobId
+    status: queue.JobStatus
+    found: JobResult | Ad  # the latter while it is in the queue
+
+    def ad(self) -> Ad:
+        return (
+            self.found if isinstance(self.found, Ad) else result.artifacts(self.found).ad.values()
+        )
+
+    def info(self, ad: Ad) -> JobInfo:
+        if isinstance(self.found, JobResult):
+            return listing.ended_job_info(self.schedd, self.job, self.found, ad)
+        info = listing.queued_job_info(self.schedd, self.job, ad)
+        return dataclasses.replace(info, status=self.status)
 
 
 class Records(NamedTuple):
@@ -117,15 +174,13 @@ def with_nodes(snapshot: Snapshot, follower: Follower) -> Follower:
     """A follower that also has the nodes of this one's DAGs, at any depth."""
     if follower.selection.first is not None:  # it takes in every later job anyway
         return follower
-    dags = [
-        JobId.from_ad(ad).cluster for _, ad, _ in _ads(snapshot, follower) if dag_log.path_of(ad)
-    ]
+    dags = [each.job.cluster for each in _sources(snapshot, follower) if dag_log.path_of(each.ad())]
     if not dags:
         return follower
     clusters = set(dags)
-    for _, ad, _ in _ads(snapshot, follower.for_others(Selection(first=min(dags)))):
-        if ad.integer("DAGManJobId") in clusters:
-            clusters.add(ad.integer("ClusterId"))
+    for source in _sources(snapshot, follower.for_others(Selection(first=min(dags)))):
+        if source.ad().integer("DAGManJobId") in clusters:
+            clusters.add(source.job.cluster)
     own = follower.selection
     return follower.for_others(Selection(own.clusters | clusters, own.jobs))
 
@@ -139,37 +194,12 @@ def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
     now, rate = clock.daemons_time(snapshot.record), snapshot.record.clock_rate
     jobs, is_a_sample = [], False
     for follower in followers:
-        stories = _Stories(follower)
-        for info, ad, ended in _ads(snapshot, follower):
-            story = stories.take(info, ad, ended)
-            with follower.lock:
-                usage = follower.usage.for_job(ad.text("GlobalJobId"))
-            has_succeeded = bool(info.succeeded)
-            memory = advice.job_use("memory", ad, usage.memory_mb, has_succeeded=has_succeeded)
-            disk = advice.job_use("disk", ad, usage.disk_mb, has_succeeded=has_succeeded)
-            row = _row(info, ad, story, usage, (memory, disk), now, rate)
-            log, dagman = dag_log.path_of(ad), ad.integer("DAGManJobId")
-            job = JobId.from_ad(ad)
-            if not (log or info.retry_of or follower.selection.has_all_of(job.cluster)):
-                is_a_sample = True
-            jobs.append(
-                JobRecord(
-                    row=row,
-                    result=ended,
-                    program=info.command.partition(" ")[0],
-                    is_in_a_slot=ad.integer("JobUniverse") not in queue.BESIDE_THE_SCHEDD,
-                    dagman=f"{follower.schedd.prefix}{dagman}.0" if dagman else "",
-                    parents=ad.text("DAGParentNodeNames"),
-                    own_dag=Path(str(log).removesuffix(".dagman.out")) if log else None,
-                    allowed_seconds=ad.number("AllowedExecuteDuration"),
-                    given=job_secrets.Given.from_ad(ad),
-                    directory=Path(ad.text("Iwd")),
-                    memory=memory,
-                    disk=disk,
-                    spans=story.spans,
-                    is_superseded=follower.is_superseded(job),
-                )
-            )
+        sources = list(_sources(snapshot, follower))
+        stories = Stories(follower)
+        with follower.lock:
+            own = [_record(follower, source, stories, now, rate) for source in sources]
+        is_a_sample |= _is_a_sample(follower.selection, own)
+        jobs += own
     total = sum(len(follower.ledger) for follower in followers) if snapshot.running else 0
     unmade = max(0, total - sum(not job.is_superseded for job in jobs))
     environment = snapshot.record.settings.job_environment
@@ -177,7 +207,13 @@ def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
     return Records(jobs, list(faults.values()), now, rate, unmade, environment, pool, is_a_sample)
 
 
-def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, JobResult | None]]:
+def _is_a_sample(selection: Selection, jobs: list[JobRecord]) -> bool:
+    """Whether a job was named by itself, and not by its cluster."""
+    named = (job for job in jobs if not selection.has_all_of(job._source.job.cluster))
+    return any(not (job.own_dag or job.row.retry_of) for job in named)
+
+
+def _sources(snapshot: Snapshot, follower: Follower) -> Iterator[_Source]:
     schedd = snapshot.daemons.now(follower.schedd)
     queued: dict[JobId, Ad] | None = None
     if snapshot.running and schedd.is_working:
@@ -193,112 +229,50 @@ def _ads(snapshot: Snapshot, follower: Follower) -> Iterator[tuple[JobInfo, Ad, 
         follower.usage.update()
     for job in sorted({*results, *(job for job in queued if job in follower.selection)}):
         if ended := results.get(job):
-            ad = result.artifacts(ended).ad.values()
-            yield listing.ended_job_info(schedd, job, ended, ad), ad, ended
+            yield _Source(schedd, job, result.artifacts(ended).ad.status, ended)
         else:
-            info = listing.queued_job_info(schedd, job, queued[job])
-            if not snapshot.running and info.status in _IN_A_SLOT:  # as the next start finds it
-                info = dataclasses.replace(info, status=queue.IDLE)
-            yield info, queued[job], None
+            status = queue.status_of(queued[job])
+            if not snapshot.running and status in _IN_A_SLOT:  # as the next start finds it
+                status = queue.IDLE
+            yield _Source(schedd, job, status, queued[job])
 
 
-@dataclass(slots=True)
-class _Story:
-    submitted: float | None = None
-    ended: float | None = None
-    spans: list[Span] = field(default_factory=list)
-
-    @property
-    def runs(self) -> list[Span]:
-        return [span for span in self.spans if span.place]
-
-
-class _Stories:
-    """Each job's runs and holds: from the event log, which is more exact, or else its ad."""
-
-    def __init__(self, follower: Follower) -> None:
-        self._by_id: dict[str, _Story] = {}
-        with contextlib.suppress(JobError):
-            for event in follower.events():
-                story = self._by_id.get(event.job) or self._by_id.setdefault(event.job, _Story())
-                kind, time, spans = event.kind, event.time.timestamp(), story.spans
-                if spans and spans[-1].ended is None and (kind in _ENDS or kind == "release"):
-                    how = _ENDS.get(kind, "") if spans[-1].place else "held"
-                    how = "failed" if event.get("TerminatedAndRequeued") else how
-                    spans[-1] = spans[-1]._replace(ended=time, kind=how)
-                elif (
-                    kind == "hold"
-                    and spans
-                    and spans[-1].kind == "evicted"
-                    and time - (spans[-1].ended or 0) < 1
-                ):
-                    spans[-1] = spans[-1]._replace(kind="held")  # which is why it left
-                if kind == "submit":
-                    story.submitted = time
-                elif kind == "execute":
-                    host = str(event.get("SlotName", "")).rpartition("@")[2].partition(".")[0]
-                    spans.append(Span(host or "access point", time, None))
-                elif kind == "hold":
-                    spans.append(Span("", time, None, "held"))
-                elif kind in ("terminate", "remove"):
-                    story.ended = time
-
-    def take(self, info: JobInfo, ad: Ad, ended: JobResult | None) -> _Story:
-        story = self._by_id.pop(info.id, None) or _Story()
-        story.submitted = story.submitted or ad.number("QDate")
-        end = ended.ended_at.timestamp() if ended and ended.ended_at else None
-        story.ended = (story.ended or end) if ended else None
-        began = ad.number("JobCurrentStartDate")
-        if began and ad.integer("NumJobStarts") and not story.runs:
-            story.spans.append(Span(info.machine or "access point", began, story.ended))
-        if story.spans and story.spans[-1].ended is None and story.ended:
-            story.spans[-1] = story.spans[-1]._replace(ended=story.ended)
-        elif story.runs and story.runs[-1].ended is None and info.status == queue.IDLE:
-            # The pool died during this run, at a time that is not known.
-            story.spans.remove(story.runs[-1])
-        return story
-
-
-def _row(
-    info: JobInfo,
-    ad: Ad,
-    story: _Story,
-    usage: MeasuredUsage,
-    uses: tuple[advice.Use, advice.Use],
-    now: float,
-    rate: int,
-) -> Row:
+def _record(
+    follower: Follower, source: _Source, stories: Stories, now: float, rate: int
+) -> JobRecord:
     def seconds(began: float | None, ended: float | None) -> float | None:
         return round(max(0, ended - began) / rate, 3) if began and ended else None
 
+    ad, prefix = source.ad(), source.schedd.prefix
+    ended = source.found if isinstance(source.found, JobResult) else None
+    id = ended.id if ended else f"{prefix}{source.job}"
+    outcome: str = source.status
+    if ended and not ended.removed:
+        outcome = "succeeded" if ended.succeeded else "failed"
+    story = stories.take(id, source.status, ad, ended)
     runs = story.runs
     last_end = runs[-1].ended if runs else None
-    if last_end is None and info.status in _IN_A_SLOT:
+    if last_end is None and source.status in _IN_A_SLOT:
         last_end = now
-    cpu_seconds = sum(ad.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
-    if usage.cpu_seconds is not None:
-        cpu_seconds = round(max(usage.cpu_seconds, cpu_seconds), 2)
-    arguments = _readable(ad.text("Arguments")) or ad.text("Args")
-    if ad.text("PersonalPoolRun"):  # its own arguments are in its description
-        arguments = info.command.partition(" ")[2]
-    memory, disk = uses
-    listed: dict[str, Any] = vars(info) | {
-        "command": without_tokens(info.command),
-        "hold_reason": info.hold_reason and without_tokens(info.hold_reason),
-    }
-    return Row(
-        **listed,
-        arguments=without_tokens(arguments),
-        started_at=result.moment(runs[-1].began) if runs else None,
-        ended_at=result.moment(story.ended),
+    usage = follower.usage.for_job(ad.text("GlobalJobId"))
+    log, dagman = dag_log.path_of(ad), ad.integer("DAGManJobId")
+    has_succeeded = outcome == "succeeded"
+    return JobRecord(
+        id=id,
+        outcome=outcome,
+        result=ended,
+        program=listing.command_of(ad).partition(" ")[0],
+        is_in_a_slot=ad.integer("JobUniverse") not in queue.BESIDE_THE_SCHEDD,
+        dagman=f"{prefix}{dagman}.0" if dagman else "",
+        own_dag=Path(str(log).removesuffix(".dagman.out")) if log else None,
+        is_superseded=follower.is_superseded(source.job),
         wait_seconds=seconds(story.submitted, runs[0].began) if runs else None,
         run_seconds=seconds(runs[-1].began, last_end) if runs else None,
-        cpu_seconds=cpu_seconds or usage.cpu_seconds,
-        starts=max(len(runs), ad.integer("NumJobStarts")),
-        memory_mb=usage.memory_mb,
-        requested_memory_mb=memory.requested,
-        disk_mb=usage.disk_mb,
-        requested_disk_mb=disk.requested,
+        memory=advice.job_use("memory", ad, usage.memory_mb, has_succeeded=has_succeeded),
+        disk=advice.job_use("disk", ad, usage.disk_mb, has_succeeded=has_succeeded),
+        _source=source,
+        _story=story,
+        _usage=usage,
     )
 
 

@@ -8,6 +8,7 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from personalpool.jobs import result
@@ -52,12 +53,19 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f}s" if seconds < 60 else units.format_duration(seconds)
 
 
-_MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
-    "wait_seconds": ("Waiting", duration),
-    "run_seconds": ("Running", duration),
-    "memory_mb": ("Memory", units.format_size),
-    "disk_mb": ("Disk", units.format_size),
-}
+class _Measure(NamedTuple):
+    name: str
+    figure: Callable[[JobRecord], float | None]
+    show: Callable[[float], str]
+    request: Callable[[JobRecord], float | None] = lambda job: None
+
+
+_WAITING = _Measure("Waiting", attrgetter("wait_seconds"), duration)
+_RUNNING = _Measure("Running", attrgetter("run_seconds"), duration)
+_MEMORY = _Measure(
+    "Memory", attrgetter("memory.used"), units.format_size, attrgetter("memory.requested")
+)
+_DISK = _Measure("Disk", attrgetter("disk.used"), units.format_size, attrgetter("disk.requested"))
 
 
 def plain(text: str) -> str:
@@ -74,7 +82,7 @@ def causes(jobs: list[JobRecord], explained: Mapping[str, Explanation]) -> list[
     """The commonest first. Jobs with one exit status differ by their last words."""
     groups: dict[str, Cause] = {}
     for job in jobs:
-        told = explained.get(job.row.id)
+        told = explained.get(job.id)
         status = told.status if told else job.outcome
         if status in ("succeeded", "completed", "running", "idle", "suspended"):
             continue
@@ -96,16 +104,15 @@ def _without_dagmans(jobs: list[JobRecord]) -> list[JobRecord]:
     return [job for job in jobs if not job.own_dag]
 
 
-def _figures(jobs: list[JobRecord], column: str) -> list[float]:
+def _figures(jobs: list[JobRecord], figure: Callable[[JobRecord], float | None]) -> list[float]:
     """In ascending order, without those that were not measured."""
-    values = (getattr(job.row, column, None) for job in jobs)
-    return sorted(value for value in values if value is not None)
+    return sorted(value for value in map(figure, jobs) if value is not None)
 
 
 def spreads(jobs: list[JobRecord]) -> Iterator[Spread]:
     jobs = _without_dagmans(jobs)
-    for column, (name, show) in _MEASURES.items():
-        values, asked = _figures(jobs, column), _figures(jobs, f"requested_{column}")
+    for name, figure, show, request in (_WAITING, _RUNNING, _MEMORY, _DISK):
+        values, asked = _figures(jobs, figure), _figures(jobs, request)
         requested = " to ".join(dict.fromkeys(map(show, asked[:1] + asked[-1:])))
         figures = ("-", "-", "-", "-")
         if values:
@@ -161,12 +168,10 @@ def _suggestion_in_words(program: str, by_resource: dict[str, advice.Suggestion]
 
 def extremes(jobs: list[JobRecord]) -> Iterator[tuple[str, list[tuple[JobRecord, str]]]]:
     """Under each heading, a few jobs with their figures."""
-    for heading, column in (("Longest runs", "run_seconds"), ("Most memory", "memory_mb")):
-        figures = [(getattr(job.row, column), job) for job in _without_dagmans(jobs)]
-        known = (pair for pair in figures if pair[0])
-        _, show = _MEASURES[column]
+    for heading, measure in (("Longest runs", _RUNNING), ("Most memory", _MEMORY)):
+        known = [(figure, job) for job in _without_dagmans(jobs) if (figure := measure.figure(job))]
         if largest := heapq.nlargest(_MOST_NAMED, known, key=lambda pair: pair[0]):
-            yield heading, [(job, show(figure)) for figure, job in largest]
+            yield heading, [(job, measure.show(figure)) for figure, job in largest]
 
 
 def headline(records: Records) -> str:
