@@ -565,13 +565,15 @@ class PersonalPool:
         itemdata: Iterable[Mapping[str, Any] | str] | None = None,
         *,
         macros: Mapping[str, Any] | None = None,
+        queue: str | None = None,
         capture: bool = True,
         schedd: str | None = None,
     ) -> personalpool.Jobs:
         """Submit a mapping, an `htcondor2.Submit` or a submit file: `count` jobs for each item.
 
-        `macros` are as KEY=VALUE for condor_submit. With `capture`, output for which the
-        description names no file is kept in the pool's directory.
+        `macros` are as KEY=VALUE for condor_submit, and `queue` takes the place of the queue
+        statement. With `capture`, output for which the description names no file is kept in the
+        pool's directory.
 
         Raises `SubmitError` with HTCondor's reason, `NotRunningError`, or `PoolFailedError` if
         the schedd does not answer. An error of the caller's own `itemdata` comes out as it is.
@@ -586,6 +588,7 @@ class PersonalPool:
             itemdata,
             macros or {},
             capture,
+            queue,
         )
 
     def submit_dag(

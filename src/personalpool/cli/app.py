@@ -51,6 +51,7 @@ _COMMANDS = {
     "report": "report",
     "output": "queue",
     "wait": "queue",
+    "retry": "retry",
     "cancel": "queue",
     "exec": "shell",
     "env": "shell",

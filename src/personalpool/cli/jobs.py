@@ -89,6 +89,9 @@ def submit(
     macros: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As for condor_submit.")
     ] = None,
+    queue: Annotated[
+        str | None, flags.text("TEXT", "Takes the place of the file's queue statement.")
+    ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait, and exit 1 if a job fails.")] = False,
     timeout: Annotated[str | None, flags.text("DURATION", "Wait at most this long.")] = None,
     force: Annotated[
@@ -100,12 +103,15 @@ def submit(
 
     \b
       pool submit sweep.sub seed=7 --wait
+      pool submit sweep.sub --queue 'seed in (7 23)'
       pool submit diamond.dag
     """
     limit = units.time_limit(timeout)
     is_dag = file != "-" and is_a_dag(Path(file))
     if is_dag and macros:
         raise OptionError("A DAG takes no KEY=VALUE.", remedy="Use VARS in the DAG.")
+    if is_dag and queue is not None:
+        raise OptionError("A DAG has no queue statement.", remedy="Leave out --queue.")
     if force and not is_dag:
         raise OptionError(
             "--force is for a DAG, and this is a submit file.", remedy="Leave it out."
@@ -116,7 +122,7 @@ def submit(
     else:
         source = sys.stdin.buffer if file == "-" else file
         jobs = pool.submit(
-            source, macros=parse_settings(macros or []), capture=False, schedd=schedd
+            source, macros=parse_settings(macros or []), queue=queue, capture=False, schedd=schedd
         )
     if not jobs:
         what = f"{'The description' if file == '-' else file} queues no job."

@@ -117,7 +117,8 @@ def output(
       pool output 12.0 -f
     """
     selected = choice.open().jobs(id)
-    found = selected.info()
+    latest = set(selected.ids)
+    found = [job for job in selected.info() if job.id in latest]
     if len(found) != 1:
         what = f"{id} is {units.counted(len(found), 'job')} in the queue or the history."
         raise OptionError(what, remedy=f"Name one, like {id}.0.")

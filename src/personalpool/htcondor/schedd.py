@@ -158,14 +158,21 @@ class Schedd(PoolDaemon):
         listing = self._condor_q("-constraint", ended, "-long", timeout=timeout)
         return [text for text in listing.split("\n\n") if text.strip()]
 
+    def ad_texts(self, jobs: Collection[JobId], timeout: float) -> dict[JobId, str]:
+        """As `classads`, with each ad as lines of `Name = expression`."""
+        if not jobs:
+            return {}
+        wanted = Selection(jobs=frozenset(jobs))
+        texts = self._condor_q(*_naming(wanted), "-long", timeout=timeout).split("\n\n")
+        by_id = {JobId.from_ad(Ad.from_lines(text)): text for text in texts}
+        return {job: text for job, text in by_id.items() if job in wanted}
+
     def classads(self, jobs: Collection[JobId], timeout: float = 30) -> dict[JobId, Any]:
         """The whole ads of those of `jobs` that are still in the queue."""
         if not jobs:
             return {}
         wanted = Selection(jobs=frozenset(jobs))
-        few = len(jobs) <= IDS_PER_CALL
-        which = next(wanted.arguments()) if few else ["-constraint", wanted.constraint]
-        ads = bindings.parse_ads(self._condor_q(*which, "-long:new", timeout=timeout))
+        ads = bindings.parse_ads(self._condor_q(*_naming(wanted), "-long:new", timeout=timeout))
         return {job: ad for ad in ads if (job := JobId.from_ad(Ad.evaluating(ad))) in wanted}
 
     def search_history(self, constraint: str, most_read: int) -> list[JobId]:
@@ -201,6 +208,12 @@ class Schedd(PoolDaemon):
         disabled = self.tools.output("condor_qusers", "-constraint", "!Enabled", "-af", "User")
         for user in disabled.split():
             self.tools.output("condor_qusers", "-enable", user)
+
+
+def _naming(wanted: Selection) -> list[str]:
+    """Arguments for one call of condor_q, which may then list other jobs too."""
+    few = len(wanted.jobs) <= IDS_PER_CALL
+    return next(wanted.arguments()) if few else ["-constraint", wanted.constraint]
 
 
 class Clients(Mapping[str, Any]):

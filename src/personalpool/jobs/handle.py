@@ -414,6 +414,24 @@ class Jobs:
         """Let those that are suspended go on. Raises `JobError` if none is."""
         actions.resume(self._queues())
 
+    def retry(
+        self,
+        *,
+        cpus: int | str | None = None,
+        memory: units.Size | None = None,
+        disk: units.Size | None = None,
+    ) -> Jobs:
+        """Queue again those that failed, were removed or are held. Returns the new jobs, if any.
+
+        Each has the arguments and file names that it had, with the requests that are given here.
+        A DAG resumes from its rescue file. From then on, this handle follows the latest tries.
+
+        Raises `JobError` if some did not succeed and none can be retried, and `SubmitError`.
+        """
+        from personalpool.jobs import retry  # built on this class, as a report is
+
+        return retry.retry(self._queues(), cpus, memory, disk)
+
     def remove(self) -> None:
         """Remove the jobs, and a DAG's nodes. Returns once they have ended.
 

@@ -32,9 +32,14 @@ class Draft(NamedTuple):
     item_rows: str = ""
 
 
-def read(description: Description, count: int | None, items: Items | None) -> Draft:
+def read(
+    description: Description, count: int | None, items: Items | None, queue: str | None = None
+) -> Draft:
     """An error of the caller's own stream, mapping or iterator comes out as it is."""
-    as_it_is = count is None and items is None
+    if queue is not None and (count is not None or items is not None):
+        what = "queue says which jobs to queue, and so do count and itemdata."
+        raise OptionError(what, remedy="Give one or the other.")
+    as_it_is = count is None and items is None and queue is None
     if isinstance(description, (str, os.PathLike)):
         if "\n" in os.fspath(description):
             raise OptionError(
@@ -56,6 +61,8 @@ def read(description: Description, count: int | None, items: Items | None) -> Dr
         )
     if as_it_is and file.queues:
         return Draft(file)
+    if queue is not None:
+        return Draft(_unsaved(with_queue(file, queue)))
     queue = f"queue {units.count(1 if count is None else count, 'count', 1, _MOST_JOBS)}"
     if items is None:
         return Draft(_unsaved(_without_queue(file)), queue=queue)
@@ -85,6 +92,15 @@ def write(draft: Draft, folder: Path, repairs: repair.Repairs) -> Path:
 def macro_arguments(macros: Mapping[str, Any]) -> list[str]:
     """As condor_submit takes them on its command line."""
     return [_command(key, value).replace(" = ", "=", 1) for key, value in macros.items()]
+
+
+def with_queue(file: SubmitFile, queue: str) -> str:
+    """Its text, with `queue` in the place of its queue statement."""
+    line = f"queue {language.as_text('queue', queue).removeprefix('queue ')}"
+    if file.queues[1:] or "\n" in line:
+        what = "The queue option takes the place of one queue statement, and is one line."
+        raise OptionError(what, remedy="Leave it out, or leave the file only one.")
+    return file.replaced({file.queues[0]: line}) if file.queues else f"{file.text}{line}\n"
 
 
 def _without_queue(file: SubmitFile) -> str:

@@ -85,6 +85,14 @@ class Repairs:
             return dag.path
         return _save_copy_of_dag(dag.path, dag.replaced(dag.with_words(copies)))
 
+    def renew_copy_of_dag(self, copy: Path, cwd: Path) -> None:
+        """If DAGMan ran a copy, make that agree with the user's files as they are now."""
+        original = copy.with_suffix("")
+        if copy == copy_of_dag(original) and original.is_file():
+            dag = DagFile.read(original)
+            if self.dag_file(dag, cwd) != copy:
+                _save_copy_of_dag(original, dag.text)
+
 
 def _save_copy_of_dag(dag: Path, text: str) -> Path:
     copy = copy_of_dag(dag)

@@ -69,8 +69,10 @@ def submit(
     items: description.Items | None,
     macros: Mapping[str, Any],
     capture: bool,
+    queue: str | None = None,
 ) -> Jobs:
-    draft, arguments = description.read(what, count, items), description.macro_arguments(macros)
+    draft = description.read(what, count, items, queue)
+    arguments = description.macro_arguments(macros)
     with new_folder(schedd.layout) as folder:
         repairs = Repairs(folder)
         file = description.write(draft, folder, repairs)

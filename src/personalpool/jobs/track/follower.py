@@ -68,7 +68,7 @@ class Follower:
         self._origin = origin
         self._place = origin.copy()
         self.usage = UsageLog(self._place.usage)
-        self._handles = handles
+        self.handles = handles
         self._writers = Writers(schedd)
         self._sample = b""
         self._visits: set[int] = set()  # the clusters of `pool debug`, which are nobody's jobs
@@ -93,11 +93,15 @@ class Follower:
     def ended_ever(self, selection: Selection) -> dict[JobId, JobResult]:
         """The results of other jobs in the whole history, such as a DAG's nodes."""
         only_history = self.schedd.beginning()._replace(events=events.cursor(""))
-        return Follower(self._handles, self.schedd, only_history, selection).results
+        return Follower(self.handles, self.schedd, only_history, selection).results
+
+    def since_the_beginning(self, selection: Selection) -> Follower:
+        """A follower of other jobs of the same schedd, however long ago they ended."""
+        return Follower(self.handles, self.schedd, self.schedd.beginning(), selection)
 
     def for_others(self, selection: Selection) -> Follower:
         """A follower of other jobs of the same schedd, from the same place on."""
-        other = Follower(self._handles, self.schedd, self._origin, selection)
+        other = Follower(self.handles, self.schedd, self._origin, selection)
         other.ids_are_checked = True
         return other
 
@@ -205,7 +209,7 @@ class Follower:
             values = ad.values()
             measured = self.usage.for_job(values.text("GlobalJobId"))
             self.results[job] = result.from_final_ad(
-                self.schedd, job, ad, values, measured, self._handles.outputs
+                self.schedd, job, ad, values, measured, self.handles.outputs
             )
             if not self.results[job].succeeded and (dagman := values.integer("DAGManJobId")):
                 self.ledger.take_failed_node(job, JobId(dagman, 0))

@@ -1,0 +1,133 @@
+"""`pool retry`, and how the latest try of a job stands for the earlier ones."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from personalpool import DagFailedError, JobError, OptionError, PersonalPool
+from personalpool.htcondor.history import FinalAd
+from personalpool.htcondor.ids import JobId, Selection
+from personalpool.jobs.retry import copies
+from personalpool.jobs.track.ledger import Ledger
+
+from support import PATIENCE, write
+
+ODD_ONES_FAIL = '#!/bin/sh\necho "$@"\nexit $(($1 % 2))\n'
+FIXED = '#!/bin/sh\necho fixed "$@" "$GREETING"\n'
+
+
+@pytest.fixture(scope="module")
+def module_pool():
+    with PersonalPool.temporary(cpus=2, use_config=False) as pool:
+        yield pool
+
+
+@pytest.fixture
+def pool(module_pool):
+    write("job.sh", ODD_ONES_FAIL)
+    with module_pool.scope() as scope:
+        yield module_pool
+    scope.reset()
+
+
+def test_only_the_failed_jobs_run_again_each_as_it_was(pool):
+    description = {
+        "executable": "job.sh",
+        "arguments": "\"$(Process) '$(DOLLAR)(x), a\\q' $(Cluster)\"",
+        "environment": "GREETING=hello$(Process)",
+        "output": "out.$(Cluster).$$([ProcId])",
+        "should_transfer_files": "YES",
+        "max_retries": 1,
+    }
+    sweep = pool.submit(description, 4)
+    first = sweep.cluster
+    sweep.wait(PATIENCE)
+    still_failing = sweep.retry(memory="200M")
+    assert [each.ad["NumJobStarts"] for each in still_failing.wait(PATIENCE)] == [2, 2]
+    second = still_failing.ids
+
+    write("job.sh", FIXED)
+    with ThreadPoolExecutor(2) as threads:
+        at_once = list(threads.map(lambda _: pool.jobs(first).retry(), range(2)))
+
+    assert sorted(map(len, at_once)) == [0, 2]
+    results = sweep.wait(PATIENCE)
+    assert [each.succeeded for each in results] == [True] * 4
+    assert results[-1].ad["RequestMemory"] == 200
+    assert Path(f"out.{first}.3").read_text() == f"fixed 3 $(x), a\\q {first} hello3\n"
+    assert Path(f"out.{first}.2").read_text() == f"2 $(x), a\\q {first}\n"
+    repeated = [row["retry_of"] for row in pool.jobs(f"{first}.3").report().rows]
+    assert repeated == [None, f"{first}.3", second[1]]
+
+
+def test_a_held_job_and_a_spooled_one_are_replaced(pool):
+    held = pool.submit({"executable": "job.sh", "arguments": "0", "hold": "true"})
+    write("spooled.sub", "executable = job.sh\narguments = 1\noutput = spooled.out\nqueue\n")
+    subprocess.run(["condor_submit", "-spool", "spooled.sub"], env=pool.env(), check=True)
+    pool.jobs(held.cluster + 1).wait(PATIENCE)
+    write("job.sh", FIXED)
+
+    pool.jobs().retry()
+
+    assert [each.succeeded for each in pool.jobs().wait(PATIENCE)] == [True, True]
+    assert [job.status for job in held.info()] == ["removed", "completed"]
+    assert Path("spooled.out").read_text() == "fixed 1 \n"
+
+
+def test_a_command_runs_again(pool):
+    command = pool.start_job(["cat", "late.txt"])
+    command.wait(PATIENCE)
+    write("late.txt", "here")
+    command.retry()
+    assert [each.stdout for each in command.wait(PATIENCE)] == ["here"]
+
+
+def test_a_dag_resumes_with_the_new_request(pool):
+    write("node.sub", "executable = job.sh\narguments = $(n)\nrequest_memory = 50\nqueue\n")
+    write("w.dag", 'JOB A node.sub\nJOB B node.sub\nVARS A n="0"\nVARS B n="1"\n')
+    dag = pool.submit_dag("w.dag", force=True)
+    with pytest.raises(DagFailedError):
+        dag.wait(PATIENCE)
+    [failed_node] = [job.id for job in pool.jobs().info() if job.node == "B"]
+    write("job.sh", FIXED)
+
+    pool.jobs(failed_node).retry(memory="200M")
+
+    assert [each.succeeded for each in dag.wait(PATIENCE)] == [True]
+    assert [each.succeeded for each in pool.jobs(failed_node).wait(PATIENCE)] == [True]
+    nodes = [ad for ad in pool.jobs().ads() if "DAGNodeName" in ad]
+    assert [(ad["DAGNodeName"], ad["RequestMemory"]) for ad in nodes] == [("A", 50), ("B", 200)]
+
+
+def test_a_job_whose_directory_is_gone_is_named(pool):
+    Path("gone").mkdir()
+    jobs = pool.submit({"executable": "/bin/false", "initialdir": "gone"})
+    jobs.wait(PATIENCE)
+    Path("gone").rmdir()
+    with pytest.raises(JobError, match=rf"Not retried: {jobs.cluster}\.0\. Its directory"):
+        jobs.retry()
+
+
+def test_queue_takes_the_place_of_the_queue_statement(pool):
+    write("job.sub", "executable = job.sh\narguments = $(n)\nqueue n in (0 2 4)\n")
+    results = pool.submit("job.sub", queue="n in (2)").wait(PATIENCE)
+    assert [each.stdout for each in results] == ["2\n"]
+    with pytest.raises(OptionError, match="count"):
+        pool.submit("job.sub", 2, queue="3")
+
+
+def test_a_request_that_a_transform_changed_is_restored():
+    ad = {"ClusterId": "1", "ProcId": "0", "RequestMemory": "max({Asked, 3000})", "Asked": "10"}
+    attributes = copies.as_submitted(ad, {"RequestMemory": "Asked"})
+    assert attributes["RequestMemory"] == "10"
+
+
+def test_a_retry_is_followed_though_the_try_before_it_is_unknown():
+    first, second, third = JobId(1, 3), JobId(2, 0), JobId(3, 0)
+    ledger, ad = Ledger(Selection(frozenset({1}))), FinalAd(b"JobStatus = 4", b"")
+    ledger.take_final_ad(first, ad)
+    ledger.take_retry(third, [first, second])
+    ledger.take_final_ad(third, ad)
+    assert list(ledger.ids()) == [third]
