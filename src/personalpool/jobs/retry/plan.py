@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from personalpool.jobs.retry import copies
 from personalpool.jobs.track.follower import Follower
 
 _SPOOLING = 16  # the hold code of a job whose client is still sending its files
+_NO_AD = "The history has no ad for it, so submit it again."
 _ANSWER_SECONDS = 120  # for the whole ads of many thousands of held jobs
 
 
@@ -55,6 +57,7 @@ class _Planner:
         self._plan = Plan()
         self._saved = copies.saved_by_transforms(schedd.tools)
         self._failed_dags: set[JobId] = set()
+        self._sizes: dict[int, int] = {}  # as submitted, of the factories that have a removed job
 
     def plan(self) -> Plan:
         in_the_queue = self._follower.sync(self._schedd, _ANSWER_SECONDS)
@@ -65,7 +68,7 @@ class _Planner:
             if not ended.succeeded and final.is_whole:
                 texts[job] = final.text
             elif not ended.succeeded:
-                self._leave_out(job, "The history has no ad for it, so submit it again.")
+                self._leave_out(job, _NO_AD)
         for job in sorted(texts):
             self._consider(job, ad_copy.parse(texts[job]))
         self._resume_dags()
@@ -77,16 +80,27 @@ class _Planner:
 
     def _note_jobs_without_a_record(self) -> None:
         for job in self._follower.ledger.lost:
-            self._leave_out(job, "The history has no ad for it, so submit it again.")
-        for job in self._follower.ledger.shortfalls:
-            why = "Its factory ended before it made this job and the rest. Submit them again."
+            self._leave_out(job, _NO_AD)
+        for job in sorted({*self._follower.ledger.shortfalls, *self._cut_off_by_removal()}):
+            why = "Its factory ended before it made this job and the rest. Submit those again."
             self._leave_out(job, why)
+
+    def _cut_off_by_removal(self) -> Iterator[JobId]:
+        """The first job that each factory had not made when it was removed."""
+        ledger = self._follower.ledger
+        for cluster, size in self._sizes.items():
+            first_unmade = JobId(cluster, ledger.clusters[cluster].made)
+            is_short = first_unmade.proc < size and not ledger.unmade(cluster)
+            if is_short and ledger.selection.has_all_of(cluster):
+                yield first_unmade
 
     def _consider(self, job: JobId, attributes: Attributes) -> None:
         ad = Ad.from_expressions(attributes)
         is_held = queue.status_of(ad) == queue.HELD
         if not (is_held or job in self._follower.results):
             return  # it was released meanwhile
+        if queue.status_of(ad) == queue.REMOVED and ad.text("JobMaterializeDigestFile"):
+            self._sizes[job.cluster] = ad.integer("TotalSubmitProcs")
         if is_held and ad.integer("HoldReasonCode") == _SPOOLING:
             self._leave_out(job, "Its client has not finished sending its files.")
         elif ad.integer("DAGManJobId") or _is_a_dagman(ad):
