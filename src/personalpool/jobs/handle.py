@@ -171,6 +171,7 @@ class Jobs:
     ) -> Iterator[tuple[tuple[int, JobId], JobResult]]:
         """Each with what puts it in job order."""
         given, next_report = [0] * len(self._followers), 0.0
+        self._look_for_retries(deadline)
         watch = Watch(self._followers, deadline)
         for _ in watch.rounds():
             done, newly_ended = True, []
@@ -191,6 +192,14 @@ class Jobs:
                 if not any(given):
                     warnings.warn(NoJobsWarning(_NO_JOBS), stacklevel=3)
                 return
+
+    def _look_for_retries(self, deadline: Deadline) -> None:
+        """With no event log, only the queue tells of one, and a wait that is over asks no queue."""
+        for follower in self._followers:
+            if not follower.schedd.keeps_events and follower.results:
+                with contextlib.suppress(PoolError):  # the results of a stopped pool stand
+                    timeout = min(_EXPLAIN_SECONDS, deadline.left + _CHOOSE_SECONDS)
+                    follower.sync(self._schedd(follower), timeout)
 
     def _result(self, follower: Follower, job: JobId) -> JobResult:
         result = follower.results[job]
