@@ -2,6 +2,7 @@
 
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -43,11 +44,19 @@ for pid in children * (os.getpid() == PARENT):
 
 
 def cost(command, env=None):
-    began = time.perf_counter()
-    child = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, command
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    """The medians of three runs: seconds, CPU seconds and MB."""
+    runs = []
+    for _ in range(3):
+        began = time.perf_counter()
+        child = subprocess.Popen(
+            command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        assert status == 0, command
+        runs.append(
+            (time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+        )
+    return map(statistics.median, zip(*runs, strict=True))
 
 
 def accuracy():
@@ -68,16 +77,27 @@ def accuracy():
 
 
 def multiply(pool, count):
-    """Copies of the ten jobs that really ran, in the history and in the event log."""
+    """Copies of the ten jobs that really ran, in the history and in the event log.
+
+    As in a real sweep, each copy has ids, files and dates of its own.
+    """
+    clusters = range(1, count // 10 + 1)
     for path, pattern in (
-        (pool.spool_dir / "history", r"(ClusterId ?= ?|#)1(?=\b)"),
+        (pool.spool_dir / "history", r"(ClusterId ?= ?|#|/)1(?=\.\d[#.]|\s)"),
         (pool.log_dir / "pool-events.json", r'("Cluster": )1\b'),
         (pool.log_dir / "pool-measurements.json", r"(#)1(?=\.)"),
     ):
         ten = path.read_text()
-        path.write_text(
-            "".join(re.sub(pattern, rf"\g<1>{n}", ten) for n in range(1, count // 10 + 1))
-        )
+        with path.open("w") as file:
+            file.writelines(later(re.sub(pattern, rf"\g<1>{n}", ten), 2 * n) for n in clusters)
+    for output in list(Path(pool.local_dir).glob("jobs.d/*/1.*.std*")):
+        for n in clusters[1:]:
+            output.with_name(f"{n}{output.name[1:]}").hardlink_to(output)
+
+
+def later(text, seconds):
+    """With each date of an ad moved on."""
+    return re.sub(r"(?<=[ #])\d{10}\b", lambda date: str(int(date[0]) + seconds), text)
 
 
 def scale(count):
@@ -87,14 +107,14 @@ def scale(count):
     with PersonalPool(f"pool{count}") as pool:
         pool.submit({"executable": script, "arguments": "$(Process)"}, count=10).wait()
     multiply(pool, count)
-    history, _ = cost(["condor_history", "-af", *ATTRIBUTES], pool.env())
-    print(f"{count} jobs: condor_history {history:.2f} s")
+    history, history_cpu, _ = cost(["condor_history", "-af", *ATTRIBUTES], pool.env())
+    print(f"{count} jobs: condor_history {history:.2f} s, {history_cpu:.2f} s of CPU")
     for flags in ([], ["--json"], ["--html", f"{count}.html"]):
         command = [sys.executable, "-m", "personalpool", "report", "--dir", pool.local_dir, *flags]
-        seconds, memory = cost(command)
+        seconds, cpu, memory = cost(command)
         print(
             f"  report {' '.join(flags[:1]):6} {seconds:.2f} s, {seconds / history:.1f}"
-            f" times, {memory:.0f} MB"
+            f" times ({cpu / history_cpu:.1f} in CPU time), {memory:.0f} MB"
         )
 
 

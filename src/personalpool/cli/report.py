@@ -1,6 +1,7 @@
 """`report`."""
 
 import csv
+import gc
 import shutil
 import sys
 from typing import Annotated
@@ -33,6 +34,7 @@ def report(
     """
     if as_json and as_csv:
         raise OptionError("--json and --csv exclude each other.", remedy="Give one.")
+    gc.disable()  # a report frees none of its many objects, so collecting would only cost time
     found = choice.open().jobs(*ids or (), schedd=schedd).report()
     if html is not None:
         found.write_html(html)
