@@ -12,7 +12,7 @@ from personalpool.spec.language import assignment
 # In the pool's directory. It stands for the schedd's own /tmp, and no user can have its name.
 SCHEDD_TMP = "run/clients/@schedd"
 # HTCondor 25 makes the missing parents of a file that it writes. In /proc not even root can.
-_NOWHERE = "/proc/not-spooled"
+NOWHERE = "/proc/not-spooled"
 # The schedd has these too.
 _SYSTEM_PATHS = "(?:usr/)?(?:s?bin|lib|lib64|libexec)|usr/share|cvmfs|dev|etc"
 _POOL_PATHS = "run|spool|tools.d"
@@ -78,10 +78,10 @@ def _make_absolute(stream: str) -> str:
 
 def _hide(attribute: str, start: str, condition: str) -> str:
     pattern = (
-        rf'strcat("({start})\\s*/(?!(?:{_NOWHERE[1:]}|{_SYSTEM_PATHS}|\\Q", substr({_ROOT}, 1),'
+        rf'strcat("({start})\\s*/(?!(?:{NOWHERE[1:]}|{_SYSTEM_PATHS}|\\Q", substr({_ROOT}, 1),'
         rf' "\\E/(?:{_POOL_PATHS}))/)")'
     )
     return _rule(
         f"isString({attribute}) && {condition}",
-        rf'EVALSET {attribute} replaceall({pattern}, {attribute}, "\\1{_NOWHERE}/")',
+        rf'EVALSET {attribute} replaceall({pattern}, {attribute}, "\\1{NOWHERE}/")',
     )

@@ -31,7 +31,7 @@ def line(followers: Sequence[Follower]) -> str:
 def _failed(follower: Follower) -> Iterator[JobId]:
     """From the schedd's files, so that it need not run."""
     follower.follow()
-    for job, ended in list(follower.results.items()):
+    for job, ended in follower.latest_results().items():
         has_failed = not (ended.succeeded or ended.removed)
         if has_failed and can_be_visited(result.artifacts(ended).ad.values()):
             yield job
@@ -42,5 +42,7 @@ def _held(follower: Follower) -> Iterator[JobId]:
         return  # a large queue's file takes seconds to read
     stored = queue.stored_ads(follower.schedd.queue_file, ("JobStatus", "JobUniverse", VISIT))
     for job, ad in stored.items():
+        if follower.is_superseded(job):
+            continue
         if job in follower.selection and queue.status_of(ad) == queue.HELD and can_be_visited(ad):
             yield job

@@ -25,7 +25,7 @@ from personalpool.jobs.explain import dag_log
 from personalpool.jobs.handle import Jobs
 from personalpool.jobs.retry import copies, plan
 from personalpool.jobs.retry.plan import Plan, Retry
-from personalpool.jobs.run.command import Command, _prepare
+from personalpool.jobs.run.command import Command, prepare
 from personalpool.jobs.submit import description, repair, send
 from personalpool.jobs.track.follower import Follower
 from personalpool.spec import units
@@ -128,7 +128,7 @@ def _submit_command(schedd: Schedd, handles: Handles, alone: list[Retry]) -> Job
     [retry] = alone
     assert retry.command
     command = Command.parse(retry.command.args, cwd=retry.command.cwd)
-    folder, file, _ = _prepare(schedd.layout, command, live=False)
+    folder, file, _ = prepare(schedd.layout, command, live=False)
     attributes = retry.attributes | tries.marks(retry.earlier)
     macros = [f"MY.{name}={ad_copy.escaped(value)}" for name, value in attributes.items()]
     return send.send(schedd, handles, file, *macros, cwd=folder)

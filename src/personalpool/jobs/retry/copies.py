@@ -11,7 +11,7 @@ from personalpool.htcondor.tools import Tools
 from personalpool.jobs import ad_copy
 from personalpool.jobs.ad_copy import Attributes
 from personalpool.spec import units
-from personalpool.spec.remote_clients import _NOWHERE
+from personalpool.spec.remote_clients import NOWHERE
 
 _KIB_PER_MIB = 1024
 _OF_THE_LAST_TRY = ad_copy.names_pattern(
@@ -66,7 +66,7 @@ def as_submitted(ad: Attributes, saved: Mapping[str, str]) -> Attributes:
         if copy in attributes:
             attributes[name] = attributes.pop(copy)
     kept = {
-        name: value.replace(f"{_NOWHERE}/", "/")
+        name: value.replace(f"{NOWHERE}/", "/")
         for name, value in attributes.items()
         if not _is_of_the_last_try(name)
     }

@@ -103,7 +103,7 @@ def _text(value: object) -> str:
 
 def start(schedd: Schedd, handles: Handles, command: Command) -> Jobs:
     """Submit the command, and leave it to run. Its output stays in the pool's directory."""
-    folder, file, _ = _prepare(schedd.layout, command, live=False)
+    folder, file, _ = prepare(schedd.layout, command, live=False)
     try:
         return send.send(schedd, handles, file, cwd=folder)
     except BaseException:
@@ -111,7 +111,7 @@ def start(schedd: Schedd, handles: Handles, command: Command) -> Jobs:
         raise
 
 
-def _prepare(layout: Layout, command: Command, live: bool) -> tuple[Path, Path, sandbox.Inputs]:
+def prepare(layout: Layout, command: Command, live: bool) -> tuple[Path, Path, sandbox.Inputs]:
     with send.new_folder(layout) as folder:
         inputs = sandbox.link_inputs(command.inputs or (), command.cwd, folder / "in" / relay.WORK)
         script = launcher.write(folder, command.args, command.cwd, command.env, inputs, live=live)
@@ -132,7 +132,7 @@ def run(
 ) -> JobResult:
     """`show` gets the output as it comes. However this ends, the job has left the queue."""
     deadline = Deadline(command.timeout)
-    folder, file, inputs = _prepare(schedd.layout, command, live=bool(show))
+    folder, file, inputs = prepare(schedd.layout, command, live=bool(show))
     outputs = {name: handles.outputs.at(folder / name) for name in STREAMS}
     shown = dict.fromkeys(STREAMS, 0)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from personalpool.errors import OptionError
+from personalpool.jobs.submit.description import with_queue
 from personalpool.sites.check import adapting
-from personalpool.spec import language
 from personalpool.spec.pool_spec import PoolSpec
 from personalpool.workfiles import graph
 from personalpool.workfiles.dag import OUTPUT_COMMANDS, DagFile, DagStatement, is_a_dag
@@ -122,12 +122,7 @@ def read(path: Path, macros: Mapping[str, str], queue: str | None, spec: PoolSpe
 def _with_queue(source: SubmitFile, queue: str | None) -> SubmitFile:
     if queue is None:
         return source
-    if source.queues[1:] or "\n" in queue:
-        what = "The queue option takes the place of one queue statement, and is one line."
-        raise OptionError(what, remedy="Leave it out, or leave the file only one.")
-    line = f"queue {language.as_text('queue', queue).removeprefix('queue ')}"
-    text = source.replaced({source.queues[0]: line}) if source.queues else f"{source.text}{line}\n"
-    return SubmitFile(source.path, text)
+    return SubmitFile(source.path, with_queue(source, queue))
 
 
 class _Reader:
