@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import EARLIER_TRIES
+from personalpool.htcondor.tools import Tools
 
 Attributes = dict[str, str]  # each with its expression, in the old syntax
 
@@ -44,6 +45,7 @@ _MACRO = re.compile(r"(?<!\$)\$(?=\w*\()")  # condor_submit leaves $$(...) for t
 _OLD_SYNTAX = {"Args": "arguments = old", "Env": "env = old=old"}
 _STRING_OR_NAME = re.compile(r'"(?:\\.|[^"\\])*"|(?<![\w.])(?:MY\.)?([A-Za-z_]\w*)', re.IGNORECASE)
 _AT_THE_MATCH = re.compile(r"\$\$\(\[(.*?)\]\)")
+_COPY_RULE = re.compile(r"^\s*COPY\s+(\w+)\s+(\w+)\s*$", re.MULTILINE | re.IGNORECASE)
 _NAMES_REMEMBERED = 4096
 
 
@@ -64,6 +66,19 @@ def before_spooling(attributes: Attributes) -> Attributes:
     """With the paths that a spooled job was sent from."""
     spooled = (name for name in attributes if name.startswith("SUBMIT_"))
     return attributes | {name.removeprefix("SUBMIT_"): attributes[name] for name in spooled}
+
+
+def saved_by_transforms(tools: Tools) -> dict[str, str]:
+    """For each attribute that a job transform copies before it changes it, the copy's name."""
+    rules = tools.output("condor_config_val", "-dump", "JOB_TRANSFORM_")
+    return dict(_COPY_RULE.findall(rules))
+
+
+def before_transforms(attributes: Attributes, saved: Mapping[str, str]) -> Attributes:
+    """The transforms will apply to a copy too. `saved` is from `saved_by_transforms`."""
+    originals = {name: attributes[copy] for name, copy in saved.items() if copy in attributes}
+    copies = set(saved.values())
+    return {name: value for name, value in attributes.items() if name not in copies} | originals
 
 
 def of_the_work(attributes: Attributes) -> Attributes:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from personalpool.errors import JobError
 from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.tools import Tools
 from personalpool.jobs import ad_copy
 from personalpool.jobs.ad_copy import quoted
 from personalpool.jobs.debug.inputs import InputCheck
@@ -59,9 +60,10 @@ class Description:
         return ad_copy.description(self.attributes) + "queue\n"
 
 
-def describe(ad_text: str, folder: Path, check: InputCheck) -> Description:
+def describe(ad_text: str, folder: Path, check: InputCheck, tools: Tools) -> Description:
     """`ad_text` has a line of `Name = expression` for each attribute of the job."""
-    attributes = ad_copy.parse(ad_text)
+    saved = ad_copy.saved_by_transforms(tools)
+    attributes = ad_copy.before_transforms(ad_copy.parse(ad_text), saved)
     if "SUBMIT_Iwd" in attributes and not os.path.isdir(Ad.from_lines(ad_text).text("Iwd")):
         log.warning("The job's spooled files are gone, so it gets those that it was sent from.")
         attributes = ad_copy.before_spooling(attributes)

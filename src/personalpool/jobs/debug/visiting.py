@@ -58,7 +58,7 @@ def debug(follower: Follower, job: JobId, args: Sequence[str]) -> int:
                 remedy="Name one that is, such as a DAG's node."
                 f" `{layout.command('jobs')} --all` lists the jobs.",
             )
-        copy = description.describe(ad_text, folder, _input_check(follower, job, ad))
+        copy = description.describe(ad_text, folder, _input_check(follower, job, ad), schedd.tools)
         try:
             return _Visit(schedd, name, folder, copy, args).run()
         except EOFError:  # of the terminal

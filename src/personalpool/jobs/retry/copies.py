@@ -29,7 +29,6 @@ _OF_THE_LAST_TRY = ad_copy.names_pattern(
 _TRANSFERS = dict.fromkeys(
     ("TransferExecutable", "TransferIn", "TransferOut", "TransferErr"), "true"
 )
-_COPY_RULE = re.compile(r"^\s*COPY\s+(\w+)\s+(\w+)\s*$", re.MULTILINE | re.IGNORECASE)
 # Each of these would make DAGMan begin elsewhere than at its latest rescue file.
 _OTHER_BEGINNINGS = re.compile(
     r" -(force|DoRecov\w*|(AutoRescue|DoRescueFrom|RescueFile|load_save) ('[^']*'|[^ '\"])+)"
@@ -51,20 +50,12 @@ def requests(
     return {name: str(amount) for name, amount in amounts.items() if amount is not None}
 
 
-def saved_by_transforms(tools: Tools) -> dict[str, str]:
-    """For each attribute that a job transform copies before it changes it, the copy's name."""
-    rules = tools.output("condor_config_val", "-dump", "JOB_TRANSFORM_")
-    return dict(_COPY_RULE.findall(rules))
-
-
 def as_submitted(ad: Attributes, saved: Mapping[str, str]) -> Attributes:
     """The job's attributes from before spooling and the transforms, which will apply once more."""
     attributes = ad_copy.of_the_work(ad_copy.before_spooling(ad))
     if "SUBMIT_Iwd" in ad:  # it stayed so that its output could be fetched
         attributes.pop("LeaveJobInQueue", None)
-    for name, copy in saved.items():
-        if copy in attributes:
-            attributes[name] = attributes.pop(copy)
+    attributes = ad_copy.before_transforms(attributes, saved)
     kept = {
         name: value.replace(f"{NOWHERE}/", "/")
         for name, value in attributes.items()

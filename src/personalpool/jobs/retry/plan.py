@@ -55,7 +55,7 @@ class _Planner:
     def __init__(self, schedd: Schedd, follower: Follower, requests: Attributes) -> None:
         self._schedd, self._follower, self._requests = schedd, follower, requests
         self._plan = Plan()
-        self._saved = copies.saved_by_transforms(schedd.tools)
+        self._saved = ad_copy.saved_by_transforms(schedd.tools)
         self._failed_dags: set[JobId] = set()
         self._sizes: dict[int, int] = {}  # as submitted, of the factories that have a removed job
 
