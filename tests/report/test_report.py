@@ -272,6 +272,20 @@ def test_a_job_of_a_killed_pool_does_not_run_on(new_pool):
     assert (row["status"], row["run_seconds"], row["arguments"]) == ("idle", None, "-c 'sleep 600'")
 
 
+def test_a_job_counts_by_its_latest_try_and_a_suggestion_covers_every_try(personal_pool):
+    first_try = f"touch {Path('tried').absolute()}; {fill(120, 'sleep 1')}; exit 1"
+    script = write("fit.sh", f"#!/bin/sh\n[ -e tried ] || {{ {first_try}; }}\nsleep 0.5\n")
+    jobs = personal_pool.submit({"executable": script, "request_memory": "1GB"})
+    jobs.wait(PATIENCE)
+    assert "Do not lower the requests of fit.sh yet" in str(jobs.report())
+    jobs.retry().wait(PATIENCE)
+    report = jobs.report()
+    assert [row["retry_of"] for row in report.rows] == [None, report.rows[0]["id"]]
+    assert str(report).startswith("1 job: 1 succeeded. 1 earlier try was repeated.")
+    assert "exited with status 1" not in str(report)
+    assert "Suggested for fit.sh: request_memory = 256MB" in str(report)
+
+
 def test_a_retry_is_no_eviction_and_unmade_jobs_are_counted(personal_pool):
     retried = personal_pool.submit({"executable": "/bin/false", "max_retries": 1})
     retried.wait(PATIENCE)
