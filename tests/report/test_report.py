@@ -4,12 +4,10 @@ import datetime
 import io
 import os
 import re
-import shutil
 from pathlib import Path
 
 import pandas
 import pytest
-from selenium import webdriver
 
 from personalpool import DagFailedError, JobHeldError, rehearse
 
@@ -19,22 +17,6 @@ from support.work import write as describe
 
 HOSTILE = "=cmd|</script><img/src=x/onerror=document.title=1>[red]"
 TOKEN = "eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJtZSJ9.c2lnbmF0dXJl"
-
-
-@pytest.fixture
-def browser():
-    programs = [shutil.which(name) for name in ("chromium", "chromedriver")]
-    if not all(programs) and os.geteuid() != 0:
-        pytest.skip("This needs Chromium, which only root can install.")
-    options = webdriver.ChromeOptions()
-    options.binary_location = programs[0]
-    flags = ["headless", "disable-gpu", "disable-background-networking", "disable-component-update"]
-    flags += ["host-resolver-rules=MAP * ~NOTFOUND", "remote-debugging-pipe"]
-    for flag in [*flags, *(["no-sandbox"] if os.geteuid() == 0 else [])]:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(programs[1])) as driver:
-        driver.set_network_conditions(offline=True, latency=0, throughput=0)
-        yield driver
 
 
 def sweep(pool):
@@ -181,7 +163,7 @@ def test_a_dags_page_has_each_node_and_the_critical_path(personal_pool):
     dag.report().write_html("page.html")
     page = Path("page.html").read_text()
     assert "The critical path is a → slow → join." in page
-    assert [page.count(f'<rect class="{it}"') for it in ("failed critical", "not-run ")] == [1, 1]
+    assert [page.count(f'<rect class="{it}"') for it in ("failed critical", "blocked ")] == [1, 1]
 
 
 def test_the_timeline_has_holds_evictions_and_outages(personal_pool):

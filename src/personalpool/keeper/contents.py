@@ -55,6 +55,7 @@ _OWN = {
         rf"((startd|transfer)_history|events-of-\w+){_ROTATED}",
         rf"(events\.{_NAME}/)?pool-(events|measurements)\.json{_ROTATED}",
         r"core(\.[A-Z_\d]+)*|dprintf_failure\.\w+|report(-\d+)?\.html",
+        rf"dags/\d+\.\d+-[0-9a-f]{{16}}\.json{_DRAFT}",
     ],
     "run": [
         rf"((state|stop|expected)\.json|clock\.sh|root_map|draft-[0-9a-f]{{8}}\.conf){_DRAFT}",
@@ -83,7 +84,7 @@ _OWN = {
 # The pool's directories further down in which the user may have saved something too.
 _FOLDERS = {
     "execute": _NAME,  # a named machine's
-    "log": rf"events\.{_NAME}",
+    "log": rf"events\.{_NAME}|dags",
     "spool": rf"schedds(/{_NAME})?|{_SCHEDD}\d+(/\d+)?",
     "jobs.d": _RANDOM,
 }

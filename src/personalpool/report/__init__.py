@@ -15,7 +15,7 @@ from personalpool.jobs.explain import ended, words
 from personalpool.jobs.explain.words import Explanation
 from personalpool.jobs.handle import reasons_of_queued
 from personalpool.jobs.track.follower import Follower
-from personalpool.report import summary
+from personalpool.report import dags, summary
 from personalpool.report.rows import Records, Row, collect, with_nodes
 from personalpool.report.summary import Verdict as Verdict
 from personalpool.spec import textfile
@@ -39,8 +39,9 @@ class Report:
         return {id: told for told in self._explain() for id in told.ids}
 
     def __str__(self) -> str:
-        causes = summary.causes(self._records.latest_tries, self._explained)
-        return "\n".join(summary.lines(self._records, causes))
+        reported = dags.Dags(self._records)
+        causes = summary.causes(self._records, reported, self._explained)
+        return "\n".join(summary.lines(self._records, reported, causes))
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         """Write a page that needs no network. Raises `OptionError` if the file cannot be made."""
@@ -58,7 +59,9 @@ def build(followers: Sequence[Follower]) -> Report:
 def _explanations(snapshot: Snapshot, followers: Sequence[Follower]) -> list[Explanation]:
     """Queued jobs are explained only if every daemon works, so that a report never hangs."""
     groups = [
-        group for follower in followers for group in ended.group_failed_jobs(snapshot, follower)
+        group
+        for follower in followers
+        for group in ended.group_failed_jobs(snapshot, follower, by_error=False)
     ]
     processes = snapshot.daemons.processes().values()
     if snapshot.running and all(process and process.working for process in processes):

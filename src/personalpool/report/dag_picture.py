@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
-from personalpool.errors import OptionError
-from personalpool.htcondor.ids import JobId
-from personalpool.jobs.explain import dag_log
-from personalpool.report import layered_layout
-from personalpool.report.rows import JobRecord
-from personalpool.workfiles import graph
-from personalpool.workfiles.dag import DagFile
+from personalpool.report import dags, layered_layout
 
-_MOST_DAGS, _MOST_NODES, _MOST_EDGES = 8, 150, 600
-# From the best to the worst, which a node of several jobs takes.
+_MOST_DAGS, _MOST_NODES, _MOST_EDGES, _MOST_NOTES = 8, 150, 600, 10
+# From the best to the worst, which a box that stands for several nodes takes.
 _OUTCOMES = (
-    "succeeded",
-    "completed",
-    "not-run",
-    "idle",
-    "suspended",
-    "running",
-    "removed",
-    "held",
-    "failed",
+    *("succeeded", "done earlier", "unknown", "not run", "waiting", "blocked", "idle"),
+    *("suspended", "running", "in a script", "stopped", "held", "failed"),
+)
+_NO_GRAPH = (
+    "The DAG's files have changed since it ran, and the pool has no record of them."
+    " These are the nodes that DAGMan's logs name."
 )
 _LETTER, _MOST_LETTERS, _GAP = 7.3, 22, 16
 HEIGHT = 26
@@ -37,11 +26,9 @@ HEIGHT = 26
 
 @dataclass
 class _Node:
-    outcome: str = "not-run"
-    job: int = -1  # the place among the report's of the job that stands for it
+    shown: dags.Node  # the worst of them, if the box stands for several
     ended: float = 0
     parents: set[str] = field(default_factory=set)
-    cluster: str = ""
 
 
 class Box(NamedTuple):
@@ -49,8 +36,8 @@ class Box(NamedTuple):
     y: float
     width: float
     text: str
-    outcome: str
-    job: int
+    outcome: str  # as a class of the style sheet
+    node: dags.Node
     is_critical: bool
 
 
@@ -61,7 +48,7 @@ class Line(NamedTuple):
 
 class Drawing(NamedTuple):
     title: str
-    note: str
+    notes: list[str]
     critical_path: list[str]
     width: float = 0
     height: float = 0
@@ -69,20 +56,24 @@ class Drawing(NamedTuple):
     lines: tuple[Line, ...] = ()
 
 
-def drawings(jobs: list[JobRecord]) -> Iterator[Drawing]:
-    """A drawing for each of the latest DAGs."""
-    for dagman in [job for job in jobs if job.own_dag][-_MOST_DAGS:]:
-        assert dagman.own_dag
-        title = dagman.own_dag.name.removesuffix(".utf8")
-        nodes, note = _nodes(dagman, jobs), ""
+def drawings(reported: dags.Dags) -> Iterator[Drawing]:
+    """A drawing for each of the latest DAGs. Sub-DAGs take the room that is left."""
+    latest_first = sorted(
+        reported.current(), key=lambda dag: (dag.is_a_sub_dag, -dag.dagman.job_id.cluster)
+    )
+    for dag in sorted(latest_first[:_MOST_DAGS], key=lambda dag: dag.dagman.job_id):
+        nodes, notes = _nodes(dag), [] if dag.state.outline else [_NO_GRAPH]
+        in_scripts = [node for node in dag.nodes.values() if node.waits_for]
+        notes += [f"{node.name}: {node.waits_for}" for node in in_scripts[:_MOST_NOTES]]
         path = critical = _critical_path(nodes)
+        folding = []
         if _is_too_large(nodes):
-            note = "Nodes whose names differ only in their numbers are drawn as one."
+            folding = ["Nodes whose names differ only in their numbers are drawn as one."]
             nodes, critical = _folded(nodes), list(map(_stem, path))
         if _is_too_large(nodes):
-            yield Drawing(title, "It has too many nodes to draw.", path)
+            yield Drawing(dag.title, [*notes, "It has too many nodes to draw."], path)
         elif nodes:
-            yield Drawing(title, note, path, *_laid_out(nodes, critical))
+            yield Drawing(dag.title, notes + folding, path, *_laid_out(nodes, critical))
 
 
 def _is_too_large(nodes: dict[str, _Node]) -> bool:
@@ -91,41 +82,17 @@ def _is_too_large(nodes: dict[str, _Node]) -> bool:
     )
 
 
-def _nodes(dagman: JobRecord, jobs: list[JobRecord]) -> dict[str, _Node]:
-    """Only the DAG's file has those that never ran, and that file may be gone."""
-    assert dagman.own_dag
-    nodes: dict[str, _Node] = {}
-    with contextlib.suppress(OptionError):
-        for each in graph.read(DagFile.read(dagman.own_dag), dagman.directory).nodes:
-            nodes[each.name] = _Node(parents={parent.name for parent in each.parents})
-    for number, job in enumerate(jobs):
-        if job.dagman == dagman.row.id and job.row.node:
-            node = nodes.setdefault(job.row.node, _Node())
-            node.parents.update(job.parents.split(","))
-            cluster = job.row.id.partition(".")[0]
-            # A retry is a later cluster, and counts instead.
-            if cluster != node.cluster or _is_worse(job.outcome, node.outcome):
-                node.outcome, node.job, node.cluster = job.outcome, number, cluster
-            node.ended = max([node.ended, *(span.ended or span.began for span in job.spans)])
+def _nodes(dag: dags.Dag) -> dict[str, _Node]:
+    nodes = {name: _Node(node) for name, node in dag.nodes.items()}
+    for edges in dag.state.outline.edges if dag.state.outline else ():
+        for child in nodes.keys() & edges.children:
+            nodes[child].parents.update(edges.parents)
     for node in nodes.values():
-        node.parents &= nodes.keys()
-    _apply_dagmans_verdicts(dagman, nodes)
+        for job in node.shown.jobs:
+            node.parents.update(job.parents.split(","))
+            node.ended = max([node.ended, *(span.ended or span.began for span in job.spans)])
+        node.parents = {name for name in node.parents if name in nodes}
     return nodes
-
-
-def _apply_dagmans_verdicts(dagman: JobRecord, nodes: dict[str, _Node]) -> None:
-    """A script can fail a node whose job succeeded, and a POST script can save one that failed."""
-    cluster = int(dagman.row.id.rpartition("#")[2].partition(".")[0])
-    log = Path(f"{dagman.own_dag}.dagman.out")
-    run = dag_log.DagRun(log, JobId(cluster, 0), dagman.directory)
-    failed = {node.name for node in run.failed_nodes()}
-    has_ended = dagman.outcome in ("succeeded", "failed") and not run.was_aborted
-    has_judged_all = has_ended and run.counts is not None and run.counts.failed == len(failed)
-    for name, node in nodes.items():
-        if name in failed and node.outcome in ("succeeded", "not-run"):
-            node.outcome = "failed"
-        elif name not in failed and node.outcome in ("failed", "removed") and has_judged_all:
-            node.outcome = "succeeded"
 
 
 def _is_worse(outcome: str, other: str) -> bool:
@@ -153,10 +120,10 @@ def _stem(name: str) -> str:
 def _folded(nodes: dict[str, _Node]) -> dict[str, _Node]:
     folded: dict[str, _Node] = {}
     for name, node in nodes.items():
-        one = folded.setdefault(_stem(name), _Node(node.outcome, node.job))
+        one = folded.setdefault(_stem(name), _Node(node.shown))
         one.parents |= set(map(_stem, node.parents)) - {_stem(name)}
-        if _is_worse(node.outcome, one.outcome):
-            one.outcome, one.job = node.outcome, node.job
+        if _is_worse(node.shown.outcome, one.shown.outcome):
+            one.shown = node.shown
     return folded
 
 
@@ -172,8 +139,8 @@ def _laid_out(
             *placed.centres[name],
             widths[name],
             labels[name],
-            node.outcome,
-            node.job,
+            node.shown.outcome.replace(" ", "-"),
+            node.shown,
             name in critical,
         )
         for name, node in nodes.items()

@@ -16,7 +16,7 @@ from personalpool.jobs import job_secrets, result
 from personalpool.jobs.explain import words
 from personalpool.jobs.explain.words import Explanation
 from personalpool.jobs.output import STREAMS
-from personalpool.report import charts, dag_picture, summary
+from personalpool.report import charts, dag_picture, dags, summary
 from personalpool.report.labels import Labels
 from personalpool.report.rows import JobRecord, Records
 from personalpool.store.output import Output
@@ -66,32 +66,37 @@ def render(
         finalize=masked_if_text,
     )
     jobs, labels = records.jobs, Labels(records.jobs)
-    causes = summary.causes(records.latest_tries, explained)
+    reported = dags.Dags(records)
+    causes = summary.causes(records, reported, explained)
     cause_of = {job.row.id: place for place, cause in enumerate(causes) for job in cause.jobs}
     seen, data = Counter[str](), []
     for job in jobs:
         seen[job.outcome] += 1
         output = _output(job) if seen[job.outcome] <= _MOST_WITH_OUTPUT else {}
-        told = explained.get(job.row.id)
+        told, is_retried = explained.get(job.row.id), reported.is_tried_again(job)
+        why = _why(job, told, is_retried=is_retried, with_remedy=not verdict)
+        outcome = _RETRIED if is_retried else reported.outcome_of(job)
+        if node := reported.node_of(job):
+            why = _why_of_a_node(node, job, why if outcome == job.outcome else "")
         data.append(
             {key: masked_if_text(getattr(job.row, key)) for key in _SHOWN}
             | {
-                "outcome": _RETRIED if job.is_superseded else job.outcome,
-                "status": told.status if told and not job.is_superseded else "",
+                "outcome": outcome,
+                "status": told.status if told and outcome == job.outcome else "",
                 "short_command": mask(_short_command(job, labels)),
                 "cause": cause_of.get(job.row.id),
-                "why": mask(_why(job, told, with_remedy=not verdict)),
+                "why": mask(why),
                 "gaps": _gaps(job),
                 "output": {stream: mask(text) for stream, text in output.items()},
             }
         )
     keys = list(data[0]) if data else []
     return templates.get_template("report.html").render(
-        title=verdict.title if verdict else summary.headline(records),
+        title=verdict.title if verdict else summary.headline(records, reported),
         made_at=datetime.datetime.now().astimezone(),
         pool=records.pool,
         findings=findings,
-        counts=summary.counts(records.latest_tries),
+        counts=summary.shares(records, reported),
         outcomes=sorted({job["outcome"] for job in data}, key=(*summary.OUTCOMES, _RETRIED).index),
         causes=causes[:_MOST_CAUSES],
         further_causes=len(causes[_MOST_CAUSES:]),
@@ -104,16 +109,24 @@ def render(
         timeline=charts.timeline(records),
         usage=charts.usage(records),
         usage_height=charts.USAGE_HEIGHT,
-        dags=list(dag_picture.drawings(jobs)),
+        dags=list(dag_picture.drawings(reported)),
         box_height=dag_picture.HEIGHT,
         clock_rate=records.clock_rate,
         data={"keys": keys, "jobs": [list(job.values()) for job in data], "gaps": _GAPS},
     )
 
 
-def _why(job: JobRecord, explanation: Explanation | None, *, with_remedy: bool) -> str:
+def _why_of_a_node(node: dags.Node, job: JobRecord, of_the_job: str) -> str:
+    """The node's story says how its jobs exited, but not why one waits or was removed."""
+    adds_to_it = not job.result or job.result.removed or job.dag
+    return "\n".join(filter(None, (*node.story, of_the_job if adds_to_it else "")))
+
+
+def _why(
+    job: JobRecord, explanation: Explanation | None, *, is_retried: bool, with_remedy: bool
+) -> str:
     """A failed job's details are the output of one job of its group, and the page has its own."""
-    if job.is_superseded:
+    if is_retried:
         ending = result.outcome(job.result) if job.result else f"is {job.outcome}"
         return f"It {ending}, and was tried again."
     if explanation is None:

@@ -21,6 +21,7 @@ from personalpool.htcondor.schedd import Schedd
 from personalpool.htcondor.usage import MeasuredUsage
 from personalpool.jobs import job_secrets, listing, result
 from personalpool.jobs.explain import dag_log
+from personalpool.jobs.explain.dag_state import DagState
 from personalpool.jobs.listing import JobInfo
 from personalpool.jobs.masking import split_words
 from personalpool.jobs.result import JobResult
@@ -75,6 +76,7 @@ class JobRecord:
     is_in_a_slot: bool
     dagman: str  # the id of the one that submitted it
     own_dag: Path | None  # the file that it runs
+    dag: DagState | None  # the nodes of that file
     is_superseded: bool  # there is a later try of the same work
     wait_seconds: float | None
     run_seconds: float | None
@@ -101,8 +103,12 @@ class JobRecord:
         return job_secrets.Given.from_ad(self._source.ad())
 
     @property
-    def directory(self) -> Path:
-        return Path(self._source.ad().text("Iwd"))
+    def node(self) -> str:
+        return self._source.ad().text("DAGNodeName")
+
+    @property
+    def job_id(self) -> JobId:
+        return self._source.job
 
     @functools.cached_property
     def row(self) -> Row:
@@ -265,6 +271,7 @@ def _record(
         is_in_a_slot=ad.integer("JobUniverse") not in queue.BESIDE_THE_SCHEDD,
         dagman=f"{prefix}{dagman}.0" if dagman else "",
         own_dag=Path(str(log).removesuffix(".dagman.out")) if log else None,
+        dag=DagState(source.schedd.layout, ad, log, has_ended=bool(ended)) if log else None,
         is_superseded=follower.is_superseded(source.job),
         wait_seconds=seconds(story.submitted, runs[0].began) if runs else None,
         run_seconds=seconds(runs[-1].began, last_end) if runs else None,

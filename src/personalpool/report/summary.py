@@ -12,8 +12,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from personalpool.jobs import result
+from personalpool.jobs.explain import error_text
+from personalpool.jobs.explain.node_log import NodeState
 from personalpool.jobs.explain.words import Explanation
-from personalpool.report import advice
+from personalpool.report import advice, dags
 from personalpool.report.labels import Labels
 from personalpool.report.rows import JobRecord, Records
 from personalpool.spec import units
@@ -24,7 +26,7 @@ _AND_THE_LIKE = " (or the like, with other numbers or names)"
 _FOR_A_TERMINAL = re.compile(
     r"\x1b(\[[0-?]*[ -/]*[@-~]?|\][^\x07\x1b\n]*|[ -/]*[0-~])?|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 )
-_MOST_CAUSES, _MOST_PROGRAMS, _MOST_NAMED = 4, 2, 3
+_LINES_OF_CAUSES, _MOST_PROGRAMS, _MOST_NAMED, _MOST_TRIES = 9, 2, 3, 3
 
 
 class Verdict(NamedTuple):
@@ -38,6 +40,19 @@ class Cause(NamedTuple):
     text: str
     jobs: list[JobRecord]
     remedy: str = ""
+    nodes: Sequence[dags.Node] = ()  # if it is theirs. They may have had several jobs, or none.
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes or self.jobs)
+
+    @property
+    def details(self) -> list[str]:
+        """A lone node's tries, and what the nodes have blocked."""
+        tries = self.nodes[0].numbered_tries() if len(self.nodes) == 1 else []
+        if len(tries) > _MOST_TRIES:
+            tries[1 : 1 - _MOST_TRIES] = ["..."]
+        return list(filter(None, (" ".join(tries), dags.blocked_sentence(list(self.nodes)))))
 
 
 class Spread(NamedTuple):
@@ -78,8 +93,29 @@ def counts(jobs: list[JobRecord]) -> dict[str, int]:
     return {outcome: found[outcome] for outcome in OUTCOMES if found[outcome]}
 
 
-def causes(jobs: list[JobRecord], explained: Mapping[str, Explanation]) -> list[Cause]:
-    """The commonest first. Jobs with one exit status differ by their last words."""
+def causes(
+    records: Records, reported: dags.Dags, explained: Mapping[str, Explanation]
+) -> list[Cause]:
+    """The commonest first."""
+    jobs = [
+        job
+        for job in records.jobs
+        if not (reported.is_tried_again(job) or reported.is_told_by_its_node(job))
+    ]
+    found = [*map(_cause_of_nodes, reported.failures()), *_causes_of_jobs(jobs, explained)]
+    return sorted(found, key=lambda cause: -cause.size)
+
+
+def _cause_of_nodes(nodes: list[dags.Node]) -> Cause:
+    text = plain(nodes[0].cause)
+    if any(node.error != nodes[0].error for node in nodes):
+        text += _AND_THE_LIKE
+    jobs = [job for node in nodes for job in node.jobs]
+    return Cause(f"failed: {text}", jobs, nodes=nodes)
+
+
+def _causes_of_jobs(jobs: list[JobRecord], explained: Mapping[str, Explanation]) -> list[Cause]:
+    """Jobs with one exit status differ by their errors."""
     groups: dict[str, Cause] = {}
     for job in jobs:
         told = explained.get(job.id)
@@ -88,16 +124,15 @@ def causes(jobs: list[JobRecord], explained: Mapping[str, Explanation]) -> list[
             continue
         text = f"{status}: {told.reason if told else job.row.hold_reason or ''}".rstrip(": ")
         if job.result and job.outcome == "failed" and not job.own_dag:
-            tail = result.artifacts(job.result).stderr_tail()
-            said = list(filter(None, (plain(line).strip() for line in tail)))
-            text = ": ".join([result.outcome(job.result), *said[-1:]])
-        status_and_rest = text.split(": ", 1)
-        key = status_and_rest[0] + re.sub(r"\d+|'[^']*'", "", "".join(status_and_rest[1:]))
+            error = plain(error_text.of_job(job.result))
+            text = ": ".join(filter(None, (result.outcome(job.result), error)))
+        heading, _, rest = text.partition(": ")
+        key = f"{heading}: {error_text.likeness(rest)}"
         group = groups.setdefault(key, Cause(text, [], told.remedy if told else ""))
         group.jobs.append(job)
         if text != group.text and not group.text.endswith(_AND_THE_LIKE):
             groups[key] = group._replace(text=group.text + _AND_THE_LIKE)
-    return sorted(groups.values(), key=lambda cause: -len(cause.jobs))
+    return list(groups.values())
 
 
 def _without_dagmans(jobs: list[JobRecord]) -> list[JobRecord]:
@@ -174,13 +209,18 @@ def extremes(jobs: list[JobRecord]) -> Iterator[tuple[str, list[tuple[JobRecord,
             yield heading, [(job, measure.show(figure)) for figure, job in largest]
 
 
-def headline(records: Records) -> str:
-    jobs = records.latest_tries
+def headline(records: Records, reported: dags.Dags) -> str:
+    """A DAG counts by its nodes, and not by its jobs."""
     if not records.jobs:
         return "There are no jobs."
-    outcomes = ", ".join(f"{number} {outcome}" for outcome, number in counts(jobs).items())
-    sentences = [f"{units.counted(len(jobs), 'job')}: {outcomes}."] if jobs else []
-    if earlier := len(records.jobs) - len(jobs):
+    others = [job for job in records.jobs if not reported.includes(job)]
+    jobs = [job for job in others if not job.is_superseded]
+    sentences = list(filter(None, [reported.headline()]))
+    if jobs:
+        outcomes = ", ".join(f"{number} {outcome}" for outcome, number in counts(jobs).items())
+        noun = "other job" if sentences else "job"
+        sentences.append(f"{units.counted(len(jobs), noun)}: {outcomes}.")
+    if earlier := len(others) - len(jobs):
         tries = "1 earlier try was" if earlier == 1 else f"{earlier} earlier tries were"
         sentences.append(f"{tries} repeated.")
     if records.unmade:
@@ -188,24 +228,51 @@ def headline(records: Records) -> str:
     return " ".join(sentences)
 
 
-def lines(records: Records, found: list[Cause]) -> Iterator[str]:
+def shares(records: Records, reported: dags.Dags) -> dict[str, int]:
+    """What the headline counts, by outcome."""
+    others = [job for job in records.latest_tries if not reported.includes(job)]
+    return Counter(reported.counts()) + Counter(counts(others))
+
+
+def _cause_lines(cause: Cause, labels: Labels) -> list[str]:
+    details = [f"  {line}" for line in cause.details]
+    if len(cause.nodes) == 1:
+        return [f"Node {cause.nodes[0].name} {cause.text}", *details]
+    if cause.nodes:
+        heading, names = "Nodes", [node.name for node in cause.nodes[: _MOST_NAMED + 1]]
+    else:
+        heading, names = labels.listed(cause.jobs[: _MOST_NAMED + 1])
+    more = cause.size - len(names)
+    return [
+        f"{cause.size}{' nodes' if cause.nodes else ''} {cause.text}",
+        f"  {heading}: {'; '.join(names)}" + (f"; and {more} more" if more else ""),
+        *details,
+    ]
+
+
+def _problem_lines(reported: dags.Dags, found: list[Cause], labels: Labels) -> list[str]:
+    lines = []
+    if in_scripts := reported.nodes_in(NodeState.IN_A_SCRIPT):
+        more = f" {len(in_scripts) - 1} more are in scripts." if in_scripts[1:] else ""
+        lines.append(f"Node {in_scripts[0].name}: {in_scripts[0].waits_for}{more}")
+    for place, cause in enumerate(found):
+        own = _cause_lines(cause, labels)
+        if len(lines) + len(own) + bool(found[place + 1 :]) > _LINES_OF_CAUSES:
+            rest = found[place:]
+            others = units.counted(len(rest), "other cause")
+            return [*lines, f"{sum(each.size for each in rest)} more, for {others}."]
+        lines += own
+    return lines
+
+
+def lines(records: Records, reported: dags.Dags, found: list[Cause]) -> Iterator[str]:
     """At most 23, however many jobs there are."""
-    yield headline(records)
+    yield headline(records, reported)
     if not (jobs := records.jobs):
         return
     labels = Labels(jobs)
-    if found:
-        yield ""
-    for cause in found[:_MOST_CAUSES]:
-        heading, names = labels.listed(cause.jobs[: _MOST_NAMED + 1])
-        more = len(cause.jobs) - len(names)
-        yield f"{len(cause.jobs)} {cause.text}"
-        yield f"  {heading}: {'; '.join(names)}" + (f"; and {more} more" if more else "")
-    if rest := found[_MOST_CAUSES:]:
-        yield (
-            f"{sum(len(cause.jobs) for cause in rest)} more, for"
-            f" {units.counted(len(rest), 'other cause')}."
-        )
+    if problems := _problem_lines(reported, found, labels):
+        yield from ("", *problems)
     yield ""
     yield (
         " " * 8

@@ -5,70 +5,96 @@ from __future__ import annotations
 from pathlib import Path
 
 from personalpool.htcondor.ads import Ad
-from personalpool.htcondor.ids import JobId, Selection
+from personalpool.htcondor.ids import Selection
 from personalpool.jobs import result
 from personalpool.jobs.explain import dag_log, last_run
-from personalpool.jobs.explain.dag_log import DagRun
-from personalpool.jobs.explain.reasons import DagFailed, DagRunning, FailedNode, Removed
+from personalpool.jobs.explain.dag_state import DagState
+from personalpool.jobs.explain.node_log import NodeState
+from personalpool.jobs.explain.reasons import (
+    DagFailed,
+    DagRunning,
+    FailedNode,
+    NodeInScript,
+    Removed,
+)
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 
 _MOST_QUOTED = 3  # nodes of one DAG whose job is looked into
+_MOST_TRACED = 200  # failed nodes of one DAG whose descendants are named
 _DEEPEST = 5
 
 
 def failure(follower: Follower, dagman: JobResult, log: Path) -> DagFailed:
-    run = _run_of(result.artifacts(dagman).ad.values(), log)
-    nodes = _failed_nodes(follower, run, _DEEPEST)
+    ad = result.artifacts(dagman).ad.values()
+    dag = DagState(follower.schedd.layout, ad, log, has_ended=True)
+    nodes = _with_their_jobs(follower, dag, _DEEPEST)
     return DagFailed(
         log=log,
         exit=result.exit_of(dagman),
         nodes=nodes,
-        was_aborted=run.was_aborted,
-        log_lines=() if nodes else run.errors(),
-        files_with_a_bom=() if nodes else run.files_with_a_bom(),
-        counts=run.counts,
-        is_made_good=run.is_made_good,
+        was_aborted=dag.run.was_aborted,
+        log_lines=() if nodes else dag.run.errors(),
+        files_with_a_bom=() if nodes else dag.run.files_with_a_bom(),
+        counts=dag.counts(),
+        is_made_good=dag.run.is_made_good,
     )
 
 
 def so_far(follower: Follower, dagman: Ad, log: Path) -> DagRunning:
-    run = _run_of(dagman, log)
-    return DagRunning(run.counts, _failed_nodes(follower, run, _DEEPEST))
+    dag = DagState(follower.schedd.layout, dagman, log, has_ended=False)
+    return DagRunning(dag.counts(), _with_their_jobs(follower, dag, _DEEPEST), in_scripts(dag))
 
 
-def _run_of(dagman: Ad, log: Path) -> DagRun:
-    return DagRun(log, JobId.from_ad(dagman), Path(dagman.text("Iwd")))
-
-
-def _failed_nodes(follower: Follower, run: DagRun, depth: int) -> tuple[FailedNode, ...]:
-    nodes = run.failed_nodes()
-    quoted = [run.failed_jobs[node.name] for node in nodes if node.name in run.failed_jobs]
-    results = (
-        follower.ended_ever(Selection(jobs=frozenset(quoted[:_MOST_QUOTED]))) if quoted else {}
+def in_scripts(dag: DagState) -> tuple[NodeInScript, ...]:
+    return tuple(
+        NodeInScript(name, node.script, dag.script_of(name), node.deferrals, node.deferral_status)
+        for name, node in dag.nodes.items()
+        if node.state is NodeState.IN_A_SCRIPT
     )
+
+
+def failed_nodes(dag: DagState) -> list[FailedNode]:
+    """Those that will not be tried again, as far as DAGMan's log tells of them."""
     found = []
-    for node in nodes:
-        job = run.failed_jobs.get(node.name)
+    for number, name in enumerate(dag.named(NodeState.FAILED)):
+        tries = tuple(each.failure for each in dag.nodes[name].tries)
+        blocked = tuple(dag.blocked_by([name])) if number < _MOST_TRACED else ()
+        found.append(FailedNode(name, tries[-1], tries=tries if tries[1:] else (), blocked=blocked))
+    return dag.run.with_causes(found)
+
+
+def _with_their_jobs(follower: Follower, dag: DagState, depth: int) -> tuple[FailedNode, ...]:
+    layout, nodes = follower.schedd.layout, failed_nodes(dag)
+    jobs = [dag.nodes[node.name].tries[-1].failed_job for node in nodes]
+    quoted = frozenset([job for job in jobs if job][:_MOST_QUOTED])
+    results = follower.ended_ever(Selection(jobs=quoted)) if quoted else {}
+    found = []
+    for node, job in zip(nodes, jobs, strict=True):
         if not (job and (ended := results.get(job))):
             found.append(node)
             continue
         ad = result.artifacts(ended).ad.values()
         if (log := dag_log.path_of(ad)) and depth:
-            found += _in_a_sub_dag(follower, node, _run_of(ad, log), depth - 1)
+            inner = DagState(layout, ad, log, has_ended=True)
+            found += _in_a_sub_dag(follower, node, inner, depth - 1)
         else:
-            last = last_run.for_ended_job(follower.schedd.layout, ended)
+            last = last_run.for_ended_job(layout, ended)
             removal = Removed(ad.text("RemoveReason"), last_run.hold_before_removal(ad), None, last)
             found.append(node._replace(said=last.said, removal=removal if ended.removed else None))
     return tuple(found)
 
 
 def _in_a_sub_dag(
-    follower: Follower, node: FailedNode, run: DagRun, depth: int
+    follower: Follower, node: FailedNode, dag: DagState, depth: int
 ) -> list[FailedNode]:
     inner = [
-        each._replace(name=f"{node.name}/{each.name}", is_in_a_sub_dag=True)
-        for each in _failed_nodes(follower, run, depth)
+        each._replace(
+            name=f"{node.name}/{each.name}",
+            blocked=tuple(f"{node.name}/{name}" for name in each.blocked),
+            is_in_a_sub_dag=True,
+        )
+        for each in _with_their_jobs(follower, dag, depth)
     ]
-    errors = () if inner else run.errors()
+    errors = () if inner else dag.run.errors()
     return [node._replace(dagmans_words=errors[0]) if errors else node, *inner]

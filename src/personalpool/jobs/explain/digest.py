@@ -49,8 +49,7 @@ def lines(snapshot: Snapshot, follower: Follower) -> list[str]:
 
 def _in_order(groups: list[JobGroup], follower: Follower) -> Iterator[JobId]:
     """One job of each group comes before the second of any, so that no reason is crowded out."""
-    with follower.lock:
-        results = dict(follower.results)
+    results = follower.latest_results()
     stuck = [group.ids for group in groups if reasons.patience(group.reason) is not None]
     under_way = [group.ids for group in groups if reasons.patience(group.reason) is None]
     ways: dict[object, list[JobId]] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Iterator
 
 from personalpool.control.snapshot import Snapshot
 from personalpool.errors import PoolError
@@ -11,7 +12,8 @@ from personalpool.htcondor import queue
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId
 from personalpool.jobs import result
-from personalpool.jobs.explain import dag_log, dags, last_run, reasons
+from personalpool.jobs.explain import dag_log, dags, error_text, last_run, reasons
+from personalpool.jobs.explain.dag_state import DagState
 from personalpool.jobs.explain.last_run import hold_before_removal
 from personalpool.jobs.explain.matching import Matcher
 from personalpool.jobs.explain.reasons import JobGroup, Reason
@@ -20,28 +22,58 @@ from personalpool.jobs.track.follower import Follower
 
 _MOST_READ = 20  # of a group's jobs, in search of one that has said something
 _MOST_MATCHED = 100  # kinds of removed job that are held against the slots
+_MOST_ERRORS = 20  # that are shown apart, among the jobs with one exit status
 _QUERY_SECONDS = 5
 _SAME_WORK = ("Iwd", "Cmd", "Args", "Arguments", "In", "TransferInput", "Environment", "ProcId")
 _SAME_NODE = ("DAGManNodesLog", "DAGNodeName", "ProcId")
 
 
-def group_failed_jobs(snapshot: Snapshot, follower: Follower) -> list[JobGroup]:
-    """By the way in which they failed, in job order."""
+def group_failed_jobs(
+    snapshot: Snapshot, follower: Follower, *, by_error: bool = True
+) -> list[JobGroup]:
+    """By the way in which they failed, in job order. `by_error` reads each job's stderr."""
     judge = EndJudge(snapshot, follower)
-    with follower.lock:
-        failed = sorted(job for job, ended in follower.results.items() if not ended.succeeded)
+    failed = sorted(job for job, ended in follower.latest_results().items() if not ended.succeeded)
+    failed = _without_settled_nodes(snapshot, follower, failed)
     ways: dict[object, list[JobId]] = {}
     for job in failed:
         ways.setdefault(judge.likeness(job), []).append(job)
     groups: dict[object, JobGroup] = {}
-    for ids in ways.values():
-        reason = judge.reason(ids)
-        groups.setdefault(reasons.key(reason), JobGroup(reason, [])).ids.extend(ids)
+    for alike in ways.values():
+        for reason, ids in judge.by_error(alike) if by_error else [(judge.reason(alike), alike)]:
+            groups.setdefault(reasons.key(reason), JobGroup(reason, [])).ids.extend(ids)
     found = [
         group._replace(ids=sorted(group.ids), prefix=follower.schedd.prefix)
         for group in groups.values()
     ]
     return sorted([*found, *never_made(follower)], key=lambda group: group.ids[0])
+
+
+def _without_settled_nodes(
+    snapshot: Snapshot, follower: Follower, failed: list[JobId]
+) -> list[JobId]:
+    """Where its DAG is explained too, a job is no failure if DAGMan retried it or forgave it."""
+    by_dagman: dict[JobId, list[JobId]] = {}
+    for job in failed:
+        if cluster := _values(follower.results[job]).integer("DAGManJobId"):
+            by_dagman.setdefault(JobId(cluster, 0), []).append(job)
+    ads = {job: _values(follower.results[job]) for job in by_dagman if job in follower.results}
+    running = [job for job in by_dagman if job in follower.ledger.pending]
+    schedd = snapshot.daemons.now(follower.schedd)
+    if running and snapshot.running and schedd.is_working:
+        with contextlib.suppress(PoolError):
+            classads = schedd.classads(running, _QUERY_SECONDS)
+            ads |= {job: Ad.evaluating(classad) for job, classad in classads.items()}
+    settled: set[JobId] = set()
+    for dagman, ad in ads.items():
+        if log := dag_log.path_of(ad):
+            dag = DagState(snapshot.layout, ad, log, has_ended=dagman not in running)
+            clusters = dag.settled_clusters()
+            settled.update(job for job in by_dagman[dagman] if job.cluster in clusters)
+    # All that failed within such a sub-DAG goes with it. Its DAGMan is older than its nodes.
+    for dagman, jobs in sorted(by_dagman.items()):
+        settled.update(jobs if dagman in settled else ())
+    return [job for job in failed if job not in settled]
 
 
 def never_made(follower: Follower) -> list[JobGroup]:
@@ -72,6 +104,31 @@ class EndJudge:
             last_run.exit_of(ad),
             never_ran,
         )
+
+    def by_error(self, alike: list[JobId]) -> Iterator[tuple[Reason, list[JobId]]]:
+        """The reasons of jobs that ended in one way, and whose errors may differ."""
+        reason = self.reason(alike)
+        if len(alike) == 1 or not isinstance(reason, reasons.Failed) or reason.made_good_by:
+            yield reason, alike
+            return
+        by_error: dict[str, list[JobId]] = {}
+        for job in alike:
+            by_error.setdefault(error_text.likeness(self._error(job)), []).append(job)
+        commonest_first = sorted(by_error.values(), key=len, reverse=True)
+        shown = _MOST_ERRORS if len(by_error) > _MOST_ERRORS + 1 else len(by_error)
+        for ids in commonest_first[:shown]:
+            yield self.reason(ids), ids
+        if rest := commonest_first[shown:]:
+            others = reason._replace(said=None, other_errors=len(rest))
+            yield others, [job for ids in rest for job in ids]
+
+    def _error(self, job: JobId) -> str:
+        """A site's job wrapper has kept the stderr of a job that discards it."""
+        ended = self._follower.results[job]
+        if result.artifacts(ended).output("stderr"):
+            return error_text.of_job(ended)
+        said = last_run.with_wrapper_report(self._layout, _values(ended), reasons.LastRun()).said
+        return error_text.of_lines(list(said.lines)) if said else ""
 
     def reason(self, alike: list[JobId]) -> Reason:
         first = self._follower.results[alike[0]]

@@ -75,7 +75,7 @@ def for_queued_job(layout: Layout, ad: Ad) -> LastRun:
     """Its files are its own once it has exited, since HTCondor brings them back even for a hold."""
     exit = exit_on_record(layout, ad)
     said = _said(lambda stream: _in_its_file(ad, stream, is_its_own=bool(exit)))
-    return _with_wrapper_report(layout, ad, LastRun(exit, said))
+    return with_wrapper_report(layout, ad, LastRun(exit, said))
 
 
 def for_ended_job(layout: Layout, ended: JobResult) -> LastRun:
@@ -91,7 +91,7 @@ def for_ended_job(layout: Layout, ended: JobResult) -> LastRun:
             return Output(str(output.end_of(Path(file.path)))).last_lines(_LINES)
         return found
 
-    return _with_wrapper_report(layout, ad, LastRun(exit, _said(lines)))
+    return with_wrapper_report(layout, ad, LastRun(exit, _said(lines)))
 
 
 def said_so_far(schedd: Schedd, ad: Ad, deadline: Deadline) -> Said | None:
@@ -127,7 +127,7 @@ def _said(lines_of: Callable[[str], list[str]]) -> Said | None:
     return None
 
 
-def _with_wrapper_report(layout: Layout, ad: Ad, run: LastRun) -> LastRun:
+def with_wrapper_report(layout: Layout, ad: Ad, run: LastRun) -> LastRun:
     """A site's job wrapper knows why it ended a job, and a stderr that the job discards."""
     seen: dict[str, Any] = {}
     with contextlib.suppress(OSError, ValueError):

@@ -55,6 +55,16 @@ class FailedNode(NamedTuple):
     said: Said | None = None
     is_in_a_sub_dag: bool = False
     removal: Removed | None = None  # of its job
+    tries: tuple[str, ...] = ()  # how each failed, if there were several
+    blocked: tuple[str, ...] = ()  # the nodes that cannot run because of it
+
+
+class NodeInScript(NamedTuple):
+    name: str
+    when: str  # PRE or POST
+    program: str  # empty if it is not known
+    deferrals: int
+    deferral_status: int
 
 
 # Why no slot could ever run a job
@@ -114,6 +124,7 @@ class Running(NamedTuple):
 class DagRunning(NamedTuple):
     counts: NodeCounts | None
     failed: tuple[FailedNode, ...]
+    in_scripts: tuple[NodeInScript, ...] = ()
 
 
 class MissedDeferral(NamedTuple):
@@ -249,6 +260,7 @@ class Failed(NamedTuple):
     exit: Exit
     said: Said | None
     made_good_by: JobId | None = None  # a later job that did the same, and succeeded
+    other_errors: int = 0  # how many different ones, if these jobs are the rest of too many
 
 
 class Removed(NamedTuple):

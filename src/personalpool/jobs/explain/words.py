@@ -29,7 +29,7 @@ from personalpool.slot import container
 from personalpool.spec import units
 from personalpool.store.layout import Layout
 
-_MOST_NODES = 10
+_MOST_NODES, _MOST_TRIES = 10, 5
 _ASK_FOR_LESS = (
     "Ask for less, or give the pool more, as with `pool restart --cpus 16 --memory 64G`."
     " Its sizes may exceed the hardware."
@@ -196,6 +196,9 @@ def describe(reason: Reason, layout: Layout) -> Words:
                 " those that have ended and stay for leave_in_queue.",
                 remedy="Remove the ended jobs by their ids (`pool cancel`), or use max_idle.",
             )
+        case reasons.Failed(exit, other_errors=errors) if errors:
+            remedy = f"`{layout.command('why')} ID` shows one job's."
+            return Words(f"It {exit}, with one of {errors} other errors.", remedy=remedy)
         case reasons.Failed(exit, said, made_good_by):
             if made_good_by:
                 return Words(f"It {exit}. Job {made_good_by} did the same later, and succeeded.")
@@ -334,18 +337,35 @@ def _missed_deferral(missed: reasons.MissedDeferral) -> Words:
     )
 
 
+def failed_node(node: reasons.FailedNode) -> Words:
+    words, details = node.dagmans_words, quoted(node.said)
+    if node.submit_error:
+        words = f"it could not be submitted: {node.submit_error}"
+    elif node.script_error:
+        words = f"its script could not be started: {node.flaw or node.script_error}"
+    elif node.removal:
+        words, details, _ = _removed(node.removal)
+    tries = [f"Try {number}: {failure}" for number, failure in enumerate(node.tries, 1)]
+    if len(tries) > _MOST_TRIES:
+        tries[1 : 2 - _MOST_TRIES] = ["..."]
+    blocked = [f"It blocked {abbreviate(node.blocked)}."] if node.blocked else []
+    return Words(words, (*tries, *details, *blocked))
+
+
 def _nodes(nodes: tuple[reasons.FailedNode, ...]) -> list[str]:
     lines = []
     for node in nodes[:_MOST_NODES]:
-        words, details = node.dagmans_words, quoted(node.said)
-        if node.submit_error:
-            words = f"it could not be submitted: {node.submit_error}"
-        elif node.script_error:
-            words = f"its script could not be started: {node.flaw or node.script_error}"
-        elif node.removal:
-            words, details, _ = _removed(node.removal)
+        words, details, _ = failed_node(node)
         lines += [f"{node.name}: {words}", *(f"  {line}" for line in details)]
     return lines
+
+
+def in_a_script(node: reasons.NodeInScript) -> str:
+    script = f"its {node.when} script {node.program}".rstrip()
+    if not node.deferrals:
+        return f"It is in {script}."
+    times = units.counted(node.deferrals, "time")
+    return f"It waits for {script}, which has deferred {times} with status {node.deferral_status}."
 
 
 def _counts(counts: reasons.NodeCounts | None, rest: str) -> list[str]:
@@ -362,7 +382,10 @@ def _named(nodes: tuple[reasons.FailedNode, ...]) -> str:
 
 
 def _running_dag(dag: reasons.DagRunning) -> Words:
-    details = (*_nodes(dag.failed), *_counts(dag.counts, "not ended"))
+    scripts = [f"{node.name}: {in_a_script(node)}" for node in dag.in_scripts[:_MOST_NODES]]
+    if more := len(dag.in_scripts[_MOST_NODES:]):
+        scripts.append(f"{more} more are in scripts.")
+    details = (*_nodes(dag.failed), *scripts, *_counts(dag.counts, "not ended"))
     if dag.failed:
         return Words(f"The DAG goes on, but has failed in {_named(dag.failed)}.", details)
     return Words("The DAG is running.", details)

@@ -84,15 +84,17 @@ function showCause(event) {
   find(".filters").scrollIntoView();
 }
 
+// A node's mark has its own heading and story, since a node may have had several jobs, or none.
 function openJob(event) {
-  const mark = event.target.closest("[data-job]");
+  const mark = event.target.closest("[data-job], [data-node]");
   if (!mark) return;
-  const job = jobs[mark.dataset.job];
+  const job = jobs[mark.dataset.job] ?? { output: {} };
   const box = find("#job div");
   box.replaceChildren();
-  add(box, "h1", `${job.node ? `Node ${job.node}, job` : "Job"} ${job.id}: ${job.outcome}`);
-  add(box, "pre", job.command);
-  if (job.why) add(box, "pre", job.why);
+  add(box, "h1", mark.dataset.node ?? `${job.node ? `Node ${job.node}, job` : "Job"} ${job.id}: ${job.outcome}`);
+  if (job.command) add(box, "pre", job.command);
+  const why = job.why || mark.dataset.story;
+  if (why) add(box, "pre", why);
   for (const [stream, text] of Object.entries(job.output)) {
     add(box, "h2", `The end of its ${stream}`);
     add(box, "pre", text);

@@ -1,0 +1,33 @@
+"""A failed job's error in one line, and which such errors are the same.
+
+`pool why`, a wait's message and the report all group failures by this.
+"""
+
+from __future__ import annotations
+
+import re
+
+from personalpool.jobs import result
+from personalpool.jobs.result import JobResult
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_ANNOUNCES_AN_ERROR = re.compile(r"(?:fatal|error)\b", re.IGNORECASE)
+# What differs among the jobs of a sweep: quoted names, paths, and words with a digit.
+_PARTICULARS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|(?<!\S)\S*[/\d]\S*""")
+
+
+def of_job(ended: JobResult) -> str:
+    """Empty if its stderr is empty, was discarded or has been overwritten."""
+    return of_lines(result.artifacts(ended).stderr_tail())
+
+
+def of_lines(stderr: list[str]) -> str:
+    """Its last line, and before it one that begins with "Error": R's last is always the same."""
+    lines = [text for line in stderr if (text := _COLOUR.sub("", line).strip())]
+    announced = [line for line in lines if _ANNOUNCES_AN_ERROR.match(line)]
+    return " ".join(dict.fromkeys(announced[-1:] + lines[-1:]))
+
+
+def likeness(error: str) -> str:
+    """Equal for errors that differ only in numbers, paths and quoted names."""
+    return _PARTICULARS.sub("*", error)

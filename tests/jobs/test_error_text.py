@@ -1,0 +1,35 @@
+"""Jobs with one exit status are shown apart if their errors differ."""
+
+import pytest
+
+from personalpool.jobs.explain import error_text
+
+from support import PATIENCE, write
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "are_alike"),
+    [
+        (["no data for run 7"], ["no data for run 23"], True),
+        (["KeyError: 'mass'"], ["\x1b[31mKeyError: 'pt'\x1b[0m", ""], True),
+        (["cannot open in/a.root"], ["cannot open in/b.root"], True),
+        (["quota exceeded"], ["proxy expired"], False),
+        (["can't read, won't retry"], ["can't write, won't retry"], False),
+        (["Error: no file", "Execution halted"], ["Error: singular", "Execution halted"], False),
+    ],
+)
+def test_errors_are_alike_but_for_their_particulars(first, second, are_alike):
+    keys = {error_text.likeness(error_text.of_lines(lines)) for lines in (first, second)}
+    assert (len(keys) == 1) == are_alike
+
+
+def test_why_and_the_report_group_failures_alike(personal_pool):
+    script = '#!/bin/sh\ncase $1 in 1) echo "quota exceeded";; *) echo "no sample $1"; esac >&2\n'
+    job = {"executable": write("run.sh", f"{script}exit 1\n"), "arguments": "$(Process)"}
+    jobs = personal_pool.submit(job, 3)
+    jobs.wait(PATIENCE)
+    told = [(len(each.ids), each.details) for each in jobs.explain()]
+    assert told == [(2, ("stderr: no sample 0",)), (1, ("stderr: quota exceeded",))]
+    report = str(jobs.report())
+    assert "2 exited with status 1: no sample 0 (or the like" in report
+    assert "1 exited with status 1: quota exceeded" in report
