@@ -143,6 +143,21 @@ def test_a_dagman_in_a_wrapper_is_one(personal_pool):
     assert str(jobs.report()).startswith("w.dag failed. 1 node: 1 failed.")
 
 
+def test_the_graph_is_the_one_that_ran(personal_pool):
+    file = dag("JOB thrice job.sub\nSPLICE part part.dag\nPARENT thrice CHILD part\n")
+    part = write("part.dag", "JOB last job.sub\n")
+    personal_pool.run_command(["condor_submit_dag", file], check=True)
+    (jobs := personal_pool.jobs()).wait(PATIENCE)
+    file.write_text("JOB thrice job.sub\nJOB new job.sub\n")
+    part.unlink()
+    assert boxes(jobs) == {"thrice": "failed", "part+last": "blocked"}
+
+    for record in (personal_pool.log_dir / "dags").iterdir():  # as in a pool of an earlier release
+        record.unlink()
+    assert boxes(jobs) == {"thrice": "failed"}
+    assert str(jobs.report()).startswith("w.dag failed. 2 nodes: 1 failed, 1 unknown.")
+
+
 def test_random_dags_have_the_states_of_dagmans_status_file(personal_pool):
     """`benchmarks/dag_states.py` runs many more."""
     assert random_dags.compare(personal_pool, [2, 3, 16], ".", PATIENCE) == []

@@ -135,7 +135,7 @@ def write(
             path_shims.know_schedds_by_name(layout.tools_dir, plan.settings)
         if plan.clock_library:
             path_shims.put_dagman_on_the_clock(
-                layout.tools_dir, plan.runtime, clock.variables_file(layout.root)
+                layout, plan.runtime, clock.variables_file(layout.root)
             )
     fragments.clear(layout)
     _write_parts(layout, plan)

@@ -84,7 +84,7 @@ def fill(layout: Layout, runtime: Runtime, caller: str, owner: str) -> None:
         storage.remove(stale)
     # These two run in jobs, which get their environment from the daemons.
     (directory / "condor_chirp").symlink_to(runtime.libexec / "condor_chirp")
-    (directory / "condor_dagman").symlink_to(runtime.program("condor_dagman"))
+    _write_dagman(layout, f'exec {shlex.quote(str(runtime.program("condor_dagman")))} "$@"\n')
     for folder in ("sbin", "bin"):
         for tool in (runtime.root / folder).iterdir():
             shim = directory / tool.name
@@ -118,14 +118,27 @@ def _lines_that_run(
     return f'{user}exec {shlex.quote(str(tool))} "$@"\n'
 
 
-def put_dagman_on_the_clock(directory: Path, runtime: Runtime, variables_file: str) -> None:
+def _write_dagman(layout: Layout, lines_that_run: str) -> None:
+    """It first records the graph, for reports. DAGMan runs even if this Python has been deleted."""
+    code = (
+        f"import sys; sys.path.append({str(Path(__file__).parents[2])!r});"
+        " from personalpool.workfiles import outline;"
+        f" outline.record({str(layout.log_dir)!r}, sys.argv[1:])"
+    )
+    python = shlex.join([sys.executable, "-I", "-S", "-B", "-c", code])
+    # A rehearsal's seal would take that Python for one of the DAG's scripts.
+    seal = shlex.quote(str(layout.root / "run" / "seal"))
+    record = f'[ -e {seal} ] || {python} "$@" 2>/dev/null\n'
+    write_script(layout.tools_dir / "condor_dagman", record + lines_that_run)
+
+
+def put_dagman_on_the_clock(layout: Layout, runtime: Runtime, variables_file: str) -> None:
     """The loader preloads the library for DAGMan alone. LD_PRELOAD would reach its nodes too."""
     from personalpool.install import faketime
 
     dagman, loader = str(runtime.program("condor_dagman")), faketime.loader(runtime)
-    (directory / "condor_dagman").unlink()
-    write_script(
-        directory / "condor_dagman",
+    _write_dagman(
+        layout,
         f". {shlex.quote(variables_file)}\n"
         f'exec {shlex.quote(loader)} --preload "$library" {shlex.quote(dagman)} "$@"\n',
     )

@@ -70,7 +70,7 @@ def _alone_with(schedd: Schedd, dag: Path) -> Iterator[None]:
 
 def _require_not_queued(schedd: Schedd, dag: Path) -> None:
     logs = {os.path.realpath(f"{name}.dagman.out") for name in (dag, repair.copy_of_dag(dag))}
-    for ad in schedd.query("JobUniverse == 7", ("ClusterId", "Cmd", "Iwd", "Err")):
+    for ad in schedd.query("JobUniverse == 7", ("ClusterId", "Cmd", "Iwd", "Err", "Arguments")):
         if (its_log := dag_log.path_of(ad)) and os.path.realpath(its_log) in logs:
             cluster, command = ad.integer("ClusterId"), schedd.layout.command
             raise SubmitError(
