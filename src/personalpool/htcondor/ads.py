@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+_NUMBERS = (int, float)  # and not bool
+
 
 class Ad:
     """A job may set any attribute to anything, so a missing or mistyped one reads as empty.
@@ -32,7 +34,7 @@ class Ad:
     @classmethod
     def from_expressions(cls, expressions: Mapping[str, str]) -> Ad:
         """As `from_lines`, for lines that are already split into names and values."""
-        return cls(lambda name: _literal(expressions.get(name, "")))
+        return cls(lambda name: literal(expressions.get(name, "")))
 
     def text(self, name: str) -> str:
         value = self.get(name)
@@ -40,10 +42,11 @@ class Ad:
 
     def number(self, name: str) -> float | None:
         value = self.get(name)
-        return value if type(value) in (int, float) and math.isfinite(value) else None
+        return value if type(value) in _NUMBERS and math.isfinite(value) else None
 
     def integer(self, name: str) -> int:
-        return int(self.number(name) or 0)
+        value = self.get(name)
+        return int(value) if type(value) in _NUMBERS and math.isfinite(value) else 0
 
     def is_true(self, name: str) -> bool:
         return self.get(name) is True
@@ -53,10 +56,11 @@ def _find_literal(lines: str, name: str) -> str | float | bool | None:
     start = lines.find(prefix := f"\n{name} = ")
     if start < 0:
         return None
-    return _literal(lines[start + len(prefix) : lines.find("\n", start + 1)])
+    return literal(lines[start + len(prefix) : lines.find("\n", start + 1)])
 
 
-def _literal(value: str) -> str | float | bool | None:
+def literal(value: str) -> str | float | bool | None:
+    """The value of an attribute's text. That of an expression is None."""
     if value.startswith('"'):
         return value[1:-1].replace('\\"', '"')
     if value in ("true", "false"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
@@ -15,6 +15,8 @@ from personalpool.htcondor.ids import JobId
 NO_PROC = -1  # of an event that concerns a whole cluster
 _RECORD_END = re.compile(rb"\n\}\n")
 _RECORD_START = b'{\n  "'
+_CLUSTER, _PROC = re.compile(rb'\n  "Cluster": (\d+)'), re.compile(rb'\n  "Proc": (\d+)')
+_DECODER = json.JSONDecoder(strict=False)
 EventKind = Literal[
     "submit", "execute", "evict", "terminate", "usage", "exception", "remove", "suspend", "resume",
     "hold", "release", "error", "disconnect", "reconnect", "lost", "factory", "transfer",
@@ -42,6 +44,8 @@ _KINDS: dict[int, EventKind] = {  # by EventTypeNumber
     35: "factory",
     40: "transfer",
 }
+# Its job's cluster and proc, its kind, its time and its attributes.
+PlainEvent = tuple[tuple[int, int], EventKind, datetime.datetime, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -74,18 +78,36 @@ def cursor(path: str) -> Cursor:
     return Cursor(path, _RECORD_END)
 
 
-def read(place: Cursor, prefix: str = "") -> Iterator[tuple[JobId, JobEvent]]:
+def read(
+    place: Cursor, prefix: str = "", *, skipping: Container[tuple[int, int]] = ()
+) -> Iterator[tuple[JobId, JobEvent]]:
+    """The events of the jobs in `skipping` are left out, which is quicker than parsing them."""
+    for (cluster, proc), kind, time, attributes in read_plain(place, skipping):
+        job = JobId(cluster, proc)
+        yield job, JobEvent(f"{prefix}{job}", kind, time.astimezone(), attributes)
+
+
+def read_plain(place: Cursor, skipping: Container[tuple[int, int]] = ()) -> Iterator[PlainEvent]:
+    """As `read`, in half the time, for whoever goes through a whole log."""
     for record in place.read():
         # A writer that was killed leaves half an event in front of the next one.
-        text = record[max(0, record.rfind(_RECORD_START)) :].decode(errors="replace")
-        try:
-            data = json.loads(text, strict=False)
-            job = JobId(data["Cluster"], data.get("Proc", NO_PROC))
-            kind = _KINDS.get(data["EventTypeNumber"]) or re.sub("^Job|Event$", "", data["MyType"])
-            time = datetime.datetime.fromisoformat(data["EventTime"].replace("Z", "+00:00"))
-        except (ValueError, KeyError):  # a file's header, or the rest of an event that was skipped
+        text = record[max(0, record.rfind(_RECORD_START)) :]
+        if skipping and _job_of(text) in skipping:
             continue
-        yield (
-            job,
-            JobEvent(f"{prefix}{job}", cast(EventKind, kind.lower()), time.astimezone(), data),
-        )
+        try:
+            data, _ = _DECODER.raw_decode(text.decode(errors="replace").lstrip())
+            job = data["Cluster"], data.get("Proc", NO_PROC)
+            kind = _KINDS.get(data["EventTypeNumber"]) or _named_after(data["MyType"])
+            time = datetime.datetime.fromisoformat(data["EventTime"].replace("Z", "+00:00"))
+        except (ValueError, KeyError, TypeError):  # a file's header, or the rest of an event
+            continue
+        yield job, kind, time, data
+
+
+def _job_of(text: bytes) -> tuple[int, int] | None:
+    cluster, proc = _CLUSTER.search(text), _PROC.search(text)
+    return (int(cluster[1]), int(proc[1])) if cluster and proc else None
+
+
+def _named_after(my_type: str) -> EventKind:
+    return cast(EventKind, re.sub("^Job|Event$", "", my_type).lower())

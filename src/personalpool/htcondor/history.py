@@ -2,45 +2,91 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import re
-import zlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.ads import Ad, literal
 from personalpool.htcondor.cursor import Cursor
 from personalpool.htcondor.events import JobEvent
 from personalpool.htcondor.ids import JobId
-from personalpool.htcondor.queue import COMPLETED, REMOVED, STATUS_CODES, STATUS_NAMES, JobStatus
+from personalpool.htcondor.queue import (
+    COMPLETED,
+    REMOVED,
+    STATUS_CODES,
+    STATUS_NAMES,
+    JobStatus,
+    status_before,
+)
 
 _BANNER = re.compile(rb"\n\*\*\* [^\n]*\n")  # after each ad
-_STATUS_ATTRIBUTES = ("JobStatus", "LastJobStatus")
 _ID = re.compile(rb"ClusterId ?= ?(\d+) ProcId ?= ?(\d+)")
 
 
-class FinalAd:
-    """An ended job's ad, as lines of `Name = value`. A pool's ads are much alike, so each is kept
-    as its difference from `sample`, in a few hundred bytes."""
+class _Attributes(NamedTuple):
+    lines: tuple[str, ...]
+    values: tuple[tuple[str, Any], ...]  # each with its name
 
-    __slots__ = ("_packed", "_sample", "is_whole", "status")
+
+@functools.lru_cache(4096)
+def _parsed_line(line: str) -> tuple[str, tuple[str, Any]]:
+    """Jobs that ended at about the same time have many lines alike, and get one copy of each."""
+    name, _, value = line.partition(" = ")
+    return line, (sys.intern(name), literal(value))
+
+
+def _parsed(lines: Iterable[str]) -> _Attributes:
+    return _Attributes(*(list(zip(*map(_parsed_line, lines), strict=True)) or [(), ()]))
+
+
+@functools.lru_cache(64)
+def _sample_lines(text: bytes) -> frozenset[str]:
+    return frozenset(_lines(text))
+
+
+@functools.lru_cache(1024)
+def _common_part(
+    sample: frozenset[str], absent: frozenset[str]
+) -> tuple[frozenset[str], dict[str, Any]]:
+    """Most jobs differ from the sample in the same attributes, and so they share this."""
+    lines = sample - absent
+    return lines, dict(_parsed(lines).values)
+
+
+def _lines(text: bytes) -> list[str]:
+    return text.decode(errors="surrogateescape").split("\n")
+
+
+class FinalAd:
+    """An ended job's ad, as lines of `Name = value`. A pool's ads are much alike, so each keeps
+    only the lines that `sample` lacks, and shares the rest, already parsed, with other ads."""
+
+    __slots__ = ("_common_lines", "_common_values", "_own", "is_whole", "status")
 
     def __init__(self, text: bytes, sample: bytes, *, is_whole: bool = True) -> None:
-        packer = zlib.compressobj(1, zdict=sample)
-        self._packed = packer.compress(text) + packer.flush()
-        self._sample = sample
+        lines, sampled = _lines(text), _sample_lines(sample)
+        self._common_lines, self._common_values = _common_part(sampled, sampled.difference(lines))
+        self._own = _parsed(itertools.filterfalse(sampled.__contains__, lines))
         self.is_whole = is_whole
-        values = Ad.from_lines(text.decode(errors="replace"))
-        status, before = (STATUS_NAMES.get(values.integer(name)) for name in _STATUS_ATTRIBUTES)
+        values = self.values()
+        status = STATUS_NAMES.get(values.integer("JobStatus"))
         # Removal is how a spooled job leaves the queue after it has completed.
-        was_removed = status == REMOVED and before != COMPLETED
+        was_removed = status == REMOVED and status_before(values) != COMPLETED
         self.status: JobStatus = REMOVED if was_removed else COMPLETED
 
     @property
     def text(self) -> str:
-        unpacked = zlib.decompressobj(zdict=self._sample).decompress(self._packed)
-        return unpacked.decode(errors="surrogateescape")
+        """In the order of the names."""
+        return "\n".join(sorted(filter(None, (*self._common_lines, *self._own.lines))))
 
     def values(self) -> Ad:
-        return Ad.from_lines(self.text)
+        """Expressions read as empty."""
+        values = self._common_values.copy()
+        values.update(self._own.values)
+        return Ad(values.get)
 
     @classmethod
     def from_event(cls, event: JobEvent) -> FinalAd:

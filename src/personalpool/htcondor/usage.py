@@ -15,6 +15,7 @@ from personalpool.htcondor.cursor import WHOLE_LINES, Cursor
 from personalpool.system.measurement_file import FORMAT, measurements_file
 
 _LINE_OF_A_JOB = re.compile(r'(\{"format": \d+, "job": ("[^"\n]*").*)')
+_DECODER, _ENCODER = json.JSONDecoder(), json.JSONEncoder()
 
 
 class MeasuredUsage(NamedTuple):
@@ -38,27 +39,43 @@ class UsageLog:
     def __init__(self, place: Cursor) -> None:
         self._place = place
         self._unparsed: dict[str, list[str]] = {}  # by the job's id, as JSON writes it
-        self._peaks: dict[str, dict[str, float]] = {}
+        self._peaks: dict[str, MeasuredUsage] = {}
 
     def update(self) -> None:
         """Take in the lines that were written since the last call."""
         for lines in self._place.read():
-            for line, job in _LINE_OF_A_JOB.findall(lines.decode(errors="replace")):
-                self._unparsed.setdefault(job, []).append(line)
+            for line, quoted in _LINE_OF_A_JOB.findall(lines.decode(errors="replace")):
+                self._unparsed.setdefault(quoted, []).append(line)
 
     def for_job(self, global_job_id: str) -> MeasuredUsage:
-        for line in self._unparsed.pop(json.dumps(global_job_id), ()):
+        if lines := self._unparsed.pop(_ENCODER.encode(global_job_id), None):
+            self._take(global_job_id, lines)
+        return self._peaks.get(global_job_id) or MeasuredUsage()
+
+    def _take(self, global_job_id: str, lines: list[str]) -> None:
+        records = []
+        for line in lines:
             try:
-                record = json.loads(line)
+                record, _ = _DECODER.raw_decode(line)
             except ValueError:  # a full disk has cut it short
                 continue
-            if record.get("format") == FORMAT:
-                peaks = self._peaks.setdefault(global_job_id, {})
-                for key in ("memory_kib", "disk_kib", "cpu_seconds"):  # 0.3.0 measured no disk
-                    peaks[key] = max(peaks.get(key, 0), record.get(key, 0))
-        peaks = self._peaks.get(global_job_id, {})
-        memory, disk = whole_mib(peaks.get("memory_kib")), whole_mib(peaks.get("disk_kib"))
-        return MeasuredUsage(memory, disk, peaks.get("cpu_seconds"))
+            if record.get("format") == FORMAT:  # 0.3.0 measured no disk
+                records.append(
+                    (
+                        record.get("memory_kib", 0),
+                        record.get("disk_kib", 0),
+                        record.get("cpu_seconds", 0),
+                    )
+                )
+        if before := self._peaks.get(global_job_id):
+            records.append(
+                ((before.memory_mb or 0) * 1024, (before.disk_mb or 0) * 1024, before.cpu_seconds)
+            )
+        if records:
+            memory_kib, disk_kib, cpu_seconds = map(max, zip(*records, strict=True))
+            self._peaks[global_job_id] = MeasuredUsage(
+                whole_mib(memory_kib), whole_mib(disk_kib), cpu_seconds
+            )
 
 
 def whole_mib(kib: float | None) -> int | None:

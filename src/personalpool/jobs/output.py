@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from personalpool.htcondor.ads import Ad
@@ -10,22 +11,33 @@ from personalpool.htcondor.queue import BESIDE_THE_SCHEDD
 from personalpool.workfiles import remaps
 
 STREAMS = ("stdout", "stderr")
+_IDLE_PART = re.compile(r"/\.?(/|$)")  # of a path, which `Path` leaves out
 
 
 def path_of(ad: Ad, stream: str) -> Path | None:
     """Where a job's output goes. None if it is discarded."""
+    file = file_of(ad, stream)
+    return Path(file) if file else None
 
-    def expanded(name: str) -> str:
-        """With its $$() replaced, once the job has been matched."""
-        return ad.text(f"MATCH_EXP_{name}") or ad.text(name)
 
-    directory = ad.text("Iwd") or "/"
+def file_of(ad: Ad, stream: str) -> str:
+    """`path_of` as text, which is quicker to make. It is empty if the output is discarded."""
     if ad.text("PersonalPoolRun"):
-        return Path(directory, stream)
-    name = expanded("Out" if stream == "stdout" else "Err") or os.devnull
-    # With file transfer, the ad names a file in the sandbox, and where that is put.
-    name = remaps.parse(expanded("TransferOutputRemaps")).get(name, name)
-    return None if name == os.devnull else Path(directory, name)
+        name = stream
+    else:
+        name = _expanded(ad, "Out" if stream == "stdout" else "Err") or os.devnull
+        # With file transfer, the ad names a file in the sandbox, and where that is put.
+        if moved := _expanded(ad, "TransferOutputRemaps"):
+            name = remaps.parse(moved).get(name, name)
+    if name == os.devnull:
+        return ""
+    file = name if name.startswith("/") else f"{ad.text('Iwd')}/{name}"
+    return str(Path(ad.text("Iwd") or "/", name)) if _IDLE_PART.search(file) else file
+
+
+def _expanded(ad: Ad, name: str) -> str:
+    """With its $$() replaced, once the job has been matched."""
+    return ad.text(f"MATCH_EXP_{name}") or ad.text(name)
 
 
 def is_written_in_place(ad: Ad, stream: str) -> bool:

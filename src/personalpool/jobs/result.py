@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import functools
 import io
 import signal
 from dataclasses import dataclass, field
@@ -141,7 +142,7 @@ def from_final_ad(
     started = values.number("JobCurrentStartExecutingDate") or values.number("JobCurrentStartDate")
     completed = values.number("CompletionDate")
     cpu_seconds = sum(values.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
-    paths = (output.path_of(values, stream) for stream in STREAMS)
+    paths = (output.file_of(values, stream) for stream in STREAMS)
     files = tuple(outputs.at(path, completed) if path else None for path in paths)
     return JobResult(
         id=f"{schedd.prefix}{job}",
@@ -161,6 +162,7 @@ def from_final_ad(
     )
 
 
+@functools.lru_cache(4096)  # an ad has whole seconds, which many jobs share
 def moment(stamp: float | None) -> datetime.datetime | None:
     try:
         return datetime.datetime.fromtimestamp(stamp).astimezone() if stamp else None

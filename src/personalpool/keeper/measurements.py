@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def read(log_dir: str) -> Iterator[dict[str, Any]]:
-    """Every line that is whole, the oldest first."""
+def read(log_dir: str, containing: bytes = b"") -> Iterator[dict[str, Any]]:
+    """Every line that is whole, the oldest first. Only those `containing` this are parsed."""
     for name in (measurements_file(log_dir) + ".old", measurements_file(log_dir)):
         with contextlib.suppress(OSError), open(name, "rb") as file:
             for line in file:
+                if containing not in line:
+                    continue
                 try:
                     values = json.loads(line)
                 except ValueError:

@@ -194,14 +194,14 @@ def with_nodes(snapshot: Snapshot, follower: Follower) -> Follower:
 def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
     faults = {  # a fault's second line has its end
         line["began"]: Span(line["part"], line["began"], line.get("ended"), line["fault"])
-        for line in measurements.read(snapshot.record.settings.log_dir)
+        for line in measurements.read(snapshot.record.settings.log_dir, b'"fault"')
         if "fault" in line
     }
     now, rate = clock.daemons_time(snapshot.record), snapshot.record.clock_rate
     jobs, is_a_sample = [], False
     for follower in followers:
         sources = list(_sources(snapshot, follower))
-        stories = Stories(follower)
+        stories = Stories(follower, (source.job for source in sources))
         with follower.lock:
             own = [_record(follower, source, stories, now, rate) for source in sources]
         is_a_sample |= _is_a_sample(follower.selection, own)
@@ -255,7 +255,7 @@ def _record(
     outcome: str = source.status
     if ended and not ended.removed:
         outcome = "succeeded" if ended.succeeded else "failed"
-    story = stories.take(id, source.status, ad, ended)
+    story = stories.take(source.job, source.status, ad, ended)
     runs = story.runs
     last_end = runs[-1].ended if runs else None
     if last_end is None and source.status in _IN_A_SLOT:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from personalpool.errors import JobError
 from personalpool.htcondor import queue
 from personalpool.htcondor.ads import Ad
-from personalpool.htcondor.events import JobEvent
+from personalpool.htcondor.ids import JobId
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 
 # How a run ends, by its event.
 _ENDS = {"terminate": "", "hold": "held", "remove": "removed"}
 _ENDS |= dict.fromkeys(("evict", "exception", "lost", "execute"), "evicted")
+_TELLING = {*_ENDS, "submit", "release"}
 _HOLD_SECONDS = 1  # within which the event of a hold follows the eviction that it caused
 
 
@@ -38,10 +38,9 @@ class Story:
     def runs(self) -> list[Span]:
         return [span for span in self.spans if span.place]
 
-    def take_event(self, event: JobEvent) -> None:
-        kind, time = event.kind, event.time.timestamp()
+    def take_event(self, kind: str, time: float, event: Mapping[str, Any]) -> None:
         if self.spans:
-            self._end_last_span(event, time)
+            self._end_last_span(kind, time, event)
         if kind == "submit":
             self.submitted = time
         elif kind == "execute":
@@ -52,27 +51,26 @@ class Story:
         elif kind in ("terminate", "remove"):
             self.ended = time
 
-    def _end_last_span(self, event: JobEvent, time: float) -> None:
+    def _end_last_span(self, kind: str, time: float, event: Mapping[str, Any]) -> None:
         place, began, ended, how = self.spans[-1]
-        if ended is None and (event.kind in _ENDS or event.kind == "release"):
-            how = _ENDS.get(event.kind, "") if place else "held"
+        if ended is None and (kind in _ENDS or kind == "release"):
+            how = _ENDS.get(kind, "") if place else "held"
             how = "failed" if event.get("TerminatedAndRequeued") else how
             self.spans[-1] = Span(place, began, time, how)
-        elif event.kind == "hold" and how == "evicted" and time - (ended or 0) < _HOLD_SECONDS:
+        elif kind == "hold" and how == "evicted" and time - (ended or 0) < _HOLD_SECONDS:
             self.spans[-1] = Span(place, began, ended, "held")  # which is why it left
 
 
 class Stories:
-    def __init__(self, follower: Follower) -> None:
-        self._by_id: dict[str, Story] = {}
-        with contextlib.suppress(JobError):
-            for event in follower.events():
-                story = self._by_id.get(event.job) or self._by_id.setdefault(event.job, Story())
-                story.take_event(event)
+    def __init__(self, follower: Follower, jobs: Iterable[JobId]) -> None:
+        self._by_job: dict[tuple[int, int], Story] = {job: Story() for job in jobs}
+        for job, kind, time, attributes in follower.plain_events():
+            if kind in _TELLING and (story := self._by_job.get(job)):
+                story.take_event(kind, time.timestamp(), attributes)
 
-    def take(self, id: str, status: str, ad: Ad, ended: JobResult | None) -> Story:
+    def take(self, job: JobId, status: str, ad: Ad, ended: JobResult | None) -> Story:
         """One job's, with what its events lack filled in from its ad."""
-        story = self._by_id.pop(id, None) or Story()
+        story = self._by_job[job]
         story.submitted = story.submitted or ad.number("QDate")
         if not ended:
             story.ended = None

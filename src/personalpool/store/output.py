@@ -150,16 +150,17 @@ class Outputs:
     """Makes the `Output`s of one pool's jobs, and knows those in use that are in its directory."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self._root = str(root)
         self._in_use: weakref.WeakValueDictionary[str, Output] = weakref.WeakValueDictionary()
 
-    def at(self, path: Path, completed_at: float | None = None) -> Output:
-        if str(path).startswith(f"{self._root}/jobs.d/"):  # no other job has this file
-            output = self._in_use.setdefault(str(path), Output(str(path)))
+    def at(self, file: Path | str, completed_at: float | None = None) -> Output:
+        path = str(file)
+        if path.startswith(f"{self._root}/jobs.d/"):  # no other job has this file
+            output = self._in_use.setdefault(path, Output(path))
             output.is_in_the_pool = True
             return output
-        output = Output(str(path), _stamp_at_the_end(path, completed_at))
-        if str(path).startswith(f"{self._root}/"):
+        output = Output(path, _stamp_at_the_end(path, completed_at))
+        if path.startswith(f"{self._root}/"):
             output.is_in_the_pool = True
             self._in_use[f"{path} {id(output)}"] = output
         return output
@@ -171,9 +172,9 @@ class Outputs:
                 output.keep()
 
 
-def _stamp_at_the_end(path: Path, completed_at: float | None) -> _Stamp | None:
+def _stamp_at_the_end(path: str, completed_at: float | None) -> _Stamp | None:
     try:
-        status = path.stat()
+        status = os.stat(path)
     except OSError:
         return None
     if not stat.S_ISREG(status.st_mode):

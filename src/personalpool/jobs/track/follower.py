@@ -11,7 +11,7 @@ from personalpool.control.handles import Handles
 from personalpool.errors import JobError
 from personalpool.htcondor import events, history, queue, tries
 from personalpool.htcondor.ads import Ad
-from personalpool.htcondor.events import JobEvent
+from personalpool.htcondor.events import JobEvent, PlainEvent
 from personalpool.htcondor.history import FinalAd
 from personalpool.htcondor.ids import EARLIER_TRIES, JobId, Selection
 from personalpool.htcondor.queue import ENDED, Queued
@@ -116,13 +116,19 @@ class Follower:
             if job in selection and job.proc != events.NO_PROC and not self._hides(job, event):
                 yield event
 
+    def plain_events(self) -> Iterator[PlainEvent]:
+        """Those of all of the schedd's jobs. There are none if it keeps no event log."""
+        return (
+            events.read_plain(self._origin.events.copy()) if self.schedd.keeps_events else iter(())
+        )
+
     def follow(self) -> None:
         """Take in what the event log and the history have gained."""
         with self.lock:
             # The history first: the events of a job that has ended need no room.
             self._read_history()
             self._check_writers()
-            for job, event in events.read(self._place.events):
+            for job, event in events.read(self._place.events, skipping=self.ledger.ended):
                 if event.kind == "submit" and (earlier := tries.in_event(event)):
                     self.ledger.take_retry(job, earlier)
                 if not self._hides(job, event):
