@@ -131,6 +131,7 @@ def test_the_page_leads_from_a_cause_or_a_word_to_its_jobs(personal_pool, browse
 
     assert find("#origin").text.startswith(f"Made on {datetime.date.today().year}-")
     assert "exited with status 1: ValueError: <token>\nArguments: 1 b; 1 c" in find(".cause").text
+    assert "Lower request_cpus, or give the pool more with `pool restart" in find("body").text
     assert column(4)[4:6] == ["true …/0", "true …/1"]
     assert "The job has not started." in find("#gaps").text
     overflow = "return arguments[0].scrollWidth - arguments[0].clientWidth"

@@ -23,6 +23,7 @@ from personalpool.jobs.output import STREAMS
 from personalpool.store.output import Output, Outputs
 
 _STDERR_LINES = 5
+_SIGNAL_NAMES: dict[int | None, str] = {each: f" ({each.name})" for each in signal.Signals}
 
 
 class Exit(NamedTuple):
@@ -34,7 +35,7 @@ class Exit(NamedTuple):
 
     def __str__(self) -> str:
         if self.code is None:
-            return f"was killed by signal {self.signal}"
+            return f"was killed by signal {self.signal}{_SIGNAL_NAMES.get(self.signal, '')}"
         if self.success_code not in (0, self.code):
             return f"exited with status {self.code}, not its success_exit_code {self.success_code}"
         return f"exited with status {self.code}"

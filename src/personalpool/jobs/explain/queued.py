@@ -199,11 +199,13 @@ class _Judge:
         )
         is_wanted = ad.integer("HoldReasonCode") in _WANTED_HOLDS
         run = reasons.LastRun() if is_wanted else last_run.for_queued_job(self._schedd.layout, ad)
+        code, subcode = ad.integer("HoldReasonCode"), ad.integer("HoldReasonSubCode")
+        held = reasons.Held(job.hold_reason, outlook, last_run=run, code=code, subcode=subcode)
         if outlook is not HoldOutlook.LASTS:
-            return reasons.Held(job.hold_reason, outlook, job.starts, job.holds, last_run=run)
+            return held._replace(starts=job.starts, holds=job.holds)
         cannot_run = _CANNOT_RUN.search(job.hold_reason)
         flaw = scripts.flaw(Path(ad.text("Iwd"), ad.text("Cmd"))) if cannot_run else None
-        return reasons.Held(job.hold_reason, outlook, flaw=flaw, last_run=run)
+        return held._replace(flaw=flaw)
 
     def _crash_loop(self, state: JobState | None) -> Reason:
         lines = [state.complaint] if state and state.complaint else []

@@ -168,6 +168,8 @@ class Held(NamedTuple):
     holds: int = 0
     flaw: Flaw | None = None
     last_run: LastRun = LastRun()
+    code: int = 0  # HoldReasonCode
+    subcode: int = 0
 
 
 class Unmatchable(NamedTuple):

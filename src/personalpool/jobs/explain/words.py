@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from personalpool.errors import (
 )
 from personalpool.htcondor.ids import abbreviate
 from personalpool.htcondor.queue import HELD, RUNNING
-from personalpool.jobs.explain import reasons
+from personalpool.jobs.explain import reasons, remedies
 from personalpool.jobs.explain.reasons import (
     ExplainedStatus,
     HoldOutlook,
@@ -25,20 +24,14 @@ from personalpool.jobs.explain.reasons import (
     Reason,
     Usual,
 )
-from personalpool.slot import container
 from personalpool.spec import units
 from personalpool.store.layout import Layout
 
 _MOST_NODES, _MOST_TRIES = 10, 5
-_ASK_FOR_LESS = (
-    "Ask for less, or give the pool more, as with `pool restart --cpus 16 --memory 64G`."
-    " Its sizes may exceed the hardware."
-)
 _AGAIN = (
     "To limit its runs, add `|| NumJobStarts >= 3` to on_exit_remove,"
     " or `&& NumHolds < 3` to periodic_release."
 )
-_RELEASE = "`condor_release ID` lets it try again, and `pool cancel ID` removes it."
 _USE_A_SLOT = "To run it in a slot instead, write `universe = vanilla`."
 _USUAL = {
     Usual.RUNNING_BESIDE_THE_SCHEDD: "Running beside the schedd.",
@@ -136,12 +129,12 @@ def describe(reason: Reason, layout: Layout) -> Words:
             remedy = f"`{layout.command('why')} ID` analyses one job."
             return Words("Not analysed, so it is not known whether it can run.", remedy=remedy)
         case reasons.Held():
-            return _held(reason)
+            return _held(reason, remedies.for_hold(reason, layout))
         case reasons.MayFlock(cause):
             return Words(f"Only a pool of FLOCK_TO could run it. Here it {describe_cause(cause)}.")
         case reasons.Unmatchable(cause=cause, by_kind=by_kind):
             kinds = tuple(f"On {kind}, it {_on_a_kind(own)}." for kind, own in by_kind)
-            return Words(describe_cause(cause), kinds, _remedy_for(cause))
+            return Words(describe_cause(cause), kinds, remedies.for_no_slot(cause, layout))
         case reasons.ScheddTooSmall(clause, cpus, memory_mb):
             has = f"{cpus} cpus and {units.format_size(memory_mb)} of memory"
             unmet = f"requires {clause}, which the schedd's machine, with {has}, does not meet"
@@ -235,29 +228,6 @@ def describe_cause(cause: reasons.NoSlotCause) -> str:
             return f"is refused by every slot that fits: START = {expression}"
 
 
-def _remedy_for(cause: reasons.NoSlotCause) -> str:
-    match cause:
-        case reasons.TooLarge():
-            return _ASK_FOR_LESS
-        case reasons.UnmetClause(clause) if re.search(r"\bRequest\w", clause, re.IGNORECASE):
-            return _ASK_FOR_LESS  # each size is on some machine, but none has them all
-        case reasons.NoSuchResource(resource):
-            return (
-                f"Delete request_{resource}, or give the pool that resource with"
-                f" `pool restart --set MACHINE_RESOURCE_{resource}=N`."
-            )
-        case Missing.APPTAINER:
-            return container.INSTALL
-        case Missing.SHARED_FILE_SYSTEM:
-            return "Write `should_transfer_files = YES`."
-        case Missing.SLOTS:
-            return "Add STARTD to DAEMON_LIST, or add a worker."
-        case reasons.UnmetClause():
-            return "Take that clause out of its requirements, or give the pool such a machine."
-        case reasons.RefusedByStart():
-            return "To let any job start, run `pool restart --set START=true`."
-
-
 def _on_a_kind(cause: reasons.NoSlotCause) -> str:
     match cause:
         case reasons.TooLarge("memory" | "disk" as resource, wanted, most):
@@ -270,17 +240,17 @@ def _on_a_kind(cause: reasons.NoSlotCause) -> str:
     return describe_cause(cause)
 
 
-def _held(held: reasons.Held) -> Words:
+def _held(held: reasons.Held, remedy: str) -> Words:
     before = (*([str(held.flaw)] if held.flaw else ()), *_last_run(held.last_run))
     match held.outlook:
         case HoldOutlook.LASTS:
-            return Words(held.hold_reason, before, _RELEASE)
+            return Words(held.hold_reason, before, remedy)
         case HoldOutlook.PAST_MAX_RELEASES:
             holds = units.counted(held.holds, "hold")
             limit = f"After {holds}, SYSTEM_MAX_RELEASES lets no policy release it."
-            return Words(held.hold_reason, (limit, *before), _RELEASE)
+            return Words(held.hold_reason, (limit, *before), remedy)
         case HoldOutlook.NOT_ANALYSED:
-            return Words(held.hold_reason, ("Not analysed: a policy may release it.",), _RELEASE)
+            return Words(held.hold_reason, ("Not analysed: a policy may release it.",), remedy)
         case HoldOutlook.HAS_ENDED:
             end = "its hold has just ended"
         case HoldOutlook.SPOOLING:

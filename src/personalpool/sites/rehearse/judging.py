@@ -88,7 +88,8 @@ def _failure(run: JobRun, evidence: Evidence) -> Finding:
         kind, remedy = "failed", _what_to_try(run, evidence)
         if number := causes.fatal_signal(evidence):
             kind, remedy = "crash", "Run it under a debugger."
-            cause += f" That is {signal.Signals(number).name}."
+            if not run.result.signal:  # a shell has passed it on as an exit status
+                cause += f" That is {signal.Signals(number).name}."
         finding = run.finding(kind, cause, remedy, "executable", details=run.said)
     finding = dataclasses.replace(
         finding, cause=" ".join([finding.cause, *circumstances(evidence)])
