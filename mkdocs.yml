@@ -34,24 +34,26 @@ nav:
   - Tutorials:
       - tutorial-testing.md
       - tutorial-sweep.md
-  - Guides:
+  - Testing:
       - pytest.md
+      - parts.md
       - ci.md
       - recipes.md
-      - debug.md
+  - Running jobs:
       - python.md
-      - parts.md
-      - rehearse.md
-      - evictions.md
-      - rules.md
-      - evidence.md
-      - seal.md
-      - capture.md
+      - debug.md
       - report.md
       - more-machines.md
       - migration.md
-      - symptoms.md
+  - Going to a site:
+      - rehearse.md
+      - rules.md
+      - evidence.md
+      - evictions.md
+      - seal.md
+      - capture.md
   - Reference:
+      - symptoms.md
       - cli.md
       - api.md
       - configuration.md
