@@ -86,19 +86,55 @@ def test_a_command_runs_again(pool):
 
 def test_a_dag_resumes_with_the_new_request(pool):
     write("node.sub", "executable = job.sh\narguments = $(n)\nrequest_memory = 50\nqueue\n")
-    write("w.dag", 'JOB A node.sub\nJOB B node.sub\nVARS A n="0"\nVARS B n="1"\n')
+    write("large.sub", "executable = /bin/true\nrequest_memory = 300\nqueue\n")
+    nodes = "JOB A node.sub\nJOB B node.sub\nJOB C large.sub\nPARENT B CHILD C\n"
+    write("w.dag", f'{nodes}VARS A n="0"\nVARS B n="1"\n')
     dag = pool.submit_dag("w.dag", force=True)
     with pytest.raises(DagFailedError):
         dag.wait(PATIENCE)
     [failed_node] = [job.id for job in pool.jobs().info() if job.node == "B"]
     write("job.sh", FIXED)
+    Path("w.dag.rescue001").rename("aside")
+    with pytest.raises(JobError, match="rescue file is gone"):
+        dag.retry()
+    Path("aside").rename("w.dag.rescue001")
 
     pool.jobs(failed_node).retry(memory="200M")
 
     assert [each.succeeded for each in dag.wait(PATIENCE)] == [True]
     assert [each.succeeded for each in pool.jobs(failed_node).wait(PATIENCE)] == [True]
     nodes = [ad for ad in pool.jobs().ads() if "DAGNodeName" in ad]
-    assert [(ad["DAGNodeName"], ad["RequestMemory"]) for ad in nodes] == [("A", 50), ("B", 200)]
+    assert [(ad["DAGNodeName"], ad["RequestMemory"]) for ad in nodes] == [
+        ("A", 50),
+        ("B", 200),
+        ("C", 300),
+    ]
+
+
+def test_work_that_was_submitted_again_by_hand_keeps_its_output(pool):
+    job = {"executable": "job.sh", "output": "out"}
+    pool.submit(job | {"arguments": "1"}).wait(PATIENCE)
+    pool.submit(job | {"arguments": "2"}).wait(PATIENCE)
+    retried = pool.jobs().retry()
+    assert len(retried) == 0
+    assert "submitted again" in retried.warnings[0]
+
+
+def test_a_job_that_fits_no_slot_is_replaced_by_a_smaller_one(pool):
+    job = pool.submit({"executable": "/bin/true", "request_memory": "900000G"})
+    retried = job.retry(memory="100M")
+    assert [each.succeeded for each in job.wait(PATIENCE)] == [True]
+    assert "Suggested" not in str(retried.report())
+
+
+def test_a_failed_node_is_named_although_a_final_node_made_the_dag_a_success(pool, cli):
+    write("node.sub", "executable = job.sh\narguments = $(n)\nqueue\n")
+    write("f.dag", 'JOB fit node.sub\nFINAL end node.sub\nVARS fit n="1"\nVARS end n="0"\n')
+    dag = pool.submit_dag("f.dag")
+    dag.wait(PATIENCE)
+    assert "fit: " in cli("why", dag.cluster, "-d", pool.local_dir).stdout
+    with pytest.raises(JobError, match="FINAL"):
+        dag.retry()
 
 
 def test_a_job_whose_directory_is_gone_is_named(pool):

@@ -17,7 +17,7 @@ def debug(
     """Open a shell, or run a command, in a new sandbox of a job's.
 
     It has the job's inputs, environment, requests and container, and nothing comes back from it.
-    A pool that is down is started for the while. The exit status is the shell's or the command's.
+    A pool that is down is started for the visit. The exit status is the shell's or the command's.
 
     \b
       pool debug 12.0

@@ -13,7 +13,7 @@ from personalpool import JobError, JobInfo, Jobs, OptionError, PoolFailedError
 from personalpool.cli import console, flags, terminal, verdict
 from personalpool.htcondor.ads import Ad
 from personalpool.jobs import listing
-from personalpool.jobs.handle import debug_advice
+from personalpool.jobs.handle import debug_advice, failures_within_successes
 from personalpool.jobs.output import is_written_in_place, path_of
 from personalpool.spec import units
 
@@ -101,6 +101,8 @@ def why(choice: flags.Pool, ids: flags.Ids = None) -> None:
         print(console.plain(advice))
     if not explanations:
         print("Succeeded." if ids else "No job is waiting, and none has failed.")
+    for line in failures_within_successes(selected) if ids else ():
+        print(console.plain(line))
 
 
 def output(

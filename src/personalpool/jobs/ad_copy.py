@@ -37,7 +37,8 @@ _OF_ONE_JOB = names_pattern(
     r"Job(Current|Last|Finished|Disconnected)\w+|Job(StartDate|RunCount)|FirstJobMatchDate",
     r"Remote(Host|Pool|SlotID|SysCpu|UserCpu|WallClockTime)|Startd\w+|StarterIpAddr",
     r"(Public)?ClaimIds?|ShadowBday|(Current|OrigMax)Hosts|MATCH_\w+|Chirp\w+|Stage(In|Out)\w+",
-    r"(Cumulative|Committed|Activation|Transferring)\w+|\w+Provisioned|Assigned\w+",
+    r"(Cumulative|Committed)(Slot|Suspension|Transfer)?Time|CumulativeRemote(Sys|User)Cpu",
+    r"Activation\w*Duration|Transferring(In|Out)put\w*|\w+Provisioned|AssignedGPUs",
     r"Transfer(In|Out)(Started|Finished|Queued)|Transfer(In|Out)putStats|Bytes(Sent|Recvd)",
 )
 _ATTRIBUTE = re.compile(r"^(\w+) = (.*)", re.MULTILINE)

@@ -375,7 +375,7 @@ class Jobs:
         """Open a shell, or run `args`, in a new sandbox of this one job's. Returns the exit status.
 
         It uses this process's stdin, stdout and stderr. Nothing comes back from the sandbox. A pool
-        that is down is started for the while, and runs no other job.
+        that is down is started for the visit, and runs no other job.
 
         Raises `OptionError` unless this is one job, and `JobError` if that can get no slot, or if
         a site's rule ends the visit.
@@ -488,6 +488,12 @@ class Jobs:
 def debug_advice(jobs: Jobs) -> str:
     """A line with the command that enters one of these that failed or is held, if there is one."""
     return advice.line(jobs._followers)
+
+
+def failures_within_successes(jobs: Jobs) -> list[str]:
+    """Lines on the failed nodes of those that are DAGs and have succeeded all the same."""
+    found = (dag for each in jobs._followers for _, dag in dags.succeeded_despite_failures(each))
+    return [line for dag in found for line in words.despite_success(dag)]
 
 
 def reasons_of(jobs: Jobs) -> list[JobGroup]:

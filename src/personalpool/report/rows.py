@@ -214,7 +214,10 @@ def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
 
 
 def _is_a_sample(selection: Selection, jobs: list[JobRecord]) -> bool:
-    """Whether a job was named by itself, and not by its cluster."""
+    """Whether a job was named by itself, or a retry without its earlier try."""
+    ids = {job.row.id for job in jobs}
+    if any(job.row.retry_of and job.row.retry_of not in ids for job in jobs):
+        return True
     named = (job for job in jobs if not selection.has_all_of(job._source.job.cluster))
     return any(not (job.own_dag or job.row.retry_of) for job in named)
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from personalpool.htcondor.ads import Ad
-from personalpool.htcondor.ids import Selection
+from personalpool.htcondor.ids import JobId, Selection
 from personalpool.jobs import result
 from personalpool.jobs.explain import dag_log, last_run
 from personalpool.jobs.explain.dag_state import DagState
@@ -39,6 +40,21 @@ def failure(follower: Follower, dagman: JobResult, log: Path) -> DagFailed:
         counts=dag.counts(),
         is_made_good=dag.run.is_made_good,
     )
+
+
+def has_failed_nodes(follower: Follower, running: Ad) -> bool:
+    log = dag_log.path_of(running)
+    layout = follower.schedd.layout
+    return bool(log and DagState(layout, running, log, has_ended=False).named(NodeState.FAILED))
+
+
+def succeeded_despite_failures(follower: Follower) -> Iterator[tuple[JobId, DagFailed]]:
+    """A FINAL node, or the RETURN of an abort, sets a DAG's exit status whatever has failed."""
+    for job, ended in follower.latest_results().items():
+        ad = result.artifacts(ended).ad.values()
+        log = dag_log.path_of(ad) if ended.succeeded and not ad.integer("DAGManJobId") else None
+        if log and (found := failure(follower, ended, log)).nodes and not found.is_made_good:
+            yield job, found
 
 
 def so_far(follower: Follower, dagman: Ad, log: Path) -> DagRunning:

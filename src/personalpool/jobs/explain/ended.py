@@ -112,12 +112,16 @@ class EndJudge:
             yield reason, alike
             return
         by_error: dict[str, list[JobId]] = {}
-        for job in alike:
-            by_error.setdefault(error_text.likeness(self._error(job)), []).append(job)
+        errors = {job: self._error(job) for job in alike}
+        for job, error in errors.items():
+            by_error.setdefault(error_text.likeness(error), []).append(job)
         commonest_first = sorted(by_error.values(), key=len, reverse=True)
         shown = _MOST_ERRORS if len(by_error) > _MOST_ERRORS + 1 else len(by_error)
         for ids in commonest_first[:shown]:
-            yield self.reason(ids), ids
+            own = self.reason(ids)
+            if isinstance(own, reasons.Failed):
+                own = own._replace(errors_vary=len({errors[job] for job in ids}) > 1)
+            yield own, ids
         if rest := commonest_first[shown:]:
             others = reason._replace(said=None, other_errors=len(rest))
             yield others, [job for ids in rest for job in ids]

@@ -12,8 +12,13 @@ from personalpool.jobs.result import JobResult
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _ANNOUNCES_AN_ERROR = re.compile(r"(?:fatal|error)\b", re.IGNORECASE)
-# What differs among the jobs of a sweep: quoted names, paths, and words with a digit.
-_PARTICULARS = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|(?<!\S)\S*[/\d]\S*""")
+# What differs among the jobs of a sweep: paths, quoted file names, and words with a digit. An
+# error's own number is no such word, and a quoted bare name is mostly that of a module or a key.
+_PARTICULARS = re.compile(
+    r"(?P<kept>\b(?:error|errno|status|code|signal|http) \d+\b|(?<!\w)['\"][a-z_]+['\"])"
+    r"""|(?<!\w)'[^']*'|"[^"]*"|(?<!\S)\S*[/\d]\S*""",
+    re.IGNORECASE,
+)
 
 
 def of_job(ended: JobResult) -> str:
@@ -29,5 +34,5 @@ def of_lines(stderr: list[str]) -> str:
 
 
 def likeness(error: str) -> str:
-    """Equal for errors that differ only in numbers, paths and quoted names."""
-    return _PARTICULARS.sub("*", error)
+    """Equal for errors that differ only in the particulars of each job."""
+    return _PARTICULARS.sub(lambda found: found["kept"] or "*", error)

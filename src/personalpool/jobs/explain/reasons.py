@@ -139,7 +139,7 @@ class NoDirectory(NamedTuple):
 
 
 class OnlyVisits(NamedTuple):
-    """`pool debug` has started the pool for the while."""
+    """`pool debug` has started the pool for a visit."""
 
 
 class NotAnalysed(NamedTuple):
@@ -263,6 +263,7 @@ class Failed(NamedTuple):
     said: Said | None
     made_good_by: JobId | None = None  # a later job that did the same, and succeeded
     other_errors: int = 0  # how many different ones, if these jobs are the rest of too many
+    errors_vary: bool = False  # in their particulars, so that `said` is only an example
 
 
 class Removed(NamedTuple):

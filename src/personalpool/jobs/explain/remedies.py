@@ -11,7 +11,7 @@ from personalpool.slot import container, holding
 from personalpool.store.layout import Layout
 
 _RELEASE = "`condor_release ID` lets it try again, and `{cancel} ID` removes it."
-_RETRY = " Then run `{retry} ID`."
+_RETRY = " Then run `{retry} ID`, or cancel it and submit it again if you change its submit file."
 _BY_HOLD_CODES = {
     # JobPolicy
     (3,): "Its own periodic_hold or on_exit_hold held it. Fix what that tests for." + _RETRY,

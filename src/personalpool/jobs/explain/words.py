@@ -195,7 +195,8 @@ def describe(reason: Reason, layout: Layout) -> Words:
         case reasons.Failed(exit, said, made_good_by):
             if made_good_by:
                 return Words(f"It {exit}. Job {made_good_by} did the same later, and succeeded.")
-            return Words(f"It {exit}.", quoted(said))
+            like = ("The others have the like, with other numbers or names.",)
+            return Words(f"It {exit}.", quoted(said) + (like if reason.errors_vary else ()))
         case reasons.Removed():
             return _removed(reason)
         case reasons.NeverMade(job, schedds_words):
@@ -359,6 +360,11 @@ def _running_dag(dag: reasons.DagRunning) -> Words:
     if dag.failed:
         return Words(f"The DAG goes on, but has failed in {_named(dag.failed)}.", details)
     return Words("The DAG is running.", details)
+
+
+def despite_success(dag: reasons.DagFailed) -> list[str]:
+    cause = "ABORT-DAG-ON" if dag.was_aborted else "Its FINAL node"
+    return [f"{cause} made the DAG a success, although this failed:", *_nodes(dag.nodes)]
 
 
 def _failed_dag(dag: reasons.DagFailed) -> Words:

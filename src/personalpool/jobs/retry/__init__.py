@@ -59,7 +59,7 @@ def retry(
     notes = [note for each in plans for note in each.notes()]
     retries = [each for one in plans for each in one.retries]
     has_releases = any(each.releases for each in plans)
-    if notes and not (retries or has_releases):
+    if any(each.leaves_work_undone for each in plans) and not (retries or has_releases):
         raise JobError("No job can be retried.", notes)
     if any(each.command for each in retries):
         notes.append(_NO_ENVIRONMENT)

@@ -6,6 +6,7 @@ import functools
 import re
 from collections.abc import Mapping
 
+from personalpool.errors import JobError
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.tools import Tools
 from personalpool.jobs import ad_copy
@@ -35,7 +36,7 @@ _OTHER_BEGINNINGS = re.compile(
     r"(?=[ \"])",
     re.IGNORECASE,
 )
-_FORCED_REQUESTS = ("+RequestCpus", "+RequestMemory", "+RequestDisk")
+_LEAST = "PersonalPoolLeast"  # begins the names of the marks and of their transforms
 
 
 def requests(
@@ -70,17 +71,26 @@ def _is_of_the_last_try(name: str) -> bool:
     return bool(_OF_THE_LAST_TRY.fullmatch(name))
 
 
-def environment_forcing(tools: Tools, requests: Attributes) -> list[str]:
-    """Variables with which a DAGMan and its sub-DAGs give these requests to every job.
+def environment_raising(tools: Tools, requests: Attributes) -> list[str]:
+    """Variables with which a DAGMan and its sub-DAGs give every job at least these requests.
 
-    SUBMIT_ATTRS names all three, since an earlier retry may have set another. It passes over one
-    that is not set. A variable cannot refer to the config's own value, so that is written out.
+    They mark each job, and a transform of the pool's raises its request. SUBMIT_ATTRS names all
+    three marks, since an earlier retry may have set another. It passes over one that is not set.
+    A variable cannot refer to the config's own value, so that is written out.
     """
     if not requests:
         return []
+    transforms = tools.run("condor_config_val", "JOB_TRANSFORM_NAMES").stdout
+    if not all(f"{_LEAST}{name}" in transforms for name in requests):
+        raise JobError(
+            "This pool cannot change the requests of a DAG's nodes.",
+            ["An earlier release started it, or its config replaces JOB_TRANSFORM_NAMES."],
+            "Change them in the nodes' submit files, which DAGMan reads again, and retry.",
+        )
     configured = tools.run("condor_config_val", "SUBMIT_ATTRS").stdout
-    names = ",".join([*re.findall(r"[+\w.]+", configured), *_FORCED_REQUESTS])
-    settings = requests | {"SUBMIT_ATTRS": names}
+    marks = (f"+{_LEAST}Request{name}" for name in ("Cpus", "Memory", "Disk"))
+    settings = {f"{_LEAST}{name}": value for name, value in requests.items()}
+    settings["SUBMIT_ATTRS"] = ",".join([*re.findall(r"[+\w.]+", configured), *marks])
     return [f"_CONDOR_{name}={value}" for name, value in settings.items()]
 
 

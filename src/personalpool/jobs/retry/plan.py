@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import functools
+import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from personalpool.control.snapshot import observe
 from personalpool.htcondor import queue, tries
 from personalpool.htcondor.ads import Ad
-from personalpool.htcondor.ids import EVERY_JOB, JobId, abbreviate
+from personalpool.htcondor.ids import EARLIER_TRIES, EVERY_JOB, JobId, abbreviate
+from personalpool.htcondor.queue import Queued
 from personalpool.htcondor.schedd import Schedd
-from personalpool.jobs import ad_copy, result
+from personalpool.jobs import ad_copy, output, result
 from personalpool.jobs.ad_copy import Attributes
-from personalpool.jobs.explain import dag_log
+from personalpool.jobs.explain import dag_log, dags, queued
+from personalpool.jobs.explain.dag_state import DagState
+from personalpool.jobs.explain.reasons import Unmatchable
 from personalpool.jobs.retry import copies
 from personalpool.jobs.track.follower import Follower
+from personalpool.workfiles import remaps
 
 _SPOOLING = 16  # the hold code of a job whose client is still sending its files
 _NO_AD = "The history has no ad for it, so submit it again."
+_STILL_RUNNING = "A node has failed in a DAG that is still running. Retry that when it has ended."
+_CALLED_A_SUCCESS = (
+    "A FINAL node or an abort made the DAG a success. To run its failed nodes, submit it again."
+)
+_OF_OUTPUTS = (
+    *("ClusterId", "ProcId", EARLIER_TRIES, "Cmd", "Iwd", "Out", "Err"),
+    *("TransferOutput", "TransferOutputRemaps"),
+)
 _ANSWER_SECONDS = 120  # for the whole ads of many thousands of held jobs
 
 
@@ -37,6 +52,7 @@ class Plan:
     # A DAG that is in the queue would take the removal of a held node for its failure.
     releases: dict[JobId, JobId] = field(default_factory=dict)  # each with its outermost DAGMan
     left_out: dict[str, list[str]] = field(default_factory=dict)  # ids, by the reason
+    leaves_work_undone: bool = False  # or else all of those have been submitted again by hand
 
     def notes(self) -> list[str]:
         return [f"Not retried: {abbreviate(ids)}. {why}" for why, ids in self.left_out.items()]
@@ -51,18 +67,36 @@ def _is_a_dagman(ad: Ad) -> bool:
     return bool(dag_log.path_of(ad)) or ad.number("DAG_Status") is not None
 
 
+def _origin(job: JobId, ad: Ad) -> JobId:
+    """Its first try."""
+    return min([job, *tries.in_ad(ad)])
+
+
+def _outputs(ad: Ad) -> Iterator[tuple[str, Path]]:
+    """The files that it is known to write, each with its program."""
+    moved = remaps.parse(ad.text("TransferOutputRemaps"))
+    listed = filter(None, map(str.strip, ad.text("TransferOutput").split(",")))
+    names = [*(moved.get(name, os.path.basename(name)) for name in listed), *moved.values()]
+    paths = [output.path_of(ad, "stdout") or output.path_of(ad, "stderr")]
+    paths += (Path(ad.text("Iwd"), name) for name in names if name)
+    # Such a name is another for each job.
+    return ((ad.text("Cmd"), path) for path in paths if path and "$$(" not in str(path))
+
+
 class _Planner:
     def __init__(self, schedd: Schedd, follower: Follower, requests: Attributes) -> None:
         self._schedd, self._follower, self._requests = schedd, follower, requests
         self._plan = Plan()
         self._saved = ad_copy.saved_by_transforms(schedd.tools)
         self._failed_dags: set[JobId] = set()
+        self._unmatchable: set[JobId] = set()
         self._sizes: dict[int, int] = {}  # as submitted, of the factories that have a removed job
 
     def plan(self) -> Plan:
         in_the_queue = self._follower.sync(self._schedd, _ANSWER_SECONDS)
         held = {job.id for job in in_the_queue if job.status == queue.HELD}
-        texts = self._schedd.ad_texts(held, _ANSWER_SECONDS)
+        self._unmatchable = self._find_unmatchable(in_the_queue) if self._requests else set()
+        texts = self._schedd.ad_texts(held | self._unmatchable, _ANSWER_SECONDS)
         for job, ended in self._follower.latest_results().items():
             final = result.artifacts(ended).ad
             if not ended.succeeded and final.is_whole:
@@ -72,10 +106,12 @@ class _Planner:
         for job in sorted(texts):
             self._consider(job, ad_copy.parse(texts[job]))
         self._resume_dags()
+        self._note_failed_nodes(in_the_queue)
         self._note_jobs_without_a_record()
         return self._plan
 
-    def _leave_out(self, job: JobId, why: str) -> None:
+    def _leave_out(self, job: JobId, why: str, *, is_undone: bool = True) -> None:
+        self._plan.leaves_work_undone |= is_undone
         self._plan.left_out.setdefault(why, []).append(f"{self._schedd.prefix}{job}")
 
     def _note_jobs_without_a_record(self) -> None:
@@ -97,7 +133,7 @@ class _Planner:
     def _consider(self, job: JobId, attributes: Attributes) -> None:
         ad = Ad.from_expressions(attributes)
         is_held = queue.status_of(ad) == queue.HELD
-        if not (is_held or job in self._follower.results):
+        if not (is_held or job in self._follower.results or job in self._unmatchable):
             return  # it was released meanwhile
         if queue.status_of(ad) == queue.REMOVED and ad.text("JobMaterializeDigestFile"):
             self._sizes[job.cluster] = ad.integer("TotalSubmitProcs")
@@ -107,8 +143,42 @@ class _Planner:
             self._consider_part_of_a_dag(job, ad, is_held)
         elif ad.text("PersonalPoolRun"):
             self._add_command(job, ad, attributes)
+        elif later := self._submitted_again(job, ad):
+            why = (
+                f"Its program was submitted again since, in cluster {later.cluster}, and a retry"
+                " would overwrite that output."
+            )
+            self._leave_out(job, why, is_undone=False)
         else:
             self._add((*tries.in_ad(ad), job), self._as_submitted(attributes) | self._requests)
+
+    def _find_unmatchable(self, in_the_queue: Sequence[Queued]) -> set[JobId]:
+        """Other requests may let these run."""
+        idle = [job for job in in_the_queue if job.wants_slot and not job.dag]
+        daemons = observe(self._schedd.layout).daemons
+        groups = queued.group_jobs(daemons, self._schedd, idle, {}, _ANSWER_SECONDS) if idle else []
+        return {job for each in groups if isinstance(each.reason, Unmatchable) for job in each.ids}
+
+    def _submitted_again(self, job: JobId, ad: Ad) -> JobId | None:
+        """By hand, as after a change of the submit file."""
+        writers = map(self._good_writers.get, _outputs(ad))
+        return next(
+            (each for each in writers if each and each.cluster > _origin(job, ad).cluster), None
+        )
+
+    @functools.cached_property
+    def _good_writers(self) -> dict[tuple[str, Path], JobId]:
+        """For each output, the first try of the last job that has written it or is about to."""
+        results = self._everyone.results.items()
+        ads = {
+            job: result.artifacts(ended).ad.values() for job, ended in results if ended.succeeded
+        }
+        under_way = self._schedd.query("JobStatus <= 2", _OF_OUTPUTS, timeout=_ANSWER_SECONDS)
+        ads |= {JobId.from_ad(ad): ad for ad in under_way}
+        by_origin = sorted(
+            ((_origin(job, ad), ad) for job, ad in ads.items()), key=lambda pair: pair[0]
+        )
+        return {file: origin for origin, ad in by_origin for file in _outputs(ad)}
 
     def _as_submitted(self, attributes: Attributes) -> Attributes:
         return copies.as_submitted(attributes, self._saved)
@@ -147,8 +217,8 @@ class _Planner:
     def _dagmans(self) -> dict[JobId, Ad]:
         """Those in the queue, and those that have ended."""
         wanted = ("ClusterId", "ProcId", "DAGManJobId", "Cmd", "Iwd", "Err", "DAG_Status")
-        queued = self._schedd.query(f"JobUniverse == {queue.SCHEDULER}", wanted)
-        ads = {JobId.from_ad(ad): ad for ad in queued}
+        in_the_queue = self._schedd.query(f"JobUniverse == {queue.SCHEDULER}", wanted)
+        ads = {JobId.from_ad(ad): ad for ad in in_the_queue}
         for job, ended in self._everyone.results.items():
             ad = result.artifacts(ended).ad.values()
             if ad.integer("JobUniverse") == queue.SCHEDULER:
@@ -171,9 +241,15 @@ class _Planner:
         elif not ended and is_held:
             self._plan.releases[job] = dag
         elif not ended:
-            self._leave_out(job, "Its DAG is still running. Retry that when it has ended.")
+            self._leave_out(job, _STILL_RUNNING)
         elif not (ended.succeeded or self._everyone.is_superseded(dag)):
             self._failed_dags.add(dag)
+        elif dag not in self._follower.results and dag in self._called_a_success:
+            self._leave_out(job, _CALLED_A_SUCCESS)
+
+    @functools.cached_property
+    def _called_a_success(self) -> set[JobId]:
+        return {job for job, _ in dags.succeeded_despite_failures(self._everyone)}
 
     def _resume_dags(self) -> None:
         """The runs of one DAG share its rescue files, so only the latest can go on."""
@@ -183,7 +259,9 @@ class _Planner:
                 self._resume(runs)
             elif runs[-1] not in self._failed_dags:
                 later = f"{self._schedd.prefix}{runs[-1]}"
-                self._leave_out(dag, f"The DAG has been submitted again since, as {later}.")
+                self._leave_out(
+                    dag, f"The DAG has been submitted again since, as {later}.", is_undone=False
+                )
 
     def _runs_of(self, dag: JobId) -> list[JobId]:
         if not (log := dag_log.path_of(self._dagmans[dag])):
@@ -197,6 +275,10 @@ class _Planner:
             why = "Its rescue file was written to the spool. Fetch that, and submit the DAG again."
             self._leave_out(dag, why)
             return
+        if self._would_begin_again(Ad.from_expressions(attributes)):
+            why = "Its rescue file is gone, so its finished nodes would run again. Submit it anew."
+            self._leave_out(dag, why)
+            return
         # With the failed sub-DAGs listed, a ledger can tell that their nodes are superseded too.
         failed_runs = self._failed_dags.intersection(runs)
         parts = [
@@ -205,9 +287,30 @@ class _Planner:
             if job != dag and self._outermost(job, ad) in failed_runs and self._has_failed(job)
         ]
         before = {each for run in failed_runs for each in tries.in_ad(self._dagmans[run])}
-        variables = copies.environment_forcing(self._schedd.tools, self._requests)
+        variables = copies.environment_raising(self._schedd.tools, self._requests)
         resuming = copies.resuming(self._as_submitted(attributes), dag.cluster, variables)
         self._add((*sorted({*before, *parts}), dag), resuming)
+
+    def _would_begin_again(self, ad: Ad) -> bool:
+        if not (log := dag_log.path_of(ad)):
+            return False
+        name = glob.escape(log.name.removesuffix(".dagman.out"))
+        if any(log.parent.glob(f"{name}*.rescue[0-9][0-9][0-9]")):
+            return False
+        counts = DagState(self._schedd.layout, ad, log, has_ended=True).counts()
+        return bool(counts and counts.done)
+
+    def _note_failed_nodes(self, in_the_queue: Sequence[Queued]) -> None:
+        """Those of the chosen DAGs that are still running, or that DAGMan has called a success."""
+        running = {
+            job.id for job in in_the_queue if job.universe == queue.SCHEDULER and not job.dag
+        }
+        texts = self._schedd.ad_texts(running, _ANSWER_SECONDS)
+        for job, text in texts.items():
+            if dags.has_failed_nodes(self._follower, Ad.from_lines(text)):
+                self._leave_out(job, _STILL_RUNNING)
+        for job, _ in dags.succeeded_despite_failures(self._follower):
+            self._leave_out(job, _CALLED_A_SUCCESS)
 
     def _has_failed(self, job: JobId) -> bool:
         ended = self._everyone.results.get(job)

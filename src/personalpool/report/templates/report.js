@@ -54,7 +54,7 @@ function draw() {
   }
   const gaps = new Set(visible.flatMap((job) => Object.values(job.gaps)));
   find("#gaps").replaceChildren();
-  if (gaps.size) add(find("#gaps"), "p", "A dash stands for one of these. Point at it to see which.");
+  if (gaps.size > 1) add(find("#gaps"), "p", "A dash stands for one of these. Point at it to see which.");
   for (const gap of gaps) add(find("#gaps"), "div", `– ${data.gaps[gap]}`);
   find("#count").textContent = `${fitting.length} of ${jobs.length} jobs`;
   find("#more").hidden = fitting.length <= shown;
