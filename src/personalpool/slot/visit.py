@@ -9,12 +9,14 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import socket
 
 from personalpool.slot import setup
 from personalpool.slot.job import VISIT, CannotStartError, StartingJob
 
 ENTRANCE, SOCKET = "enter", "socket"
+PADDING = ".personalpool-padding"  # an input that is there only for the time that it takes
 _STREAMS = 3
 
 
@@ -40,6 +42,7 @@ def connect(job: StartingJob, *, sees_callers_files: bool = False) -> bool:
         job.streams = socket.recv_fds(client, 1, _STREAMS)[1]
         answer = json.loads(messages.readline())
 
+    shutil.rmtree(os.path.join(job.scratch, PADDING), ignore_errors=True)
     if answer["executable"] and not in_place:  # it came as an input, whose mode HTCondor keeps
         with contextlib.suppress(FileNotFoundError):
             os.chmod(answer["executable"], 0o755)

@@ -16,10 +16,11 @@ from personalpool.jobs.ad_copy import quoted
 from personalpool.jobs.debug.inputs import InputCheck
 from personalpool.jobs.run import launcher, sandbox
 from personalpool.slot.job import VISIT
-from personalpool.slot.visit import ENTRANCE
+from personalpool.slot.visit import ENTRANCE, PADDING
 
 log = logging.getLogger(__name__)
 
+_PADDING_FILES = 200
 EVENTS = "events"  # the visit's own log, in its folder
 
 _LEFT_OUT = ad_copy.names_pattern(
@@ -73,6 +74,7 @@ def describe(ad_text: str, folder: Path, check: InputCheck, tools: Tools) -> Des
         visit = _for_a_command(ad, kept, folder, check)
     else:
         visit = _for_a_job(ad, kept, check)
+    _add_padding(visit.attributes, folder)
     paths = {VISIT: folder, "Cmd": folder / ENTRANCE, "UserLog": folder / EVENTS}
     visit.attributes |= _OF_EVERY_VISIT | {name: quoted(path) for name, path in paths.items()}
     # No other machine can reach the terminal.
@@ -98,6 +100,18 @@ def _as_for_the_job(attributes: dict[str, str]) -> dict[str, str]:
         if last_slot and not kept.get(f"Request{resource}", "").isdecimal():
             kept[f"Request{resource}"] = last_slot
     return kept
+
+
+def _add_padding(attributes: dict[str, str], folder: Path) -> None:
+    """Empty files that make the transfer last some 50 ms. The slot deletes them.
+
+    If it is over before the shadow has noted its beginning, HTCondor 25 makes the job wait 5 s.
+    """
+    (folder / PADDING).mkdir()
+    for number in range(_PADDING_FILES):
+        (folder / PADDING / str(number)).touch()
+    inputs = Ad.from_expressions(attributes).text("TransferInput")
+    attributes["TransferInput"] = quoted(",".join(filter(None, [inputs, str(folder / PADDING)])))
 
 
 def _for_a_job(ad: Ad, attributes: dict[str, str], check: InputCheck) -> Description:
