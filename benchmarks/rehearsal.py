@@ -41,7 +41,7 @@ for block in range(1000):
     hits = sum(random.random() ** 2 + random.random() ** 2 < 1 for _ in range(60_000))
     with open("progress.csv", "a") as file:
         print(block, hits, file=file)
-print(time.perf_counter() - began)
+print(time.perf_counter() - began, time.process_time())
 """
 
 
@@ -83,18 +83,24 @@ def sample_of_a_chain(runs=5):
     print(f"{ratio:6.2f} times for 3 of a chain of 500 against a chain of 3. The target is 3.")
 
 
-def cost_of_watching(runs=3):
+def cost_of_watching(runs=5):
     """The job times itself, from before its imports. Without the seal, nothing watches it."""
     Path("compute.py").write_text(COMPUTE)
     Path("compute.sub").write_text("executable = compute.py\noutput = compute.out\nqueue\n")
-    seconds = {True: [], False: []}
+    seconds, waits = {True: [], False: []}, {True: [], False: []}
     for _ in range(runs):
         for sealed, times in seconds.items():
             report = personalpool.rehearse("compute.sub", sealed=sealed)
-            times.append(float(Path(report.out, "compute.out").read_text()))
+            wall, cpu = map(float, Path(report.out, "compute.out").read_text().split())
+            times.append(wall)
+            waits[sealed].append(wall - cpu)
     watched, alone = (statistics.median(seconds[each]) for each in (True, False))
     print(f"{watched:6.2f} s for a job that is watched, and {alone:.2f} s for one that is not")
     print(f"{watched / alone - 1:6.1%} more. The target is at most 10%.")
+    waited = statistics.median(waits[True]) - statistics.median(waits[False])
+    print(
+        f"{waited:6.2f} s more off the CPU, which is the part that the CPU's own pace cannot blur"
+    )
 
 
 def speed():
