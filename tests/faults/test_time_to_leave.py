@@ -8,7 +8,8 @@ from support import PATIENCE, eventually, shell_job
 
 
 def start_job_that_saves(pool, seconds):
-    script = f"trap 'sleep {seconds}; touch saved; exit' TERM; touch ready; sleep 600 & wait"
+    # A kill may reach `sleep` a moment before its shell, which must not save then.
+    script = f"trap 'sleep {seconds} && touch saved; exit' TERM; touch ready; sleep 600 & wait"
     jobs = pool.submit(shell_job(script, job_max_vacate_time=60))
     eventually(Path("ready").exists)
     jobs.wait_for("running", PATIENCE)

@@ -137,7 +137,7 @@ def test_asks_late(request):
 
 @pytest.mark.parametrize("workers", ["0", "1"])
 @pytest.mark.parametrize("module", BINDINGS)
-def test_the_machines_job_survives(module, workers, personal_pool, pytester, temp_dir, monkeypatch):
+def test_the_machines_job_survives(module, workers, personal_pool, pytester, monkeypatch):
     personal_pool.submit(shell_job("true", hold=True))
     address = personal_pool.collector.query(bindings.htcondor().AdType.Collector)[0]["MyAddress"]
     monkeypatch.setenv("MACHINE_COLLECTOR", address)
