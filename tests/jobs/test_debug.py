@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from personalpool import OptionError, PersonalPool
+from personalpool import OptionError
 
 from support import PATIENCE, eventually, write
 
@@ -24,12 +24,6 @@ JOB = {
     "output": "job.out",
     "log": "job.log",
 }
-
-
-@pytest.fixture(scope="module")
-def module_pool():
-    with PersonalPool.temporary(cpus=2, use_config=False) as pool:
-        yield pool
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from personalpool import DagFailedError, JobError, OptionError, PersonalPool
+from personalpool import DagFailedError, JobError, OptionError
 from personalpool.htcondor.history import FinalAd
 from personalpool.htcondor.ids import JobId, Selection
 from personalpool.jobs.retry import copies
@@ -16,12 +16,6 @@ from support import PATIENCE, write
 
 ODD_ONES_FAIL = '#!/bin/sh\necho "$@"\nexit $(($1 % 2))\n'
 FIXED = '#!/bin/sh\necho fixed "$@" "$GREETING"\n'
-
-
-@pytest.fixture(scope="module")
-def module_pool():
-    with PersonalPool.temporary(cpus=2, use_config=False) as pool:
-        yield pool
 
 
 @pytest.fixture

@@ -48,6 +48,7 @@ _STRING_OR_NAME = re.compile(r'"(?:\\.|[^"\\])*"|(?<![\w.])(?:MY\.)?([A-Za-z_]\w
 _AT_THE_MATCH = re.compile(r"\$\$\(\[(.*?)\]\)")
 _COPY_RULE = re.compile(r"^\s*COPY\s+(\w+)\s+(\w+)\s*$", re.MULTILINE | re.IGNORECASE)
 _NAMES_REMEMBERED = 4096
+NO_ENVIRONMENT = "A command's environment is not stored. It gets what `pool run` would give it now."
 
 
 class RecordedCommand(NamedTuple):

@@ -211,14 +211,15 @@ class Keeper:
         keys, running = self.record.settings.startds, daemons.running(self.record)
         is_frozen = running["MASTER"] and running["MASTER"].state == "T"
         needs_help = set(keys) - {"STARTD"} or is_frozen
-        startds = list(filter(None, map(running.get, keys))) if needs_help else []
+        startds = list(filter(None, map(running.get, keys)))
         master = running["MASTER"] or self.record.master
         pause = shutdown.cutting_jobs_short(
             self.pause,
-            list(filter(None, map(running.get, keys))),
+            startds,
             self.record.settings.seconds_to_leave_at_a_stop(),
         )
-        step = shutdown.escalate(master, everyone, timeout, pause, lambda: self.hurried, startds)
+        first = startds if needs_help else []
+        step = shutdown.escalate(master, everyone, timeout, pause, lambda: self.hurried, first)
         # A listing can miss a process that is moving to a new parent. Having no child is proof.
         end = _now() + _LAST_SWEEP_SECONDS
         while self.reap() and _now() < end:

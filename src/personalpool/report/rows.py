@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from personalpool.control.snapshot import Snapshot
 from personalpool.errors import PoolError
-from personalpool.htcondor import queue
+from personalpool.htcondor import queue, tries
 from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import JobId, Selection
 from personalpool.htcondor.schedd import Schedd
@@ -77,6 +77,7 @@ class JobRecord:
     dagman: str  # the id of the one that submitted it
     own_dag: Path | None  # the file that it runs
     dag: DagState | None  # the nodes of that file
+    earlier_tries: tuple[JobId, ...]
     is_superseded: bool  # there is a later try of the same work
     wait_seconds: float | None
     run_seconds: float | None
@@ -215,11 +216,11 @@ def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
 
 def _is_a_sample(selection: Selection, jobs: list[JobRecord]) -> bool:
     """Whether a job was named by itself, or a retry without its earlier try."""
-    ids = {job.row.id for job in jobs}
-    if any(job.row.retry_of and job.row.retry_of not in ids for job in jobs):
+    ids = {job.job_id for job in jobs}
+    if any(job.earlier_tries and job.earlier_tries[-1] not in ids for job in jobs):
         return True
-    named = (job for job in jobs if not selection.has_all_of(job._source.job.cluster))
-    return any(not (job.own_dag or job.row.retry_of) for job in named)
+    named = (job for job in jobs if not selection.has_all_of(job.job_id.cluster))
+    return any(not (job.own_dag or job.earlier_tries) for job in named)
 
 
 def _sources(snapshot: Snapshot, follower: Follower) -> Iterator[_Source]:
@@ -275,6 +276,7 @@ def _record(
         dagman=f"{prefix}{dagman}.0" if dagman else "",
         own_dag=Path(str(log).removesuffix(".dagman.out")) if log else None,
         dag=DagState(source.schedd.layout, ad, log, has_ended=bool(ended)) if log else None,
+        earlier_tries=tries.in_ad(ad),
         is_superseded=follower.is_superseded(source.job),
         wait_seconds=seconds(story.submitted, runs[0].began) if runs else None,
         run_seconds=seconds(runs[-1].began, last_end) if runs else None,

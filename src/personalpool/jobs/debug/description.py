@@ -144,5 +144,5 @@ def _for_a_command(
     present = [name for name in command.inputs if check.is_there(cwd, name)]
     sandbox.link_inputs(present, Path(cwd), folder / "inputs")
     attributes |= {"Iwd": quoted(cwd), "TransferInput": quoted(f"{folder}/inputs/")}
-    log.warning("A command's environment is not stored. It gets what `pool run` would give it now.")
+    log.warning(ad_copy.NO_ENVIRONMENT)
     return Description(attributes, command.args, environment=launcher.inherited())

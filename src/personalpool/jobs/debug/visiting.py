@@ -68,7 +68,7 @@ def debug(follower: Follower, job: JobId, args: Sequence[str]) -> int:
 def _ad_text(schedd: Schedd, follower: Follower, job: JobId) -> str:
     """The queue comes first, because a job that leaves it is then in the history."""
     if job not in follower.results:
-        if text := schedd.tools.output("condor_q", "-allusers", "-long", str(job)).strip():
+        if text := schedd.ad_texts([job], _ANSWER_SECONDS).get(job):
             return text
         follower.follow()
     if job in follower.results and (ad := result.artifacts(follower.results[job]).ad).is_whole:

@@ -37,9 +37,6 @@ log = logging.getLogger(__name__)
 _MOST_IN_A_CLUSTER = 10_000  # MAX_JOBS_PER_SUBMISSION is 20,000 by default
 _REMOVE_SECONDS = 300
 _OF_A_WHOLE_CLUSTER = ("JobUniverse", "Cmd", "AccountingGroup")
-_NO_ENVIRONMENT = (
-    "A command's environment is not stored. It gets what `pool run` would give it now."
-)
 
 
 def retry(
@@ -62,7 +59,7 @@ def retry(
     if any(each.leaves_work_undone for each in plans) and not (retries or has_releases):
         raise JobError("No job can be retried.", notes)
     if any(each.command for each in retries):
-        notes.append(_NO_ENVIRONMENT)
+        notes.append(ad_copy.NO_ENVIRONMENT)
     for note in notes:
         log.warning("%s", note)
     is_one_job = len(retries) == 1 and not has_releases

@@ -60,8 +60,9 @@ def write(
     # env(1) would take a program with '=' in its name for a variable.
     shield = " /usr/bin/nice -n 0 --" if "=" in args[0] else ""
     here = folder / INHERITED  # never transferred, so it is not in a sandbox
-    job_secrets.remember(inherited() if env is None else env)
-    _save(here, _exports(inherited() if env is None else {}))
+    callers = inherited() if env is None else {}
+    job_secrets.remember(callers if env is None else env)
+    _save(here, _exports(callers))
     _save(folder / GIVEN, _exports(env or {}))
     shutil.copy(relay.__file__, folder / RELAY)
     python = quote(os.path.realpath(sys.executable))
