@@ -143,3 +143,11 @@ def test_a_pass_names_what_the_job_called_for_and_not_what_came_along():
     )
     names = software.taken_from_this_machine(evidence(recording))
     assert names == ["python3", "pandas", "libgsl.so.27"]
+
+
+def test_a_job_that_missed_very_many_files_is_judged():
+    """It would take an hour if each miss were held against all the others."""
+    misses = "".join(f"2 missed runs/{number}.csv;" for number in range(60_000))
+    recording = step("merge", f"{misses}2 missed last.csv; 2 exited 1; 1 exited 1")
+    found = judged(recording, succeeded=False, at_home={"last.csv": FILE})
+    assert found == [(Weight.FAILURE, "input")]

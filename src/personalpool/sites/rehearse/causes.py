@@ -157,16 +157,20 @@ def failed_steps(evidence: Evidence) -> Iterator[Program]:
     """The programs whose failure was a fault, and not the job's own end."""
     for start in filter(None, evidence.starts):
         main = start[0].last
+        readers: dict[str, list[Program]] = {}  # by pipe
+        for program in start:
+            if pipe := program.pipes.get(record.PIPED_IN):
+                readers.setdefault(pipe, []).append(program)
         for program in start:
             is_passed_on = evidence.succeeded and program.status == main.status
-            if program is not main and not is_passed_on and _is_a_fault(program, start):
+            if program is not main and not is_passed_on and _is_a_fault(program, readers):
                 yield program
 
 
-def _is_a_fault(program: Program, start: list[Program]) -> bool:
+def _is_a_fault(program: Program, readers: dict[str, list[Program]]) -> bool:
     if not program.has_failed or record.SIGNALLED in program.marks or program.only_tidies:
         return False
-    if _lost_its_reader(program, start):
+    if _lost_its_reader(program, readers.get(program.pipes.get(record.PIPED_OUT, ""), [])):
         return False
     if program.was_killed:
         return program.is_a_step or program.is_own
@@ -180,11 +184,10 @@ def _is_a_fault(program: Program, start: list[Program]) -> bool:
     return record.COMPLAINED in program.marks or bool(program.missed_last)
 
 
-def _lost_its_reader(program: Program, start: list[Program]) -> bool:
+def _lost_its_reader(program: Program, readers: list[Program]) -> bool:
     """A writer is cut off when `head` has had enough, and so is the writer before that one."""
-    pipe = program.pipes.get(record.PIPED_OUT)
-    for reader in start if pipe else ():
-        if reader is not program and reader.pipes.get(record.PIPED_IN) == pipe:
+    for reader in readers:
+        if reader is not program:
             stops_early = reader.name == "head" or (program.was_killed and program.is_basic)
             if stops_early or (reader.was_killed and reader.is_basic):
                 return True

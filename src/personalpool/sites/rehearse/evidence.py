@@ -97,6 +97,11 @@ class Evidence:
         return set(self.targets(record.FOUND, record.READ, record.WROTE, record.RAN))
 
     @functools.cached_property
+    def arrived_by_name(self) -> dict[str, str]:
+        """The first that arrived with each base name."""
+        return {os.path.basename(path): path for path in reversed(self.arrived)}
+
+    @functools.cached_property
     def found_software(self) -> set[Software | None]:
         found = set(map(programs.software_at, self.present))
         return found | {Software("program", each.name) for each in self.programs}

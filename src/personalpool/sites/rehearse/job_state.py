@@ -41,21 +41,21 @@ def written(records: Iterable[Record]) -> list[str]:
     """The files that these starts wrote and left, without caches and directories."""
     left: dict[str, None] = {}
     directories: set[str] = set()
-    moving: list[str] = []  # the content of a directory that is being renamed, like "/state"
+    just_removed = ""  # a rename removes one name, and at once writes another
     for step in _steps(records):
         if step.verb == WROTE:
-            paths = [step.path + name for name in moving] or [step.path]
+            moved = []
+            if just_removed in directories:
+                moved = [path for path in left if is_within(path, just_removed)]
+            for path in moved:
+                del left[path]
+            paths = [step.path + path.removeprefix(just_removed) for path in moved] or [step.path]
             left.update(dict.fromkeys(paths))
             directories.update(each for path in paths for each in _directories_of(path))
             if step.name == "mkdir":
                 directories.add(step.path)
-        moving = []
-        if step.verb == REMOVED:
-            left.pop(step.path, None)
-        if step.verb == REMOVED and step.path in directories:
-            moving = [path.removeprefix(step.path) for path in left if is_within(path, step.path)]
-            for name in moving:
-                del left[step.path + name]
+        just_removed = step.path if step.verb == REMOVED else ""
+        left.pop(just_removed, None)
     return [path for path in left if path not in directories and not _NOT_STATE.search(path)]
 
 

@@ -42,7 +42,7 @@ def behind_a_mishap(evidence: Evidence, program: Program) -> Iterator[Cause]:
     elif (
         last
         and last not in at_home
-        and not _is_a_search(last)
+        and not programs.is_a_search(last)
         and (cause := _under_another_name(evidence, last))
     ):
         yield cause._replace(program=program)
@@ -53,10 +53,9 @@ def done_without(evidence: Evidence) -> Iterator[Cause]:
     files = (path for path, what in evidence.at_home.items() if what is AtHome.FILE)
     above_a_file = {str(folder) for path in files for folder in PurePath(path).parents}
     for program in evidence.programs:
-        searched = _searched_names(program)
         for path in program.missed:
             at_home = evidence.at_home.get(path)
-            if at_home is None or os.path.basename(path) in searched:
+            if at_home is None or os.path.basename(path) in program.searched_names:
                 continue
             is_a_file = at_home is AtHome.FILE
             if os.path.isabs(path):
@@ -110,7 +109,7 @@ def last_missed(evidence: Evidence) -> str:
 def _is_wanted(evidence: Evidence, program: Program, path: str) -> bool:
     """Not if it was about to make the file, or found what it searched for elsewhere."""
     name = os.path.basename(path)
-    is_a_step_of_a_search = name in _searched_names(program) and (
+    is_a_step_of_a_search = name in program.searched_names and (
         (programs.software_at(path) or Software("program", name)) in evidence.found_software
     )
     return not (
@@ -123,15 +122,6 @@ def _is_wanted(evidence: Evidence, program: Program, path: str) -> bool:
     )
 
 
-def _searched_names(program: Program) -> set[str]:
-    return {os.path.basename(path) for path in program.missed if _is_a_search(path)}
-
-
-def _is_a_search(path: str) -> bool:
-    sought = programs.software_at(path)
-    return sought is not None and (os.path.isabs(path) or sought.kind != "program")
-
-
 def _is_a_last_wish(evidence: Evidence, program: Program, path: str) -> bool:
     return path == program.missed_last[-1] and evidence.at_home.get(path) is AtHome.FILE
 
@@ -142,7 +132,7 @@ def _is_in_the_way(evidence: Evidence, program: Program, path: str) -> bool:
         is_within(each, os.path.dirname(path)) for each in evidence.arrived
     )
     is_new = evidence.at_home[path] is AtHome.ONLY_ITS_DIRECTORY
-    if is_new and (is_its_directory_there or os.path.basename(path) in _searched_names(program)):
+    if is_new and (is_its_directory_there or os.path.basename(path) in program.searched_names):
         return False
     return path == program.missed_last[-1]
 
@@ -189,14 +179,14 @@ def _under_another_name(evidence: Evidence, path: str, *, exactly: bool = False)
     name = os.path.basename(path)
     folder = next((each for each in evidence.sent if is_within(path, os.path.normpath(each))), "")
     is_sent = bool(folder) or name in map(os.path.basename, evidence.sent)
-    namesakes = [each for each in evidence.arrived if os.path.basename(each) == name]
-    if namesakes and (is_sent or not exactly):
-        remedy = f"Use it as {namesakes[0]}."
+    namesake = evidence.arrived_by_name.get(name)
+    if namesake and (is_sent or not exactly):
+        remedy = f"Use it as {namesake}."
         if folder.endswith("/"):
             remedy = f"{folder} sends what is in the directory. Drop the slash to send it whole."
         elif folder and not folder.startswith("../") and not os.path.isabs(folder):
-            remedy = f"Use it as {namesakes[0]}, or add: preserve_relative_paths = true"
-        text = f"The job wanted {path}, which arrived as {namesakes[0]}."
+            remedy = f"Use it as {namesake}, or add: preserve_relative_paths = true"
+        text = f"The job wanted {path}, which arrived as {namesake}."
         return Cause(Weight.FAILURE, "input", text, remedy, (_CLUE,))
     if not exactly and (near := did_you_mean(path, evidence.arrived, _ALIKE)):
         text = f"The job wanted {path}, which does not exist."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from dataclasses import dataclass, field
@@ -46,6 +47,11 @@ def software_at(path: str) -> Software | None:
         if found := pattern.fullmatch(path):
             return Software(kind, found[1])
     return None
+
+
+def is_a_search(path: str) -> bool:
+    sought = software_at(path)
+    return sought is not None and (os.path.isabs(path) or sought.kind != "program")
 
 
 @dataclass(eq=False)
@@ -101,6 +107,11 @@ class Program:
         """For the shell of a call like `os.system`."""
         has_complained = record.COMPLAINED in self.marks
         return self.is_a_shell and self.status == record.COMMAND_NOT_FOUND and has_complained
+
+    @functools.cached_property
+    def searched_names(self) -> set[str]:
+        """Of the programs, libraries and modules that it searched for."""
+        return {os.path.basename(path) for path in self.missed if is_a_search(path)}
 
     @property
     def last(self) -> Program:
