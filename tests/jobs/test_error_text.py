@@ -3,6 +3,7 @@
 import pytest
 
 from personalpool.jobs.explain import error_text
+from personalpool.store.output import Output
 
 from support import PATIENCE, write
 
@@ -19,12 +20,14 @@ from support import PATIENCE, write
     ],
 )
 def test_errors_are_alike_but_for_their_particulars(first, second, are_alike):
-    keys = {error_text.likeness(error_text.of_lines(lines)) for lines in (first, second)}
+    outputs = (Output("", kept="\n".join([*lines, ""]).encode()) for lines in (first, second))
+    keys = {error_text.likeness(error_text.of_lines(each.last_lines(5))) for each in outputs}
     assert (len(keys) == 1) == are_alike
 
 
 def test_why_and_the_report_group_failures_alike(personal_pool):
     script = '#!/bin/sh\ncase $1 in 1) echo "quota exceeded";; *) echo "no sample $1"; esac >&2\n'
+    script = script.replace("quota", "\x1b[1;31mquota\x1b(B\x1b[m")  # as tput colours it
     job = {"executable": write("run.sh", f"{script}exit 1\n"), "arguments": "$(Process)"}
     jobs = personal_pool.submit(job, 3)
     jobs.wait(PATIENCE)

@@ -19,7 +19,7 @@ from personalpool.jobs.output import STREAMS
 from personalpool.report import charts, dag_picture, dags, summary
 from personalpool.report.labels import Labels
 from personalpool.report.rows import JobRecord, Records
-from personalpool.store.output import Output
+from personalpool.store.output import Output, without_terminal_codes
 
 _LINES = 10
 _MOST_WITH_OUTPUT = 2000  # of each outcome
@@ -49,7 +49,7 @@ def render(
 
     @functools.cache
     def mask(text: str) -> str:
-        return secrets.mask(summary.plain(text))
+        return secrets.mask(without_terminal_codes(text))
 
     records = records._replace(jobs=[_masked(job, mask) for job in records.jobs])
 

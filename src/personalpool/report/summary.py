@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import math
-import re
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,10 +21,6 @@ from personalpool.spec import units
 
 OUTCOMES = ("succeeded", "failed", "completed", "removed", "held", "running", "suspended", "idle")
 _AND_THE_LIKE = " (or the like, with other numbers or names)"
-# A terminal's sequences, as for colours, links and titles, even if cut short, and other controls.
-_FOR_A_TERMINAL = re.compile(
-    r"\x1b(\[[0-?]*[ -/]*[@-~]?|\][^\x07\x1b\n]*|[ -/]*[0-~])?|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
-)
 _LINES_OF_CAUSES, _MOST_PROGRAMS, _MOST_NAMED, _MOST_TRIES = 9, 2, 3, 3
 
 
@@ -83,11 +78,6 @@ _MEMORY = _Measure(
 _DISK = _Measure("Disk", attrgetter("disk.used"), units.format_size, attrgetter("disk.requested"))
 
 
-def plain(text: str) -> str:
-    """Without the colour codes and other controls that a job wrote for a terminal."""
-    return _FOR_A_TERMINAL.sub("", text)
-
-
 def counts(jobs: list[JobRecord]) -> dict[str, int]:
     found = Counter(job.outcome for job in jobs)
     return {outcome: found[outcome] for outcome in OUTCOMES if found[outcome]}
@@ -107,7 +97,7 @@ def causes(
 
 
 def _cause_of_nodes(nodes: list[dags.Node]) -> Cause:
-    text = plain(nodes[0].cause)
+    text = nodes[0].cause
     if any(node.error != nodes[0].error for node in nodes):
         text += _AND_THE_LIKE
     jobs = [job for node in nodes for job in node.jobs]
@@ -124,7 +114,7 @@ def _causes_of_jobs(jobs: list[JobRecord], explained: Mapping[str, Explanation])
             continue
         text = f"{status}: {told.reason if told else job.row.hold_reason or ''}".rstrip(": ")
         if job.result and job.outcome == "failed" and not job.own_dag:
-            error = plain(error_text.of_job(job.result))
+            error = error_text.of_job(job.result)
             text = ": ".join(filter(None, (result.outcome(job.result), error)))
         heading, _, rest = text.partition(": ")
         key = f"{heading}: {error_text.likeness(rest)}"

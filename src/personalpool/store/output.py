@@ -24,6 +24,11 @@ _TAIL_BYTES, _LINE_LIMIT = 4096, 300
 _ROUNDING_SECONDS = 2  # of a job's CompletionDate
 _CLOCK_SKEW_SECONDS = 30  # a file server's clock may be that far ahead
 
+# A terminal's sequences, as for colours, links and titles, even if cut short, and other controls.
+_FOR_A_TERMINAL = re.compile(
+    r"\x1b(\[[0-?]*[ -/]*[@-~]?|\][^\x07\x1b\n]*|[ -/]*[0-~])?|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+)
+
 _Stamp = tuple[int, int]
 _OVERWRITTEN = (-1, -1)
 
@@ -133,8 +138,14 @@ class Output:
         with contextlib.suppress(JobError, OSError), self.open() as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             lines = file.read(_TAIL_BYTES).decode(errors="replace").splitlines()
-            return [without_tokens(line)[:_LINE_LIMIT] for line in lines[-count:]]
+            plain = map(without_terminal_codes, lines[-count:])
+            return [without_tokens(line)[:_LINE_LIMIT] for line in plain]
         return []
+
+
+def without_terminal_codes(text: str) -> str:
+    """Without the colour codes and other controls that a job wrote for a terminal."""
+    return _FOR_A_TERMINAL.sub("", text)
 
 
 def without_tokens(text: str) -> str:

@@ -10,7 +10,6 @@ import re
 from personalpool.jobs import result
 from personalpool.jobs.result import JobResult
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _ANNOUNCES_AN_ERROR = re.compile(r"(?:fatal|error)\b", re.IGNORECASE)
 # What differs among the jobs of a sweep: paths, quoted file names, and words with a digit. An
 # error's own number is no such word, and a quoted bare name is mostly that of a module or a key.
@@ -28,7 +27,7 @@ def of_job(ended: JobResult) -> str:
 
 def of_lines(stderr: list[str]) -> str:
     """Its last line, and before it one that begins with "Error": R's last is always the same."""
-    lines = [text for line in stderr if (text := _COLOUR.sub("", line).strip())]
+    lines = [line.strip() for line in stderr if line.strip()]
     announced = [line for line in lines if _ANNOUNCES_AN_ERROR.match(line)]
     return " ".join(dict.fromkeys(announced[-1:] + lines[-1:]))
 
