@@ -24,7 +24,8 @@ from personalpool.seal.paths import OutOfSightError, Place, Resolver
 from personalpool.seal.plan import SealPlan
 from personalpool.seal.seccomp import Call
 from personalpool.seal.syscalls import AT_FDCWD, FileCall
-from personalpool.seal.working_copy import WorkingCopy, is_placeholder, look_at
+from personalpool.seal.working_copy import WorkingCopy, look_at
+from personalpool.slot.setup import is_placeholder
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _AS_CREAT = os.O_WRONLY | os.O_CREAT | os.O_TRUNC

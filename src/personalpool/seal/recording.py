@@ -21,8 +21,8 @@ from personalpool.seal.plan import is_the_systems
 from personalpool.seal.record import Start
 from personalpool.seal.seccomp import Call
 from personalpool.seal.syscalls import AT_FDCWD, FileCall
-from personalpool.seal.working_copy import is_placeholder, look_at
-from personalpool.slot.setup import is_within
+from personalpool.seal.working_copy import look_at
+from personalpool.slot.setup import is_placeholder, is_within
 from personalpool.system import processes
 
 # The C library looks at these for every program, and does without them.

@@ -19,17 +19,13 @@ from collections.abc import Iterator
 from personalpool.seal import plan as plans
 from personalpool.seal.plan import SealPlan
 from personalpool.slot import setup
-from personalpool.slot.setup import is_within
+from personalpool.slot.setup import is_placeholder, is_within
 
 _PLACEHOLDER = stat.S_ISVTX | 0o600
 _BESIDE_A_DAG = re.compile(
     r"(.+)\.(condor\.sub|dagman\.(out|log)|lib\.(out|err)|nodes\.log|rescue\d{3}(\.old)?"
     r"|lock|metrics|halt|utf8)"
 )
-
-
-def is_placeholder(status: os.stat_result) -> bool:
-    return stat.S_ISREG(status.st_mode) and bool(status.st_mode & stat.S_ISVTX)
 
 
 def look_at(path: str) -> os.stat_result | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import stat
 from collections import namedtuple
 
 FORMAT = 1
@@ -81,6 +82,11 @@ def directory(root: str) -> str:
 def working_copy_dir(root: str) -> str:
     """Where a rehearsal keeps its copy of the user's files, each under its absolute path."""
     return os.path.join(root, "view")
+
+
+def is_placeholder(status: os.stat_result) -> bool:
+    """Whether a file of the working copy only stands for the user's, which is not copied yet."""
+    return stat.S_ISREG(status.st_mode) and bool(status.st_mode & stat.S_ISVTX)
 
 
 def setup_file(root: str) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import stat
 
 from personalpool.slot import setup
 from personalpool.store.layout import Layout
@@ -36,8 +35,7 @@ class InputCheck:
         real = path.removeprefix(self._copy)
         if not os.path.exists(path) or os.path.isdir(path):
             return real if os.path.exists(real) else path
-        is_placeholder = os.stat(path).st_mode & stat.S_ISVTX
-        return real if is_placeholder else path
+        return real if setup.is_placeholder(os.stat(path)) else path
 
     def _last_change(self, path: str) -> float:
         paths = [path]

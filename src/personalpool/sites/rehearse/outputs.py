@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from personalpool.seal import plan as plans
-from personalpool.seal.working_copy import is_placeholder, look_at
+from personalpool.seal.working_copy import look_at
 from personalpool.sites.rehearse.workspace import Workspace
+from personalpool.slot.setup import is_placeholder
 from personalpool.workfiles.text import shown
 
 DEFAULT_PARENT = "rehearsals"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from personalpool.seal.paths import SCRATCH
 from personalpool.seal.record import EXITED, Record
 from personalpool.sites.check.rules.base import sentences
 from personalpool.sites.findings import in_words
@@ -17,7 +18,6 @@ from personalpool.spec import units
 
 End = Literal["succeeded", "failed", "held", "unfinished", "leaving"]
 
-_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _SAVING_COMMANDS = ("checkpoint_exit_code", "when_to_transfer_output", "queue")
 _EXIT_ON_SIGNAL = "Have the job exit when it gets SIGTERM, or the signal that kill_sig names."
 _PASS_IT_ON = "A script must start its program with `exec`, or pass the signal on."
@@ -121,7 +121,7 @@ def _is_checkpointed(job: EvictedJob, path: str) -> bool:
 
 def _is_kept(job: EvictedJob, path: str, missing_outputs: list[str]) -> bool:
     if os.path.isabs(path):  # the seal lets a job write elsewhere only on a shared file system
-        return not any(is_within(path, folder) for folder in _TEMPORARY)
+        return not any(is_within(path, folder) for folder in SCRATCH)
     was_transferred = not missing_outputs and job.was_killed_after is None
     return (
         job.saving.in_place

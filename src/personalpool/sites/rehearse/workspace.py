@@ -14,9 +14,9 @@ from pathlib import Path
 
 from personalpool.seal import plan as plans
 from personalpool.seal.plan import SealPlan
-from personalpool.seal.working_copy import WorkingCopy, is_placeholder
+from personalpool.seal.working_copy import WorkingCopy
 from personalpool.slot import setup
-from personalpool.slot.setup import is_within
+from personalpool.slot.setup import is_placeholder, is_within
 from personalpool.system import storage
 
 _PATHS = dict.fromkeys(("Iwd", "In", "Out", "Err", "UserLog"), "^")
