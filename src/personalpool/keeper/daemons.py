@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from personalpool.system.processes import Process
 
 _MASTER = "condor_master"
-_SEALED_MASTER = "/run/seal/master"
 _PUBLISHING = ("MASTER", "COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
 
 
@@ -28,7 +27,7 @@ def publishes(settings: Settings, daemon: str) -> bool:
 def master_process(record: RunRecord) -> Process | None:
     """The master, if it runs. In a sealed rehearsal, its watcher stands between it and us."""
     child = record.master if record.master and record.master.alive else None
-    if child and record.settings.program("MASTER").endswith(_SEALED_MASTER):
+    if child and record.settings.is_sealed:
         watched = processes.children(child.pid)
         return next((process for process in watched if process.program == _MASTER), None)
     return child

@@ -109,6 +109,11 @@ class Settings:
     def program(self, daemon: str) -> str:
         return self._values.get(daemon, "")
 
+    @property
+    def is_sealed(self) -> bool:
+        """Whether the daemons run under a rehearsal's seal."""
+        return self.program("MASTER").endswith("/run/seal/master")
+
     def address_file(self, daemon: str) -> str:
         return self._values.get(f"{daemon}_ADDRESS_FILE", "")
 

@@ -167,7 +167,7 @@ class _Visit:
             stdin = os.path.basename(stdin)
         command = shlex.join([*program, *arguments]) + (f" < {shlex.quote(stdin)}" if stdin else "")
         # A rehearsal's pool has its seal and its working copy already, and seals cannot be nested.
-        is_sealed = self._schedd.settings.program("MASTER").endswith("/run/seal/master")
+        is_sealed = self._schedd.settings.is_sealed
         seal = processes.python_command("personalpool.seal.in_a_copy")
         if self._args:
             script, words = 'exec "$@"', list(self._args)

@@ -21,6 +21,8 @@ from personalpool.workfiles.dag import DagStatement
 
 
 def findings(failed: list[FailedNode], checked: CheckResult, plan: SealPlan) -> Iterator[Finding]:
+    if not failed:
+        return
     failures = [each for each in record.read_all(plan.root) if not each.start.job and _failed(each)]
     nodes = [node for dag in checked.work.dags for node in dag.nodes]
     for each in failed:
