@@ -1,12 +1,13 @@
 """`pool retry`, and how the latest try of a job stands for the earlier ones."""
 
+import contextlib
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from personalpool import DagFailedError, JobError, OptionError
+from personalpool import DagFailedError, JobError, JobStuckError, JobUnmatchableError, OptionError
 from personalpool.htcondor.history import FinalAd
 from personalpool.htcondor.ids import JobId, Selection
 from personalpool.jobs.retry import copies
@@ -70,6 +71,38 @@ def test_a_held_job_and_a_spooled_one_are_replaced(pool):
     assert Path("spooled.out").read_text() == "fixed 1 \n"
 
 
+def test_a_spooled_job_runs_in_a_sandbox_again(pool):
+    write("copy.sh", "#!/bin/sh\nexit 1\n")
+    Path("data").mkdir()
+    write("data/in.txt", "data")
+    write("result", "mine")
+    files = 'transfer_input_files = data/in.txt\ntransfer_output_remaps = "result = result.0"\n'
+    write("spooled.sub", f"executable = copy.sh\n{files}queue\n")
+    subprocess.run(["condor_submit", "-spool", "spooled.sub"], env=pool.env(), check=True)
+    pool.jobs().wait(PATIENCE)
+    write("copy.sh", "#!/bin/sh\ncat in.txt > result\n")
+
+    assert pool.jobs().retry().wait(PATIENCE)[0].succeeded
+
+    assert (Path("result").read_text(), Path("result.0").read_text()) == ("mine", "data")
+
+
+def test_a_factory_that_was_cut_off_is_no_success_after_a_retry(pool):
+    write("slow.sh", "#!/bin/sh\nexec sleep 1000\n")
+    job = {"executable": "slow.sh", "max_materialize": 1, "request_memory": "1G"}
+    factory = pool.submit(job, 50)
+    factory.wait_for("running", PATIENCE, count=1)
+    factory.remove()
+    write("slow.sh", "#!/bin/sh\nsleep 0.5\n")
+    factory.retry().wait(PATIENCE)
+
+    with pytest.raises(JobStuckError, match=rf"never made job {factory.cluster}\.1"):
+        pool.jobs().wait(PATIENCE)
+    report = str(pool.jobs().report())
+    assert "A factory ended before" in report
+    assert "Suggested" not in report
+
+
 def test_a_command_runs_again(pool):
     command = pool.start_job(["cat", "late.txt"])
     command.wait(PATIENCE)
@@ -112,6 +145,62 @@ def test_work_that_was_submitted_again_by_hand_keeps_its_output(pool):
     retried = pool.jobs().retry()
     assert len(retried) == 0
     assert "submitted again" in retried.warnings[0]
+
+
+def test_the_same_command_is_retried_only_by_its_id_once_it_was_submitted_again(pool):
+    write("size.sh", '#!/bin/sh\necho $SIZE > result\n[ "$SIZE" = new ]\n')
+    job = {"executable": "size.sh", "output": "out.$(Cluster)"}
+    old = pool.submit(job | {"environment": "SIZE=old"})
+    old.wait(PATIENCE)
+    pool.submit(job | {"environment": "SIZE=new"}).wait(PATIENCE)
+    assert "The same command" in pool.jobs().retry().warnings[0]
+    assert Path("result").read_text() == "new\n"
+    assert len(old.retry()) == 1
+
+
+def test_work_that_failed_twice_is_retried_once(pool):
+    job = {"executable": "job.sh", "arguments": "1", "output": "out"}
+    _, [second] = pool.submit(job), pool.submit(job).ids
+    pool.jobs().wait(PATIENCE)
+    assert [each.retry_of for each in pool.jobs().retry().info()] == [second]
+
+
+def test_sweeps_may_share_a_directory_of_results(pool):
+    write("fill.sh", "#!/bin/sh\nmkdir results; touch results/$1; exit $1\n")
+    job = {"executable": "fill.sh", "should_transfer_files": "YES"}
+    job |= {"transfer_output_files": "results"}
+    for argument in "10":
+        pool.submit(job | {"arguments": argument}).wait(PATIENCE)
+    assert len(pool.jobs().retry()) == 1
+
+
+def test_a_node_that_fits_no_slot_gets_the_new_request(pool):
+    write("huge.sub", "executable = /bin/true\nrequest_memory = 900000G\nqueue\n")
+    dag = pool.submit_dag(write("huge.dag", "JOB huge huge.sub\n"))
+    with pytest.raises(JobUnmatchableError):
+        dag.wait(PATIENCE)
+    dag.retry(memory="100M")
+    assert dag.wait(PATIENCE)[0].succeeded
+
+
+def test_a_dag_resumes_wherever_its_log_is_unless_a_sub_dag_would_begin_again(pool):
+    write("node.sub", "executable = job.sh\narguments = $(n)\nqueue\n")
+    write("in.dag", 'JOB A node.sub\nJOB B node.sub\nVARS A n="0"\nVARS B n="1"\n')
+    write("out.dag", 'JOB C node.sub\nVARS C n="2"\nSUBDAG EXTERNAL S in.dag\n')
+    Path("logs").mkdir()
+    submit = ["condor_submit_dag", "-outfile_dir", "logs", "out.dag"]
+    subprocess.run(submit, env=pool.env(), check=True)
+    with contextlib.suppress(DagFailedError):
+        pool.jobs().wait(PATIENCE)
+    write("job.sh", FIXED)
+    Path("in.dag.rescue001").rename("aside")
+    with pytest.raises(JobError, match=r"rescue file of in\.dag is gone"):
+        pool.jobs().retry()
+    Path("aside").rename("in.dag.rescue001")
+
+    assert pool.jobs().retry().wait(PATIENCE)[0].succeeded
+
+    assert sorted(job.node for job in pool.jobs().info() if job.node) == [*"ABBCSS"]
 
 
 def test_a_job_that_fits_no_slot_is_replaced_by_a_smaller_one(pool):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from personalpool import DagFailedError, PoolTimeoutError
+from personalpool.report.dags import Dags
 
 from support import PATIENCE, eventually, lines, random_dags, write
 
@@ -117,6 +118,17 @@ def test_a_rescue_run_counts_what_was_done_before(personal_pool):
     headline = "w.dag succeeded. 2 nodes: 1 succeeded, 1 done earlier.\n"
     assert str(personal_pool.jobs().report()).startswith(headline)
     assert boxes(first) == {"first": "succeeded", "gated": "failed"}
+
+
+def test_a_forgiven_job_is_not_called_retried_once_its_dag_is(personal_pool):
+    forgiven = "JOB forgiven job.sub\nSCRIPT POST forgiven /bin/true\n"
+    file = dag(f"{forgiven}JOB gated job.sub\nSCRIPT PRE gated /bin/ls gate\n")
+    jobs = failed(personal_pool.submit_dag(file))
+    write("gate", "")
+    jobs.retry().wait(PATIENCE)
+    records = personal_pool.jobs().report()._records
+    [job] = [each for each in records.jobs if each.node == "forgiven"]
+    assert not Dags(records).is_tried_again(job)
 
 
 def test_a_node_that_waits_in_a_script_is_named(personal_pool):

@@ -67,7 +67,11 @@ def parse(ad_text: str) -> Attributes:
 def before_spooling(attributes: Attributes) -> Attributes:
     """With the paths that a spooled job was sent from."""
     spooled = (name for name in attributes if name.startswith("SUBMIT_"))
-    return attributes | {name.removeprefix("SUBMIT_"): attributes[name] for name in spooled}
+    restored = {name.removeprefix("SUBMIT_"): attributes[name] for name in spooled}
+    # Its directory in the spool was a sandbox. The one that it was sent from is not.
+    if "Iwd" in restored and attributes.get("ShouldTransferFiles") == '"IF_NEEDED"':
+        restored["ShouldTransferFiles"] = '"YES"'
+    return attributes | restored
 
 
 def saved_by_transforms(tools: Tools) -> dict[str, str]:

@@ -16,6 +16,7 @@ from personalpool.htcondor.ads import Ad
 from personalpool.htcondor.ids import EARLIER_TRIES, JobId
 from personalpool.htcondor.schedd import Schedd
 from personalpool.jobs import output, result
+from personalpool.jobs.masking import split_words
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 
@@ -80,8 +81,13 @@ def describe(follower: Follower) -> list[JobInfo]:
 
 def command_of(ad: Ad) -> str:
     program = shlex.quote(os.path.basename(ad.text("Cmd")))
-    arguments = ad.text("Arguments") or ad.text("Args")
-    return ad.text("JobDescription") or f"{program} {arguments}".strip()
+    return ad.text("JobDescription") or f"{program} {arguments_of(ad)}".strip()
+
+
+def arguments_of(ad: Ad) -> str:
+    """HTCondor quotes each space by itself. This quotes whole words, as for a shell."""
+    arguments = ad.text("Arguments")
+    return shlex.join(split_words(arguments)) if "'" in arguments else arguments or ad.text("Args")
 
 
 def queued_job_info(schedd: Schedd, job: JobId, ad: Ad) -> JobInfo:

@@ -161,11 +161,12 @@ class Dags:
 
     def is_tried_again(self, job: JobRecord) -> bool:
         """By a RETRY of its node, by a later run of its DAG, or by `pool retry`."""
-        if job.is_superseded:
+        node = self.node_of(job)
+        if node and job.job_id.cluster != node.tries[-1].cluster:
             return True
-        if node := self.node_of(job):
-            if job.job_id.cluster != node.tries[-1].cluster:
-                return True
+        if job.is_superseded:  # unless a POST script forgave it, so that its node was done
+            return not (node and node.state is NodeState.SUCCEEDED)
+        if node:
             dagman = self._runs[job.dagman].dagman
             if node.state is not NodeState.SUCCEEDED and self.is_tried_again(dagman):
                 return True

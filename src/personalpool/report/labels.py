@@ -42,10 +42,10 @@ class Labels:
         return Label("job", job.row.id)
 
     def name(self, job: JobRecord) -> str:
-        """Like "node fit", or "job 1.7 with arguments 300"."""
+        """Like "job 2.0 of node fit", or "job 1.7 with arguments 300"."""
         kind, text = self.label(job)
-        whose = f"job {job.row.id} with " if kind == "arguments" else ""
-        return f"{whose}{kind} {text}"
+        word = {"node": "of", "arguments": "with"}.get(kind)
+        return f"job {job.row.id} {word} {kind} {text}" if word else f"{kind} {text}"
 
     def listed(self, jobs: Sequence[JobRecord]) -> tuple[str, list[str]]:
         """A heading like "Arguments", and a text for each job under it."""

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import datetime
 import functools
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,6 @@ from personalpool.jobs import job_secrets, listing, result
 from personalpool.jobs.explain import dag_log
 from personalpool.jobs.explain.dag_state import DagState
 from personalpool.jobs.listing import JobInfo
-from personalpool.jobs.masking import split_words
 from personalpool.jobs.result import JobResult
 from personalpool.jobs.track.follower import Follower
 from personalpool.keeper import clock, measurements
@@ -118,7 +116,7 @@ class JobRecord:
         cpu_seconds = sum(ad.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
         if usage.cpu_seconds is not None:
             cpu_seconds = round(max(usage.cpu_seconds, cpu_seconds), 2)
-        arguments = _readable(ad.text("Arguments")) or ad.text("Args")
+        arguments = listing.arguments_of(ad)
         if ad.text("PersonalPoolRun"):  # its own arguments are in its description
             arguments = info.command.partition(" ")[2]
         listed: dict[str, Any] = vars(info) | {
@@ -170,6 +168,7 @@ class Records(NamedTuple):
     job_environment: str  # what the pool gives every job
     pool: str  # as a sentence names it
     is_a_sample: bool  # single jobs were chosen, and not their clusters
+    is_cut_short: bool  # a factory ended before it had made all its jobs
 
     @property
     def latest_tries(self) -> list[JobRecord]:
@@ -199,19 +198,22 @@ def collect(snapshot: Snapshot, followers: Sequence[Follower]) -> Records:
         if "fault" in line
     }
     now, rate = clock.daemons_time(snapshot.record), snapshot.record.clock_rate
-    jobs, is_a_sample = [], False
+    jobs, is_a_sample, is_cut_short = [], False, False
     for follower in followers:
         sources = list(_sources(snapshot, follower))
         stories = Stories(follower, (source.job for source in sources))
         with follower.lock:
             own = [_record(follower, source, stories, now, rate) for source in sources]
+            is_cut_short |= bool(follower.ledger.shortfalls or follower.ledger.cut_off_by_removal())
         is_a_sample |= _is_a_sample(follower.selection, own)
         jobs += own
     total = sum(len(follower.ledger) for follower in followers) if snapshot.running else 0
     unmade = max(0, total - sum(not job.is_superseded for job in jobs))
     environment = snapshot.record.settings.job_environment
     pool = "a temporary pool" if snapshot.layout.is_temporary else snapshot.layout.label
-    return Records(jobs, list(faults.values()), now, rate, unmade, environment, pool, is_a_sample)
+    return Records(
+        jobs, list(faults.values()), now, rate, unmade, environment, pool, is_a_sample, is_cut_short
+    )
 
 
 def _is_a_sample(selection: Selection, jobs: list[JobRecord]) -> bool:
@@ -274,7 +276,7 @@ def _record(
         program=listing.command_of(ad).partition(" ")[0],
         is_in_a_slot=ad.integer("JobUniverse") not in queue.BESIDE_THE_SCHEDD,
         dagman=f"{prefix}{dagman}.0" if dagman else "",
-        own_dag=Path(str(log).removesuffix(".dagman.out")) if log else None,
+        own_dag=dag_log.dag_file(ad, log) if log else None,
         dag=DagState(source.schedd.layout, ad, log, has_ended=bool(ended)) if log else None,
         earlier_tries=tries.in_ad(ad),
         is_superseded=follower.is_superseded(source.job),
@@ -286,8 +288,3 @@ def _record(
         _story=story,
         _usage=usage,
     )
-
-
-def _readable(arguments: str) -> str:
-    """HTCondor quotes each space by itself. This quotes whole words, as for a shell."""
-    return shlex.join(split_words(arguments)) if "'" in arguments else arguments

@@ -156,7 +156,7 @@ def suggestions(records: Records) -> list[str]:
     has_a_rest = any(job.own_dag and job.outcome != "succeeded" for job in records.latest_tries)
     found = []
     for program, jobs in sorted(by_program.items(), key=lambda pair: -len(pair[1])):
-        is_a_sample = records.is_a_sample or bool(records.unmade)
+        is_a_sample = records.is_a_sample or records.is_cut_short or bool(records.unmade)
         is_a_sample |= has_a_rest and any(job.dagman for job in jobs)
         by_resource = {
             resource: advice.suggest(_uses(jobs, resource), is_a_sample=is_a_sample)
@@ -215,6 +215,8 @@ def headline(records: Records, reported: dags.Dags) -> str:
         sentences.append(f"{tries} repeated.")
     if records.unmade:
         sentences.append(f"A factory has yet to make {records.unmade} more.")
+    if records.is_cut_short:
+        sentences.append("A factory ended before it had made all its jobs.")
     return " ".join(sentences)
 
 

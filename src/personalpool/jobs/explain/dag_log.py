@@ -60,6 +60,12 @@ def path_of(ad: Ad) -> Path | None:
     return Path(ad.text("Iwd"), log or f"{dag}.dagman.out")
 
 
+def dag_file(ad: Ad, log: Path) -> Path:
+    """The first that it runs. Rescue files are beside that, wherever -outfile_dir puts the log."""
+    dags = outline.dag_files(arguments_of(ad))
+    return Path(ad.text("Iwd"), dags[0]) if dags else Path(str(log).removesuffix(".dagman.out"))
+
+
 def arguments_of(ad: Ad) -> list[str]:
     return list(split_words(ad.text("Arguments"))) or ad.text("Args").split()
 

@@ -25,6 +25,7 @@ _MOST_MATCHED = 100  # kinds of removed job that are held against the slots
 _MOST_ERRORS = 20  # that are shown apart, among the jobs with one exit status
 _QUERY_SECONDS = 5
 _SAME_WORK = ("Iwd", "Cmd", "Args", "Arguments", "In", "TransferInput", "Environment", "ProcId")
+_REMOVED = "Its factory was removed."
 _SAME_NODE = ("DAGManNodesLog", "DAGNodeName", "ProcId")
 
 
@@ -77,8 +78,12 @@ def _without_settled_nodes(
 
 
 def never_made(follower: Follower) -> list[JobGroup]:
+    """A removed job stands for the rest of its factory, until a retry takes its place."""
     with follower.lock:
-        shortfalls = [reasons.NeverMade(*each) for each in follower.ledger.shortfalls.items()]
+        ledger = follower.ledger
+        removals = ledger.cut_off_by_removal().items()
+        lacking = {job: _REMOVED for job, removed in removals if removed in ledger.superseded}
+        shortfalls = [reasons.NeverMade(*each) for each in (lacking | ledger.shortfalls).items()]
     return [JobGroup(reason, [reason.job], prefix=follower.schedd.prefix) for reason in shortfalls]
 
 

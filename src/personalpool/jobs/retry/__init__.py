@@ -111,8 +111,8 @@ def _submit(schedd: Schedd, handles: Handles, alike: list[Retry]) -> Jobs:
     with send.new_folder(schedd.layout) as folder:
         repairs = repair.Repairs(folder)
         if dag_out := _dag_log(alike[0]):
-            dag = Path(str(dag_out).removesuffix(".dagman.out"))
-            repairs.renew_copy_of_dag(dag, Path(Ad.from_expressions(ads[0]).text("Iwd")))
+            ad = Ad.from_expressions(ads[0])
+            repairs.renew_copy_of_dag(dag_log.dag_file(ad, dag_out), Path(ad.text("Iwd")))
         file = description.write(draft, folder, repairs)
         try:
             return send.send(schedd, handles, file, cwd=folder)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -13,27 +13,23 @@ from typing import NamedTuple
 from personalpool.control.snapshot import observe
 from personalpool.htcondor import queue, tries
 from personalpool.htcondor.ads import Ad
-from personalpool.htcondor.ids import EARLIER_TRIES, EVERY_JOB, JobId, abbreviate
+from personalpool.htcondor.ids import EVERY_JOB, JobId, abbreviate
 from personalpool.htcondor.queue import Queued
 from personalpool.htcondor.schedd import Schedd
-from personalpool.jobs import ad_copy, output, result
+from personalpool.jobs import ad_copy, result
 from personalpool.jobs.ad_copy import Attributes
 from personalpool.jobs.explain import dag_log, dags, queued
 from personalpool.jobs.explain.dag_state import DagState
 from personalpool.jobs.explain.reasons import Unmatchable
 from personalpool.jobs.retry import copies
+from personalpool.jobs.retry.resubmissions import ATTRIBUTES, Resubmissions
 from personalpool.jobs.track.follower import Follower
-from personalpool.workfiles import remaps
 
 _SPOOLING = 16  # the hold code of a job whose client is still sending its files
 _NO_AD = "The history has no ad for it, so submit it again."
 _STILL_RUNNING = "A node has failed in a DAG that is still running. Retry that when it has ended."
 _CALLED_A_SUCCESS = (
     "A FINAL node or an abort made the DAG a success. To run its failed nodes, submit it again."
-)
-_OF_OUTPUTS = (
-    *("ClusterId", "ProcId", EARLIER_TRIES, "Cmd", "Iwd", "Out", "Err"),
-    *("TransferOutput", "TransferOutputRemaps"),
 )
 _ANSWER_SECONDS = 120  # for the whole ads of many thousands of held jobs
 
@@ -49,7 +45,7 @@ class Retry(NamedTuple):
 @dataclass
 class Plan:
     retries: list[Retry] = field(default_factory=list)
-    # A DAG that is in the queue would take the removal of a held node for its failure.
+    # A DAG that is in the queue would take the removal of a stuck node for its failure.
     releases: dict[JobId, JobId] = field(default_factory=dict)  # each with its outermost DAGMan
     left_out: dict[str, list[str]] = field(default_factory=dict)  # ids, by the reason
     leaves_work_undone: bool = False  # or else all of those have been submitted again by hand
@@ -67,22 +63,6 @@ def _is_a_dagman(ad: Ad) -> bool:
     return bool(dag_log.path_of(ad)) or ad.number("DAG_Status") is not None
 
 
-def _origin(job: JobId, ad: Ad) -> JobId:
-    """Its first try."""
-    return min([job, *tries.in_ad(ad)])
-
-
-def _outputs(ad: Ad) -> Iterator[tuple[str, Path]]:
-    """The files that it is known to write, each with its program."""
-    moved = remaps.parse(ad.text("TransferOutputRemaps"))
-    listed = filter(None, map(str.strip, ad.text("TransferOutput").split(",")))
-    names = [*(moved.get(name, os.path.basename(name)) for name in listed), *moved.values()]
-    paths = [output.path_of(ad, "stdout") or output.path_of(ad, "stderr")]
-    paths += (Path(ad.text("Iwd"), name) for name in names if name)
-    # Such a name is another for each job.
-    return ((ad.text("Cmd"), path) for path in paths if path and "$$(" not in str(path))
-
-
 class _Planner:
     def __init__(self, schedd: Schedd, follower: Follower, requests: Attributes) -> None:
         self._schedd, self._follower, self._requests = schedd, follower, requests
@@ -90,7 +70,7 @@ class _Planner:
         self._saved = ad_copy.saved_by_transforms(schedd.tools)
         self._failed_dags: set[JobId] = set()
         self._unmatchable: set[JobId] = set()
-        self._sizes: dict[int, int] = {}  # as submitted, of the factories that have a removed job
+        self._chosen: dict[JobId, Attributes] = {}  # the jobs that did not succeed
 
     def plan(self) -> Plan:
         in_the_queue = self._follower.sync(self._schedd, _ANSWER_SECONDS)
@@ -103,8 +83,9 @@ class _Planner:
                 texts[job] = final.text
             elif not ended.succeeded:
                 self._leave_out(job, _NO_AD)
-        for job in sorted(texts):
-            self._consider(job, ad_copy.parse(texts[job]))
+        self._chosen = {job: ad_copy.parse(texts[job]) for job in sorted(texts)}
+        for job, attributes in self._chosen.items():
+            self._consider(job, attributes)
         self._resume_dags()
         self._note_failed_nodes(in_the_queue)
         self._note_jobs_without_a_record()
@@ -115,70 +96,46 @@ class _Planner:
         self._plan.left_out.setdefault(why, []).append(f"{self._schedd.prefix}{job}")
 
     def _note_jobs_without_a_record(self) -> None:
-        for job in self._follower.ledger.lost:
+        ledger = self._follower.ledger
+        for job in ledger.lost:
             self._leave_out(job, _NO_AD)
-        for job in sorted({*self._follower.ledger.shortfalls, *self._cut_off_by_removal()}):
+        for job in sorted({*ledger.shortfalls, *ledger.cut_off_by_removal()}):
             why = "Its factory ended before it made this job and the rest. Submit those again."
             self._leave_out(job, why)
-
-    def _cut_off_by_removal(self) -> Iterator[JobId]:
-        """The first job that each factory had not made when it was removed."""
-        ledger = self._follower.ledger
-        for cluster, size in self._sizes.items():
-            first_unmade = JobId(cluster, ledger.clusters[cluster].made)
-            is_short = first_unmade.proc < size and not ledger.unmade(cluster)
-            if is_short and ledger.selection.has_all_of(cluster):
-                yield first_unmade
 
     def _consider(self, job: JobId, attributes: Attributes) -> None:
         ad = Ad.from_expressions(attributes)
         is_held = queue.status_of(ad) == queue.HELD
         if not (is_held or job in self._follower.results or job in self._unmatchable):
             return  # it was released meanwhile
-        if queue.status_of(ad) == queue.REMOVED and ad.text("JobMaterializeDigestFile"):
-            self._sizes[job.cluster] = ad.integer("TotalSubmitProcs")
         if is_held and ad.integer("HoldReasonCode") == _SPOOLING:
             self._leave_out(job, "Its client has not finished sending its files.")
         elif ad.integer("DAGManJobId") or _is_a_dagman(ad):
-            self._consider_part_of_a_dag(job, ad, is_held)
+            self._consider_part_of_a_dag(job, ad, is_held or job in self._unmatchable)
         elif ad.text("PersonalPoolRun"):
             self._add_command(job, ad, attributes)
-        elif later := self._submitted_again(job, ad):
-            why = (
-                f"Its program was submitted again since, in cluster {later.cluster}, and a retry"
-                " would overwrite that output."
-            )
+        elif why := self._resubmissions.objection(job, ad):
             self._leave_out(job, why, is_undone=False)
         else:
             self._add((*tries.in_ad(ad), job), self._as_submitted(attributes) | self._requests)
 
     def _find_unmatchable(self, in_the_queue: Sequence[Queued]) -> set[JobId]:
         """Other requests may let these run."""
-        idle = [job for job in in_the_queue if job.wants_slot and not job.dag]
+        idle = [job for job in in_the_queue if job.wants_slot]
         daemons = observe(self._schedd.layout).daemons
         groups = queued.group_jobs(daemons, self._schedd, idle, {}, _ANSWER_SECONDS) if idle else []
         return {job for each in groups if isinstance(each.reason, Unmatchable) for job in each.ids}
 
-    def _submitted_again(self, job: JobId, ad: Ad) -> JobId | None:
-        """By hand, as after a change of the submit file."""
-        writers = map(self._good_writers.get, _outputs(ad))
-        return next(
-            (each for each in writers if each and each.cluster > _origin(job, ad).cluster), None
-        )
-
     @functools.cached_property
-    def _good_writers(self) -> dict[tuple[str, Path], JobId]:
-        """For each output, the first try of the last job that has written it or is about to."""
+    def _resubmissions(self) -> Resubmissions:
         results = self._everyone.results.items()
         ads = {
             job: result.artifacts(ended).ad.values() for job, ended in results if ended.succeeded
         }
-        under_way = self._schedd.query("JobStatus <= 2", _OF_OUTPUTS, timeout=_ANSWER_SECONDS)
+        under_way = self._schedd.query("JobStatus <= 2", ATTRIBUTES, timeout=_ANSWER_SECONDS)
         ads |= {JobId.from_ad(ad): ad for ad in under_way}
-        by_origin = sorted(
-            ((_origin(job, ad), ad) for job, ad in ads.items()), key=lambda pair: pair[0]
-        )
-        return {file: origin for origin, ad in by_origin for file in _outputs(ad)}
+        ads |= {job: Ad.from_expressions(each) for job, each in self._chosen.items()}
+        return Resubmissions(ads, self._follower.selection)
 
     def _as_submitted(self, attributes: Attributes) -> Attributes:
         return copies.as_submitted(attributes, self._saved)
@@ -233,12 +190,12 @@ class _Planner:
             ad = self._dagmans.get(job) or Ad.from_expressions({})
         return job
 
-    def _consider_part_of_a_dag(self, job: JobId, ad: Ad, is_held: bool) -> None:
+    def _consider_part_of_a_dag(self, job: JobId, ad: Ad, is_stuck: bool) -> None:
         dag = self._outermost(job, ad)
         ended = self._everyone.results.get(dag)
         if dag not in self._dagmans:
             self._leave_out(job, "The history has no ad for its DAG, so submit that again.")
-        elif not ended and is_held:
+        elif not ended and is_stuck:
             self._plan.releases[job] = dag
         elif not ended:
             self._leave_out(job, _STILL_RUNNING)
@@ -275,10 +232,6 @@ class _Planner:
             why = "Its rescue file was written to the spool. Fetch that, and submit the DAG again."
             self._leave_out(dag, why)
             return
-        if self._would_begin_again(Ad.from_expressions(attributes)):
-            why = "Its rescue file is gone, so its finished nodes would run again. Submit it anew."
-            self._leave_out(dag, why)
-            return
         # With the failed sub-DAGs listed, a ledger can tell that their nodes are superseded too.
         failed_runs = self._failed_dags.intersection(runs)
         parts = [
@@ -286,19 +239,27 @@ class _Planner:
             for job, ad in self._dagmans.items()
             if job != dag and self._outermost(job, ad) in failed_runs and self._has_failed(job)
         ]
+        for each in (dag, *parts):
+            if self._runs_of(each)[-1] == each and (file := self._unresumable_file(each)):
+                whose = "Its rescue file" if each == dag else f"The rescue file of {file.name}"
+                why = f"{whose} is gone, so its finished nodes would run again. Submit it anew."
+                self._leave_out(dag, why)
+                return
         before = {each for run in failed_runs for each in tries.in_ad(self._dagmans[run])}
         variables = copies.environment_raising(self._schedd.tools, self._requests)
         resuming = copies.resuming(self._as_submitted(attributes), dag.cluster, variables)
         self._add((*sorted({*before, *parts}), dag), resuming)
 
-    def _would_begin_again(self, ad: Ad) -> bool:
+    def _unresumable_file(self, dag: JobId) -> Path | None:
+        """The file of a DAG that has finished nodes, and no rescue file that says so."""
+        ad = self._dagmans[dag]
         if not (log := dag_log.path_of(ad)):
-            return False
-        name = glob.escape(log.name.removesuffix(".dagman.out"))
-        if any(log.parent.glob(f"{name}*.rescue[0-9][0-9][0-9]")):
-            return False
+            return None
+        file = dag_log.dag_file(ad, log)
+        if any(file.parent.glob(f"{glob.escape(file.name)}*.rescue[0-9][0-9][0-9]")):
+            return None
         counts = DagState(self._schedd.layout, ad, log, has_ended=True).counts()
-        return bool(counts and counts.done)
+        return file if counts and counts.done else None
 
     def _note_failed_nodes(self, in_the_queue: Sequence[Queued]) -> None:
         """Those of the chosen DAGs that are still running, or that DAGMan has called a success."""

@@ -71,6 +71,7 @@ class ClusterState:
     is_factory: bool = False
     pause_reason: str = ""
     is_full: bool = False  # of ended jobs that stay in the queue for good
+    removed_job: JobId | None = None  # one that its factory had made
 
 
 class QueueQuestion(NamedTuple):
@@ -161,6 +162,16 @@ class Ledger:
             counts.update(each.status for job, each in jobs.items() if job not in self.superseded)
         return counts + Counter({IDLE: self._unmade_count()})
 
+    def cut_off_by_removal(self) -> dict[JobId, JobId]:
+        """The first job that each removed factory had not made, with one that was removed."""
+        found = {}
+        for id, cluster in self.clusters.items():
+            if cluster.removed_job and self.selection.has_all_of(id) and not self.unmade(id):
+                size = self.ended[cluster.removed_job].values().integer("TotalSubmitProcs")
+                if cluster.made < size:
+                    found[JobId(id, cluster.made)] = cluster.removed_job
+        return found
+
     def unknown_ids(self) -> list[str]:
         """Those of the selection that name no job."""
         made = {*self.pending, *self.ended, *self.lost, *self.shortfalls, *self.superseded}
@@ -195,6 +206,8 @@ class Ledger:
             self.ended[job] = ad
             self.end_order.append(job)
             self.pending.pop(job, None)
+            if ad.status == REMOVED and ad.values().text("JobMaterializeDigestFile"):
+                self.clusters[job.cluster].removed_job = job
 
     def take_event(self, job: JobId, event: JobEvent) -> None:
         if not self._follows_some_of(job.cluster):
