@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from personalpool import PersonalPool
+from personalpool import PersonalPool, SetCondorConfig
+from personalpool.htcondor import bindings
 
 from support import PATIENCE, eventually, lines, write
 
@@ -56,6 +57,7 @@ def test_a_job_that_is_not_spooled_is_held_for_whichever_file_it_needs(personal_
     }
     clusters = {description: submit(client, description) for description in expected}
     assert {text: hold_code(personal_pool, job) for text, job in clusters.items()} == expected
+    assert all("-spool" in each.remedy for each in personal_pool.jobs().explain())
 
 
 def test_a_job_that_needs_none_of_the_clients_files_runs_unspooled(personal_pool, client):
@@ -77,6 +79,21 @@ print(spooled.cluster(), schedd.submit(htcondor2.Submit(job), count=1).cluster()
     assert not Path("copy.txt").exists()
     client(sys.executable, "-c", f"{start}schedd.retrieve('ClusterId == {spooled}')")
     assert (lines("out"), lines("copy.txt")) == (["abc"], ["abc"])
+
+
+def test_one_process_can_be_the_owner_and_a_client_by_turns(personal_pool):
+    def submitter():
+        schedd = bindings.htcondor().Schedd()
+        job = bindings.htcondor().Submit({"executable": "/bin/true", "hold": "true"})
+        cluster = schedd.submit(job, count=1).cluster()
+        return schedd.query(f"ClusterId == {cluster}", ["Owner"])[0]["Owner"]
+
+    with personal_pool.use_config():
+        for _ in range(2):
+            assert submitter() == personal_pool.owner
+            with SetCondorConfig(personal_pool.client_env("alice", remote=True)["CONDOR_CONFIG"]):
+                assert submitter() == "alice"
+        assert submitter() == personal_pool.owner
 
 
 def test_a_dag_runs_only_if_it_is_spooled(personal_pool, client):

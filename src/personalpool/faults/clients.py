@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from personalpool.control.snapshot import Snapshot
 from personalpool.errors import ConfigKeyError, OptionError, PoolFailedError
-from personalpool.htcondor import config_reading
+from personalpool.htcondor import bindings, config_reading
 from personalpool.spec import remote_clients
 from personalpool.spec.language import assignment
 from personalpool.spec.names import check_name
 from personalpool.store import directory
-from personalpool.system import environ, storage
+from personalpool.system import environ, realtime, storage
+from personalpool.system.waiting import Deadline
 
 # What the schedd takes for the pool's own users, or refuses.
 _RESERVED = ("root", "condor", "nobody")
@@ -37,6 +38,8 @@ def env(snapshot: Snapshot, user: str, *, remote: bool) -> dict[str, str]:
         # With the pool's key, a client would make itself a token of the owner's.
         "SEC_PASSWORD_DIRECTORY": home / "no-keys",
         "SEC_TOKEN_POOL_SIGNING_KEY_FILE": home / "no-keys" / "POOL",
+        # A process that goes back to the owner's config would go on in this user's session.
+        "TOOL.SEC_DEFAULT_SESSION_DURATION": 0,
     }
     if remote:
         # No slot shares this client's files either, so its jobs ask for file transfer.
@@ -53,7 +56,15 @@ def env(snapshot: Snapshot, user: str, *, remote: bool) -> dict[str, str]:
     if snapshot.spec.schedds:
         # Given `-name ap2`, a tool gets that schedd's config, in which it would be the owner.
         variables |= {f"_CONDOR_{key}": str(value) for key, value in own.items()}
+    if bindings.imported():
+        _outlast_the_owners_sessions()
     return variables | {"USER": user, "LOGNAME": user}
+
+
+def _outlast_the_owners_sessions() -> None:
+    """The bindings keep those whatever config they load, until the next whole second."""
+    second = int(realtime.now())
+    Deadline(2).until(lambda: int(realtime.now()) != second)
 
 
 def _remote_domain(snapshot: Snapshot) -> str:

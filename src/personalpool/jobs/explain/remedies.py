@@ -8,6 +8,7 @@ import re
 from personalpool.jobs.explain import reasons
 from personalpool.jobs.explain.reasons import Missing
 from personalpool.slot import container, holding
+from personalpool.spec.remote_clients import NOWHERE
 from personalpool.store.layout import Layout
 
 _RELEASE = "`condor_release ID` lets it try again, and `{cancel} ID` removes it."
@@ -45,6 +46,8 @@ def for_hold(held: reasons.Held, layout: Layout) -> str:
         if (held.code, held.subcode) == (holding.OUT_OF_RESOURCES, subcode):
             report = layout.command("report")
             return f"Give it more with `{retry} ID --{resource} SIZE`. `{report}` suggests a size."
+    if NOWHERE in held.hold_reason:
+        return "The schedd cannot see a remote client's files. Submit it again with -spool."
     if held.flaw:  # which says what to change
         remedy = _RETRY.lstrip()
     else:
