@@ -5,6 +5,7 @@ import os
 import signal
 import stat
 import struct
+import tempfile
 import termios
 from pathlib import Path
 
@@ -107,6 +108,15 @@ def test_a_job_on_a_shared_file_system_runs_in_a_copy(pool, cli, tmp_path):
     done = cli("debug", id, "-d", pool.local_dir, stdin=script)
     assert done.stdout == "hello  new\n" * 2
     assert files() == before
+
+
+def test_such_a_job_also_gets_a_copy_of_its_other_temporary_directories(pool, cli):
+    id = failed(pool, should_transfer_files="NO", transfer_input_files=None)
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        state = write(f"{folder}/state", "old\n")
+        script = f"echo new >> {state} && touch {folder}/more && cat {state}"
+        assert cli("debug", id, "-d", pool.local_dir, stdin=script).stdout == "old\nnew\n"
+        assert (os.listdir(folder), state.read_text()) == (["state"], "old\n")
 
 
 def test_inputs_that_are_gone_or_changed_are_named(pool, cli):
