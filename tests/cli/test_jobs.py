@@ -150,6 +150,15 @@ def test_a_detached_job_is_listed_followed_and_waited_for(on_pool):
     assert (listed[id]["exit_code"], on_pool("jobs", "--json").stdout) == (3, "[]\n")
 
 
+def test_why_names_the_failures_that_it_has_no_room_for(on_pool, personal_pool):
+    job = {"executable": "/bin/sh", "arguments": "\"-c 'exit $INT(status)'\""}
+    jobs = personal_pool.submit(job | {"status": "$(Process) + 1"}, 11)
+    jobs.wait(PATIENCE)
+    said = on_pool("why").stdout
+    assert said.count("exited with status") == 10
+    assert "Earlier jobs failed too" in said
+
+
 def test_submit_takes_stdin_and_macros_and_cancel_removes(on_pool, personal_pool):
     text = "executable = /bin/true\nrequest_cpus = $(n)\nouput = x\nqueue 2\n"
     done = on_pool("submit", "-", "n=999", stdin=text)

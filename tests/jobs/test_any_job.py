@@ -293,3 +293,10 @@ def test_a_scope_leaves_earlier_jobs_alone(personal_pool):
     assert scope.jobs().ids == later.ids
     assert scope.reset()
     assert [job.status for job in (*earlier.info(), *later.info())] == ["held", "removed"]
+
+
+def test_an_expression_may_name_the_output(personal_pool):
+    job = {"executable": "/bin/echo", "arguments": "\"'a > b'\""}
+    jobs = personal_pool.submit(job | {"MY.Out": 'strcat("out.", ClusterId)'})
+    assert jobs.wait(PATIENCE)[0].stdout == "a > b\n"
+    assert jobs.info()[0].command == "echo 'a > b'"

@@ -12,6 +12,7 @@ import typer
 from personalpool import JobError, JobInfo, Jobs, OptionError, PoolFailedError
 from personalpool.cli import console, flags, terminal, verdict
 from personalpool.htcondor.ads import Ad
+from personalpool.htcondor.ids import abbreviate
 from personalpool.jobs import listing
 from personalpool.jobs.handle import debug_advice, failures_within_successes
 from personalpool.jobs.output import is_written_in_place, path_of
@@ -20,6 +21,7 @@ from personalpool.spec import units
 _HEADINGS = ("ID", "STATUS", "OWNER", "SUBMITTED", "COMMAND")
 _STYLES = {"running": "green", "held": "red", "failed": "red", "removed": "yellow"}
 _COMMAND_WIDTH = 60
+_MOST_CAUSES = 10  # that `why` shows of the history, unless it is given ids
 _MOST_RICH_ROWS = 200  # rich takes a millisecond for each
 _LOOK_EVERY = 0.5  # seconds, until a job writes to its output file
 _CHECKED_BYTES = 256
@@ -94,7 +96,11 @@ def why(choice: flags.Pool, ids: flags.Ids = None) -> None:
     explanations = selected.explain()
     if not (explanations or ids):
         selected = pool.jobs()
-        explanations = selected.explain()[-3:]
+        explanations = selected.explain()
+        if earlier := explanations[:-_MOST_CAUSES]:
+            some = abbreviate([each.ids[0] for each in earlier])
+            print(f"Earlier jobs failed too, such as {some}. Give their ids to see why.")
+            del explanations[:-_MOST_CAUSES]
     for explanation in explanations:
         print(console.plain(explanation))
     if advice := debug_advice(selected):

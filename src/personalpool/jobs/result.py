@@ -117,9 +117,7 @@ class JobResult:
     def ad(self) -> Any:
         """The job's final `classad2.ClassAd`. Raises `JobError` if the pool keeps no history."""
         self._require_ad()
-        classad = bindings.classad()
-        text = self._artifacts.ad.text.encode(errors="surrogateescape").decode(errors="replace")
-        return classad.parseOne(text, classad.ParserType.Old)
+        return _classad(self._artifacts.ad)
 
     def _require_ad(self) -> None:
         if not self._artifacts.ad.is_whole:
@@ -143,7 +141,10 @@ def from_final_ad(
     started = values.number("JobCurrentStartExecutingDate") or values.number("JobCurrentStartDate")
     completed = values.number("CompletionDate")
     cpu_seconds = sum(values.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
-    paths = (output.file_of(values, stream) for stream in STREAMS)
+    # A job's own `MY.Out` may be an expression, and only ClassAds can tell its value.
+    is_computed = ad.is_whole and None in (values.get("Out"), values.get("Err"))
+    naming = Ad.evaluating(_classad(ad)) if is_computed else values
+    paths = (output.file_of(naming, stream) for stream in STREAMS)
     files = tuple(outputs.at(path, completed) if path else None for path in paths)
     return JobResult(
         id=f"{schedd.prefix}{job}",
@@ -161,6 +162,12 @@ def from_final_ad(
         schedd=schedd.name or None,
         machine=machine_of(values),
     )
+
+
+def _classad(ad: FinalAd) -> Any:
+    classad = bindings.classad()
+    text = ad.text.encode(errors="surrogateescape").decode(errors="replace")
+    return classad.parseOne(text, classad.ParserType.Old)
 
 
 @functools.lru_cache(4096)  # an ad has whole seconds, which many jobs share

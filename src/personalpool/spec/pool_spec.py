@@ -29,7 +29,7 @@ class KeywordOptions(TypedDict, total=False):
     """What users may give for the fields of `PoolSpec`. None is the same as not given."""
 
     profile: StrPath | None
-    runtime: StrPath | None
+    runtime: StrPath | int | None
     cpus: int | str | None
     memory: units.Size | None
     disk: units.Size | None
@@ -71,7 +71,9 @@ class PoolSpec:
     """A field that is None was not given. Each is stored under its name, so none may be renamed."""
 
     profile: str | None = _checked_by(lambda value: profiles.resolve(os.fspath(value)))
-    runtime: str | None = _checked_by(os.fspath)
+    runtime: str | None = _checked_by(
+        lambda value: str(value) if type(value) is int else os.fspath(value)
+    )
     cpus: int | None = _checked_by(lambda value: units.count(value, "cpus"))
     memory: int | None = _checked_by(units.size_mib)  # MiB
     disk: int | None = _checked_by(lambda value: units.size_mib(value, "disk"))  # MiB
