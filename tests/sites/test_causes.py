@@ -3,7 +3,7 @@
 import pytest
 
 from personalpool.seal.record import Action, Record, Start
-from personalpool.sites.rehearse import causes, software
+from personalpool.sites.rehearse import causes, intermediates, software
 from personalpool.sites.rehearse.evidence import AtHome, Evidence, Weight
 from personalpool.sites.rehearse.programs import Software
 
@@ -151,3 +151,79 @@ def test_a_job_that_missed_very_many_files_is_judged():
     recording = step("merge", f"{misses}2 missed last.csv; 2 exited 1; 1 exited 1")
     found = judged(recording, succeeded=False, at_home={"last.csv": FILE})
     assert found == [(Weight.FAILURE, "input")]
+
+
+BASH = "1 ran job.sh; 1 interpreter /bin/bash; "
+SEARCH = "1 missed /bin/blast; 1 missed /usr/bin/blast; "
+PYTHON = "1 ran job.py; 1 became 2; 2 ran /usr/bin/python3; 2 started 3; "
+
+
+@pytest.mark.parametrize(
+    "between", ["1 wrote out; ", "1 missed /bin/tail; 1 found /usr/bin/tail; "]
+)
+def test_a_missing_command_is_named_whatever_else_its_line_does(between):
+    recording = f"{BASH}{SEARCH}{between}1 complained; 1 found-no-command; 1 exited 0"
+    [cause] = causes.find(evidence(recording))
+    assert (cause.weight, "program blast" in cause.text) == (Weight.LACK, True)
+
+
+@pytest.mark.parametrize(
+    ("actions", "found"),
+    [
+        ("1 missed a; ", [(Weight.WARNING, "input")]),
+        (SEARCH, []),
+        ("1 missed a; 1 could-not-open a; ", [(Weight.FAILURE, "input")]),
+        ("1 missed work; 1 could-not-open work; ", [(Weight.WARNING, "input")]),
+    ],
+)
+def test_a_shell_may_talk_after_a_mere_test(actions, found):
+    assert judged(f"{BASH}{actions}1 complained; 1 exited 0", at_home={"a": FILE}) == found
+
+
+@pytest.mark.parametrize(
+    ("child", "found"),
+    [
+        ("3 ran sim; 3 exited 3", [(Weight.WARNING, "crash")]),
+        ("3 ran /bin/sort; 3 missed dat.csv; 3 exited 2", [(Weight.FAILURE, "input")]),
+        ("3 ran env/bin/probe; 3 exited 1", []),
+        ("3 ran /bin/uname; 3 complained; 3 exited 1", []),
+    ],
+)
+def test_pythons_child_is_a_step_only_if_it_works_on_the_jobs_files(child, found):
+    assert judged(f"{PYTHON}{child}; 2 exited 0", arrived=("sim", "data.csv")) == found
+
+
+@pytest.mark.parametrize(("then", "count"), [("", 1), ("1 wrote out; 1 wrote out/a; ", 0)])
+def test_a_write_into_a_missing_directory_is_named_unless_that_was_then_made(then, count):
+    recording = f"1 ran fit; 1 missed out/a; 1 could-not-write out/a; {then}1 exited 0"
+    remedies = [each.remedy for each in causes.find(evidence(recording))]
+    assert remedies == ["Begin its script with: mkdir -p out"] * count
+
+
+def test_an_unsent_database_is_named_though_the_job_got_an_empty_one():
+    recording = "1 ran query; 1 missed a.db; 1 could-not-open a.db; 1 wrote a.db; 1 exited 1"
+    [cause] = causes.find(evidence(recording, succeeded=False, at_home={"a.db": FILE}))
+    assert cause.text == "The job wanted a.db, which was not sent with it."
+
+
+@pytest.mark.parametrize(
+    ("unpacked", "weight"),
+    [
+        ("1 wrote lib/fit/__init__.py; ", Weight.FAILURE),
+        ("1 wrote big/__init__.py; 1 wrote big/fit.py; ", Weight.LACK),
+    ],
+)
+def test_a_module_that_the_job_unpacked_is_no_lack_of_this_machines(unpacked, weight):
+    recording = step("/usr/bin/python3", f"{unpacked}2 lacked-module fit; 2 exited 1; 1 exited 1")
+    assert judged(recording, succeeded=False) == [(weight, "input")]
+
+
+def test_what_went_into_a_result_by_several_steps_is_not_lost():
+    recording = (
+        f"{BASH}1 wrote p/a; 1 wrote p/b; 1 wrote p/unused; 1 started 2; 2 exited 0;"
+        "1 wrote p/a.s; 1 wrote p/b.s; 1 started 3; 1 started 4; 3 read p/b; 4 read p/a;"
+        "1 started 5; 5 read p/a.s; 5 read p/b.s; 5 wrote all.gz"
+    )
+    [one] = evidence(recording).records
+    found = intermediates.find(one, {"all.gz"})
+    assert {path for path in found if path.startswith("p/")} == {"p/a", "p/b", "p/a.s", "p/b.s"}

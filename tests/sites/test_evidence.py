@@ -32,6 +32,46 @@ def test_one_job_gets_each_of_its_warnings_and_what_it_took():
     assert report.observations[0].startswith("perl must be at the site.")
 
 
+def test_what_a_traced_bash_script_went_on_without_is_named_and_its_tests_are_not():
+    script = """
+        set -x
+        [ -d /cvmfs/soft.example ] || type no-such-tool
+        cd work
+        perl -e 'open(F, ">plots/a")'
+        echo 1 >result
+    """
+    file = write("exec bash main.sh", "transfer_input_files = main.sh", main_sh=script)
+    report = rehearse(file, profile="ospool", timeout=PATIENCE)
+    assert report.passed
+    assert sorted(each.cause for each in report.warnings) == [
+        "The job wanted plots/a, and has no directory plots.",
+        "The job wanted work, which does not exist, and went on.",
+    ]
+
+
+def test_a_missing_command_with_a_redirection_is_named():
+    [finding] = rehearse(write("bash -c 'blast >out; echo done'"), timeout=PATIENCE).findings
+    assert "program blast" in finding.cause
+
+
+def test_a_helper_for_another_cpu_is_named():
+    program = bytearray(Path("/bin/true").read_bytes())
+    program[18] = 21  # PowerPC
+    Path("sim").write_bytes(program)
+    Path("sim").chmod(0o755)
+    [finding] = rehearse(write("./sim", "transfer_input_files = sim"), timeout=PATIENCE).findings
+    assert "another CPU" in finding.cause
+
+
+def test_a_script_that_goes_on_after_a_failed_step_gets_a_warning():
+    write()
+    Path("pre.sh").write_text("#!/bin/sh\nhead no.csv >part.csv\necho ready\n")
+    Path("pre.sh").chmod(0o755)
+    Path("a.dag").write_text("JOB a job.sub\nSCRIPT PRE a pre.sh\n")
+    [warning] = rehearse("a.dag", clock=20, timeout=PATIENCE).warnings
+    assert warning.cause == "The PRE script pre.sh exited with success. head exited with status 1."
+
+
 def test_a_module_that_was_left_behind_is_named_with_the_streamed_error():
     lines = "transfer_input_files = fit.py\ntransfer_output_files = result\nstream_error = true"
     file = write("exec python3 fit.py", lines, fit_py="import os, helper", helper_py="")

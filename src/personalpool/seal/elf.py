@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
-_HEADER = struct.Struct("<40xQ10xHH")  # where the sections' headers are, their size and number
+# The CPU, and where the sections' headers are, their size and their number.
+_HEADER = struct.Struct("<18xH20xQ10xHH")
 _SECTION = struct.Struct("<4xI16xQQII")  # type, offset, size, its table of strings, and a count
 _DYNAMIC, _VERSIONS_NEEDED = 6, 0x6FFFFFFE  # types of section
 _NEEDED_LIBRARY = 1  # a tag in the dynamic section
@@ -23,11 +24,12 @@ _WEAK = 2
 class Needs(NamedTuple):
     libraries: list[str]
     glibc: str  # the oldest that will do, like "2.34". Empty for a static binary.
+    machine: int  # the number of its CPU
 
 
 def needs(data: bytes | mmap.mmap) -> Needs:
     """Raises `struct.error` or IndexError for a damaged file."""
-    start, size, count = _HEADER.unpack_from(data)
+    machine, start, size, count = _HEADER.unpack_from(data)
     sections = [_SECTION.unpack_from(data, start + size * number) for number in range(count)]
     libraries, versions = [], []
     for kind, offset, length, link, entries in sections:
@@ -39,7 +41,7 @@ def needs(data: bytes | mmap.mmap) -> Needs:
             places = _version_names(data, offset, entries)
             versions += [_string(data, sections[link][1] + place) for place in places]
     of_glibc = [each.removeprefix("GLIBC_") for each in versions if each.startswith("GLIBC_2.")]
-    return Needs(libraries, max(of_glibc, key=as_numbers, default=""))
+    return Needs(libraries, max(of_glibc, key=as_numbers, default=""), machine)
 
 
 def as_numbers(version: str) -> tuple[int, ...]:

@@ -15,6 +15,9 @@ from personalpool.seal import plan as plans
 # The verbs whose target is a path.
 MISSED = "missed"  # it looked for the path, and nothing was there
 FOUND = "found"  # it looked, and did not open it
+# Each follows a miss, and says that it was more than a look.
+COULD_NOT_OPEN = "could-not-open"  # a shell tried to read, enter or run it, or a program to edit it
+COULD_NOT_WRITE = "could-not-write"  # its directory is missing
 READ, WROTE, REMOVED = "read", "wrote", "removed"  # a rename removes one name and writes another
 RAN = "ran"  # the first action of each program
 # The others.
@@ -27,6 +30,8 @@ INTERPRETER = "interpreter"  # that its first line names
 KILLED = "killed"  # by a signal
 SIGNALLED = "signalled"  # another of the job's programs sent it one
 PIPED_IN, PIPED_OUT = "piped-in", "piped-out"  # its stdin or stdout, with the number of the pipe
+FOUND_NO_COMMAND = "found-no-command"  # a shell's fork gave up. dash does not fork for that.
+FOR_ANOTHER_CPU = "for-another-cpu"  # its file is a binary that this machine cannot run
 NOT_EXECUTABLE = "not-executable"  # its file lacks the permission, so it never began
 SILENCED = "silenced"  # its stderr is /dev/null
 LINKS = "links"  # a binary of the job's own names this shared library

@@ -32,6 +32,7 @@ _ROUTINE = re.compile(
 )
 _INTERPRETER = re.compile(rb"#![ \t]*([^ \t\n]+)")
 _LONGEST_FIRST_LINE = 256
+_ELF_MACHINE = 0xFFFF  # the part of an audit id that is the number of the CPU in ELF
 _MOST_ACTIONS = 100_000  # Then only what is new to the whole record is added, up to as many again.
 _MOST_SOURCES = 30  # of one Python program, that are read for their imports
 _UNDOES = {record.WROTE: record.REMOVED, record.REMOVED: record.WROTE}
@@ -154,6 +155,10 @@ class Recording:
             self._note_opened(program, call.pid, path, open_flags(call, kind), exists=exists)
         elif not exists:
             self._note_missed(program, call.pid, path)
+            if kind.effect == syscalls.OPEN and open_flags(call, kind) & os.O_CREAT:
+                self.add(program, record.COULD_NOT_WRITE, name)
+            elif program.is_a_shell and kind.effect != syscalls.LOOK:
+                self.add(program, record.COULD_NOT_OPEN, name)
         elif kind.name.startswith("execve"):
             return self._note_started(program, call.pid, path)
         else:
@@ -195,6 +200,8 @@ class Recording:
             return
         if mode != os.O_WRONLY and not flags & (os.O_TRUNC | os.O_EXCL):
             self.add(program, record.READ if exists else record.MISSED, name)
+            if not exists:  # it gets an empty one, as SQLite does for a database
+                self.add(program, record.COULD_NOT_OPEN, name)
         if mode != os.O_RDONLY or not exists:
             self.add(program, record.WROTE, name)
         elif flags & os.O_DIRECTORY:
@@ -247,6 +254,8 @@ class Recording:
                 if head.startswith(elf.MAGIC) and not os.path.isabs(name):
                     with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
                         needs = elf.needs(data)
+                    if needs.machine != syscalls.ARCHITECTURE.audit_id & _ELF_MACHINE:
+                        self.add(program, record.FOR_ANOTHER_CPU)
                     for library in needs.libraries:
                         self.add(program, record.LINKS, library)
                     if needs.glibc:
@@ -276,6 +285,7 @@ class Recording:
         if pid != program.pid:  # a fork of its own
             if status == record.COMMAND_NOT_FOUND and program.is_a_shell:
                 self.add(program, record.COMPLAINED)
+                self.add(program, record.FOUND_NO_COMMAND)
             return
         self._running.pop(pid, None)
         self._note_killed()
@@ -338,6 +348,7 @@ class Recording:
 _OPENING = (
     *(record.RAN, record.INTERPRETER, record.LINKS, record.NEEDS_GLIBC),
     *(record.PIPED_IN, record.PIPED_OUT, record.SILENCED, record.NOT_EXECUTABLE),
+    record.FOR_ANOTHER_CPU,
 )
 
 

@@ -17,11 +17,13 @@ from personalpool.sites.rehearse.evidence import Cause, Evidence, Weight
 from personalpool.sites.rehearse.programs import Program
 from personalpool.slot.setup import is_within
 
+THOUGH_IT_SUCCEEDED = ", though the job exited with success"
 _OF_A_GPU = re.compile(r"/dev/nvidia.*|(.*/)?(lib(cuda|cudart|nvidia-ml)\.so[.\d]*|nvidia-smi)")
 _ANSWER_BY_STATUS = ("grep", "egrep", "fgrep", "diff", "cmp", "test", "[", "expr", "false", "which")
 _ONLY_PASS_IT_ON = ("timeout", "time", "xargs", "env")
 _SET_E = "Put `set -e` into its script, so that the job fails when a step does."
 _PIPEFAIL = "Put `set -eo pipefail` into a bash script, so that the job fails when a step does."
+_CHECK_IT = "Check its exit status, so that the job fails when a step does."
 _OF_A_CRASH = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGABRT)
 _SHELLS_OFFSET = 128
 _MOST_CAUSES = 5  # of a job's own, beside its warnings
@@ -40,7 +42,8 @@ def find(evidence: Evidence) -> list[Cause]:
         causes = [*_lacks(evidence), *_left_running(evidence)][:1]
     causes += software.too_new_for_the_site(evidence)
     causes += missing_files.used_though_unhidden(evidence)
-    return _each_once([*causes, *missing_files.done_without(evidence)])
+    causes += missing_files.done_without(evidence)
+    return _each_once([*causes, *missing_files.gone_on_without(evidence, causes)])
 
 
 def _each_once(causes: Iterable[Cause]) -> list[Cause]:
@@ -87,6 +90,11 @@ def _could_not_begin(program: Program) -> Iterator[Cause]:
     """For a helper of the job's. HTCondor's starter looks after the executable itself."""
     if not (program.is_own and program.parent):
         return
+    if record.FOR_ANOTHER_CPU in program.marks:
+        text = f"{program.path} is built for another CPU than this machine's."
+        remedy = "Build it for the site's CPUs, and rehearse it on a machine like those."
+        yield Cause(Weight.LACK, "executable", text, remedy, ("transfer_input_files",), program)
+        return
     if record.NOT_EXECUTABLE in program.marks:
         text = f"{program.path} may not be executed."
         remedy = f"Run: chmod +x {shlex.quote(program.path)}"
@@ -101,10 +109,17 @@ def _could_not_begin(program: Program) -> Iterator[Cause]:
 def fatal_signal(evidence: Evidence) -> int | None:
     """That of a crash which ended the job. A shell exits with 128 more than its last step's."""
     number = evidence.signal
-    status = evidence.starts[-1][0].last.status if evidence.starts and evidence.starts[-1] else None
+    status = evidence.last_status
     if status and any(program.was_killed for program in evidence.programs):
         number = status - _SHELLS_OFFSET
     return number if number in _OF_A_CRASH else None
+
+
+def was_cut_off_in_a_pipeline(evidence: Evidence) -> bool:
+    """With `set -o pipefail`, a shell passes on the SIGPIPE of a writer."""
+    status = evidence.last_status
+    writers = (each for each in evidence.programs if record.PIPED_OUT in each.pipes)
+    return status == _SHELLS_OFFSET + signal.SIGPIPE and any(each.was_killed for each in writers)
 
 
 def _lack(what: str, remedy: str) -> Cause:
@@ -163,18 +178,18 @@ def failed_steps(evidence: Evidence) -> Iterator[Program]:
                 readers.setdefault(pipe, []).append(program)
         for program in start:
             is_passed_on = evidence.succeeded and program.status == main.status
-            if program is not main and not is_passed_on and _is_a_fault(program, readers):
+            if program is not main and not is_passed_on and _is_a_fault(evidence, program, readers):
                 yield program
 
 
-def _is_a_fault(program: Program, readers: dict[str, list[Program]]) -> bool:
+def _is_a_fault(evidence: Evidence, program: Program, readers: dict[str, list[Program]]) -> bool:
     if not program.has_failed or record.SIGNALLED in program.marks or program.only_tidies:
         return False
     if _lost_its_reader(program, readers.get(program.pipes.get(record.PIPED_OUT, ""), [])):
         return False
     if program.was_killed:
         return program.is_a_step or program.is_own
-    if not program.is_a_step or record.SILENCED in program.marks:
+    if record.SILENCED in program.marks or not (program.is_a_step or evidence.is_a_helper(program)):
         return False
     if not program.is_basic:
         return True
@@ -186,6 +201,8 @@ def _is_a_fault(program: Program, readers: dict[str, list[Program]]) -> bool:
 
 def _lost_its_reader(program: Program, readers: list[Program]) -> bool:
     """A writer is cut off when `head` has had enough, and so is the writer before that one."""
+    if record.PIPED_OUT in program.pipes and not readers:  # its reader could not be started
+        return program.was_killed and program.is_basic
     for reader in readers:
         if reader is not program:
             stops_early = reader.name == "head" or (program.was_killed and program.is_basic)
@@ -209,8 +226,9 @@ def _failed_steps(evidence: Evidence, explained: list[Cause]) -> Iterator[Cause]
     """Only the first, since the others may follow from it."""
     steps = list(failed_steps(evidence))
     if steps and steps[0] not in (cause.program for cause in explained):
-        text = f"{ending(steps[0])}, though the job exited with success."
+        text = f"{ending(steps[0])}{THOUGH_IT_SUCCEEDED}."
         remedy = _PIPEFAIL if record.PIPED_OUT in steps[0].pipes else _SET_E
+        remedy = remedy if steps[0].is_a_step else _CHECK_IT
         yield Cause(Weight.WARNING, "crash", text, remedy, program=steps[0])
 
 

@@ -88,6 +88,11 @@ class Evidence:
     def programs(self) -> list[Program]:
         return [program for start in self.starts for program in start]
 
+    @property
+    def last_status(self) -> int | None:
+        """That with which the executable exited in its last start."""
+        return self.starts[-1][0].last.status if self.starts and self.starts[-1] else None
+
     def targets(self, *verbs: str) -> list[str]:
         return record.targets_of(self.records, *verbs)
 
@@ -106,6 +111,26 @@ class Evidence:
         found = set(map(programs.software_at, self.present))
         return found | {Software("program", each.name) for each in self.programs}
 
+    def is_a_helper(self, program: Program) -> bool:
+        """Whether a program of the job's, such as Python, ran it for the job's own ends.
+
+        Libraries try tools and deal with failures, but not tools that the job has brought, and not
+        on the job's files.
+        """
+        has_missed_a_file = any(not os.path.isabs(path) for path in program.missed_last)
+        if not (self._was_sent(program) or (program.is_basic and has_missed_a_file)):
+            return False
+        parent = program.parent
+        while parent:
+            is_the_jobs = parent.is_an_interpreter or self._was_sent(parent)
+            if not (is_the_jobs or parent.is_basic or parent.successor):
+                return False
+            parent = parent.parent
+        return True
+
+    def _was_sent(self, program: Program) -> bool:
+        return program.path == self.executable or program.path in self.arrived
+
     def is_telling(self, program: Program) -> bool:
         """Whether what it missed last is a mishap. If not, it was only trying."""
         has_complained = record.COMPLAINED in program.marks
@@ -113,7 +138,8 @@ class Evidence:
             return False
         if self.succeeded:
             is_heard = record.SILENCED not in program.marks and program.name != "which"
-            return (program.is_a_step or program.found_no_command) and is_heard
+            is_the_jobs = program.is_a_step or program.found_no_command or self.is_a_helper(program)
+            return is_the_jobs and is_heard
         return program.is_a_step or has_complained or program is self.programs[-1]
 
 

@@ -83,12 +83,11 @@ def of_a_job(run: JobRun, plan: SealPlan) -> Evidence:
     )
 
 
-def of_a_script(script: Record, site: Site, plan: SealPlan) -> Evidence:
-    """For one that failed."""
+def of_a_script(script: Record, site: Site, plan: SealPlan, *, succeeded: bool) -> Evidence:
     missed = script.targets(record.MISSED)
     return Evidence(
         records=[script],
-        succeeded=False,
+        succeeded=succeeded,
         has_a_path=True,
         in_a_slot=False,
         had_the_network=plan.network,

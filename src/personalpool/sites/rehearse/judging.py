@@ -105,10 +105,12 @@ def _failure(run: JobRun, evidence: Evidence) -> Finding:
 
 
 def _what_to_try(run: JobRun, evidence: Evidence) -> str:
+    if causes.was_cut_off_in_a_pipeline(evidence):
+        return "A reader such as head closed its pipe early. Add `|| true` to that pipeline."
     if not run.said and evidence.programs and evidence.programs[0].is_a_shell:
         return "It printed nothing. Put `set -x` into its script."
     if run.seen and not (evidence.has_a_path or evidence.in_a_container):
-        return "It gets no variable of yours, not even PATH. Set any that it needs in environment."
+        return "If it needs a variable of yours, set that in environment. It inherits none."
     return ""
 
 
@@ -238,6 +240,8 @@ def _hold(run: JobRun) -> Finding:
         near = did_you_mean(name[1], made)
         remedy = f"Have the job write it, or take it out of {command}."
         remedy = f"Did you mean {near}?" if near else remedy
+        if os.path.isabs(name[1]):
+            remedy = "Write it in the job's own directory, and name it without its path."
         listing = f"It made {', '.join(made[:10]) or 'no file'}."
         return finding("output", cause, remedy, command, details=(*said, listing))
     clues = {

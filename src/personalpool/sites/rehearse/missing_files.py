@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -9,7 +10,7 @@ from pathlib import PurePath
 from personalpool.seal import record
 from personalpool.seal.plan import is_the_systems
 from personalpool.sites.check.paths import stand_in_advice
-from personalpool.sites.rehearse import programs, software
+from personalpool.sites.rehearse import programs
 from personalpool.sites.rehearse.evidence import AtHome, Cause, Evidence, Weight, is_a_dotfile
 from personalpool.sites.rehearse.programs import Program, Software
 from personalpool.slot.setup import is_within
@@ -28,6 +29,10 @@ def behind_a_mishap(evidence: Evidence, program: Program) -> Iterator[Cause]:
         if _is_wanted(evidence, program, path)
         and (not is_a_dotfile(path) or _is_a_last_wish(evidence, program, path))
     ]
+    unwritable = set(_unwritable(evidence, program))
+    for path in filter(unwritable.__contains__, paths):
+        yield _without_a_directory(path)._replace(program=program)
+        return
     if at_home := [path for path in paths if path in evidence.at_home]:
         files = [each for each in at_home if evidence.at_home[each] is AtHome.FILE]
         for path in files or [each for each in at_home if _is_in_the_way(evidence, program, each)]:
@@ -59,7 +64,7 @@ def done_without(evidence: Evidence) -> Iterator[Cause]:
                 continue
             is_a_file = at_home is AtHome.FILE
             if os.path.isabs(path):
-                is_the_jobs_wish = program.is_own or software.is_an_interpreter(program)
+                is_the_jobs_wish = program.is_own or program.is_an_interpreter
                 is_a_cache = "/.cache/" in path
                 counts = (
                     is_a_file and (is_the_jobs_wish or not is_a_dotfile(path)) and not is_a_cache
@@ -67,8 +72,44 @@ def done_without(evidence: Evidence) -> Iterator[Cause]:
             else:
                 counts = is_a_file or (at_home is AtHome.DIRECTORY and not is_a_dotfile(path))
                 counts = counts and path not in above_a_file
-            if counts and _is_wanted(evidence, program, path):
+            got_an_empty_one = program.has_failed and path in program.could_not_open
+            if counts and (got_an_empty_one or _is_wanted(evidence, program, path)):
                 yield _not_sent(evidence, path)._replace(weight=Weight.WARNING)
+
+
+def gone_on_without(evidence: Evidence, known: list[Cause]) -> Iterator[Cause]:
+    """Paths that nobody has, and that it tried to use. `known` causes are not repeated."""
+    explained = {cause.program for cause in known}
+    for program in evidence.programs:
+        for path in itertools.islice(_unwritable(evidence, program), 1):
+            yield _without_a_directory(path)._replace(weight=Weight.WARNING)
+        has_gone_on = evidence.succeeded and program.is_a_shell and evidence.is_telling(program)
+        for path in program.missed_last if has_gone_on and program not in explained else ():
+            is_its_own = not (os.path.isabs(path) or is_a_dotfile(path) or path in evidence.at_home)
+            is_new = path in program.could_not_write
+            if is_its_own and not is_new and _is_wanted(evidence, program, path):
+                text = f"The job wanted {path}, which does not exist, and went on."
+                remedy = "Correct that path, or have the job make it."
+                yield Cause(Weight.WARNING, "input", text, remedy, (path, "executable"), program)
+                break
+
+
+def _unwritable(evidence: Evidence, program: Program) -> Iterator[str]:
+    """Many programs make a directory only once they have missed it."""
+    for path in program.could_not_write:
+        is_its_own = not (os.path.isabs(path) or path.startswith("../") or is_a_dotfile(path))
+        if (
+            is_its_own
+            and os.path.dirname(path) not in evidence.present
+            and "__pycache__" not in path
+        ):
+            yield path
+
+
+def _without_a_directory(path: str) -> Cause:
+    folder = os.path.dirname(path)
+    text = f"The job wanted {path}, and has no directory {folder}."
+    return Cause(Weight.FAILURE, "input", text, f"Begin its script with: mkdir -p {folder}")
 
 
 def used_though_unhidden(evidence: Evidence) -> Iterator[Cause]:
@@ -153,6 +194,8 @@ def _not_sent(evidence: Evidence, path: str) -> Cause:
     if os.path.isabs(path):
         text = f"The job wanted {path}, which is on this machine and not on the site's."
         remedy = "Write it in the job's own directory." if is_new else _SEND
+        if evidence.at_home[path] is AtHome.DIRECTORY:
+            remedy = f"Work in the job's own directory, and add what it needs to {_CLUE}."
         if is_a_dotfile(path) and not is_new:
             remedy = "The site has none of your settings. Do without it, or send it with the job."
         if os.path.basename(path) in evidence.arrived:
@@ -161,9 +204,7 @@ def _not_sent(evidence: Evidence, path: str) -> Cause:
     if cause := _under_another_name(evidence, path, exactly=True):
         return cause
     if is_new:
-        folder = os.path.dirname(path)
-        text = f"The job wanted {path}, and has no directory {folder}."
-        return Cause(Weight.FAILURE, "input", text, f"Begin its script with: mkdir -p {folder}")
+        return _without_a_directory(path)
     text, remedy = f"The job wanted {path}, which was not sent with it.", _SEND
     if "/" in path and not path.startswith("../"):
         remedy = f"Add {path.split('/')[0]} to transfer_input_files."

@@ -23,6 +23,7 @@ BASIC_TOOLS = frozenset(
     sh dash bash
     """.split()  # noqa: SIM905
 )
+_INTERPRETER = re.compile(r"(python|perl|ruby|node|julia|java|R|Rscript|octave)[\d.]*")
 _SUCCESSES = (record.FOUND, record.READ, record.WROTE, record.RAN)
 
 
@@ -67,7 +68,10 @@ class Program:
     missed_last: list[str] = field(default_factory=list)
     pipes: dict[str, str] = field(default_factory=dict)  # by PIPED_IN and PIPED_OUT
     lacked_modules: list[str] = field(default_factory=list)
+    could_not_open: set[str] = field(default_factory=set)
+    could_not_write: list[str] = field(default_factory=list)
     _recent: list[str] = field(default_factory=list)
+    _missed_before_no_command: int = 0  # how many of `missed`
 
     @property
     def name(self) -> str:
@@ -81,6 +85,10 @@ class Program:
     @property
     def is_a_shell(self) -> bool:
         return os.path.basename(self.interpreter or self.path) in record.SHELLS
+
+    @property
+    def is_an_interpreter(self) -> bool:
+        return _INTERPRETER.fullmatch(self.name) is not None
 
     @property
     def is_basic(self) -> bool:
@@ -145,7 +153,20 @@ def read(one: Record) -> list[Program]:
             if verb in (record.STARTED, record.BECAME):
                 parents[int(target)] = (program, verb)
             _follow(program, verb, target)
+    if shells := [each for each in by_number.values() if each._missed_before_no_command]:
+        found = set(map(os.path.basename, one.targets(record.FOUND, record.RAN)))
+        for shell in shells:
+            _add_the_search_in_vain(shell, found)
     return list(by_number.values())
+
+
+def _add_the_search_in_vain(shell: Program, found: set[str]) -> None:
+    """After a search, bash opens the command's files, and may search for the rest of a pipeline."""
+    missed = shell.missed[: shell._missed_before_no_command]
+    names = (os.path.basename(path) for path in reversed(missed))
+    command = next((name for name in names if name not in found), "")
+    search = [path for path in missed if os.path.basename(path) == command]
+    shell.missed_last += [path for path in search if path not in shell.missed_last]
 
 
 def _follow(program: Program, verb: str, target: str) -> None:
@@ -161,11 +182,31 @@ def _follow(program: Program, verb: str, target: str) -> None:
     elif verb == record.MISSED:
         program.missed.append(target)
         program._recent.append(target)
-    if verb in (record.COMPLAINED, record.KILLED) or (verb == record.EXITED and program.status):
+    elif verb == record.COULD_NOT_OPEN:
+        program.could_not_open.add(target)
+    elif verb == record.COULD_NOT_WRITE:
+        program.could_not_write.append(target)
+        if program.is_a_shell and target in program._recent:  # a redirection is no mere try
+            program._recent.remove(target)
+            program.missed_last.append(target)
+    elif verb == record.FOUND_NO_COMMAND:
+        program._missed_before_no_command = len(program.missed)
+    if verb == record.COMPLAINED and program.is_a_shell:
+        # After a mere test, as with `[ -f FILE ]`, it may only be talking, or tracing itself.
+        recent, program._recent = program._recent, []
+        for path in recent:
+            (program.missed_last if _was_needed(program, path) else program._recent).append(path)
+    elif verb in (record.COMPLAINED, record.KILLED) or (verb == record.EXITED and program.status):
         program.missed_last += program._recent
         program._recent.clear()
     elif _is_progress(program, verb, target):
         program._recent.clear()
+
+
+def _was_needed(shell: Program, path: str) -> bool:
+    """Of the shells, only bash is known to show which of its searches was for a command to run."""
+    is_bash = os.path.basename(shell.interpreter or shell.path) == "bash"
+    return path in shell.could_not_open or (is_a_search(path) and not is_bash)
 
 
 def _is_progress(program: Program, verb: str, path: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from personalpool.seal import record
 from personalpool.sites.findings import Finding
+from personalpool.sites.rehearse import intermediates
 from personalpool.sites.rehearse.runs import JobRun
 from personalpool.slot import job_wrapper
 from personalpool.slot.setup import is_within
@@ -20,7 +21,6 @@ _INSTALLED = re.compile(
     r"(.+?)/(pyvenv\.cfg|conda-meta/.*|[^/]+\.(dist|egg)-info/.*|__init__\.py|Meta/package\.rds"
     r"|config\.status|CMakeCache\.txt|\.git/HEAD)"
 )
-_BUILD_TOOL = re.compile(r"(.+-)?(as|ld(\.\w+)?|ar|ranlib|cc1(plus)?|f951|javac|install)")
 _MOST_NAMED = 5
 
 
@@ -69,7 +69,7 @@ def lost_output(run: JobRun, own_streams: Path) -> tuple[Finding, bool] | None:
     names += [name for each in run.last_records for name in each.targets(record.WROTE)]
     installed = {found[1] for found in map(_INSTALLED.fullmatch, names) if found}
     checkpoints = [os.path.normpath(each) for each in listed(run, "TransferCheckpoint")]
-    spent = back | _used_up(run, back)
+    spent = back.union(*(intermediates.find(each, back) for each in run.last_records))
     spent |= {name for name in made if any(is_within(name, each) for each in checkpoints)}
     lost = [
         name
@@ -87,39 +87,13 @@ def lost_output(run: JobRun, own_streams: Path) -> tuple[Finding, bool] | None:
     remedy = "If that is output, name it in transfer_output_files."
     if all(top.startswith("/") for top in tops):
         remedy = "If that is output, write it in the job's own directory."
+    elif any(top.startswith("/") for top in tops):
+        remedy = (
+            "Write each output in the job's own directory, and name it in transfer_output_files."
+        )
     cause = f"What the job wrote in {', '.join(tops[:_MOST_NAMED])} would be lost"
     cause += "." if has_more else ", and it brings back nothing else."
     return run.finding("output", cause, remedy, "transfer_output_files"), not has_more
-
-
-def _used_up(run: JobRun, back: set[str]) -> set[str]:
-    """What it built or ran, and what went into a result, such as an archive, that comes back."""
-    used: set[str] = set()
-    for each in run.last_records:
-        builders: set[int] = set()
-        written: set[str] = set()
-        read_again: dict[int, set[str]] = {}
-        feeders: set[int] = set()  # the programs whose work reaches a result
-        redirecting: set[int] = set()  # the shells that have just opened a result for a command
-        for program, verb, target in each.actions:
-            if verb == record.STARTED and program in redirecting:
-                redirecting.remove(program)
-                feeders.add(int(target))
-            elif verb == record.RAN:
-                used.add(target)
-                if _BUILD_TOOL.fullmatch(os.path.basename(target)):
-                    builders.add(program)
-            elif verb == record.READ and target in written:
-                read_again.setdefault(program, set()).add(target)
-            elif verb == record.WROTE:
-                written.add(target)
-                if program in builders:
-                    used.add(target)
-                elif target in back:
-                    feeders.add(program)
-                    redirecting.add(program)
-        used.update(*(read_again.get(program, ()) for program in feeders | builders))
-    return used
 
 
 def overwritten_inputs(run: JobRun) -> Iterator[Finding]:

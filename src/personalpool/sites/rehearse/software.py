@@ -17,7 +17,6 @@ from personalpool.slot.setup import is_within
 
 _USE_AN_IMAGE = "name an image that has it in container_image."
 _SET_A_PATH = 'Set one: environment = "PATH=/usr/local/bin:/usr/bin:/bin"'
-_INTERPRETER = re.compile(r"(python|perl|ruby|node|julia|java|R|Rscript|octave)[\d.]*")
 _LINKER = re.compile(r"(.+-)?(ld(\.\w+)?|mold)")
 _OF_ANY_SYSTEM = re.compile(
     r"(ld-linux.*|lib(c|m|dl|rt|pthread|util|resolv|gcc_s|stdc\+\+|z))\.so[.\d]*"
@@ -27,11 +26,8 @@ _ADDED_PACKAGE = re.compile(
     r"/.*/site-library/([^/]+)/R/.*|/usr/.*/(?:perl5|vendor_perl|site_perl)/(?:[\d.]+/)?(.+)\.pm"
 )
 _PARTS_OF_A_COMPILER = ("cc1", "cc1plus", "f951")
+_SEARCH_PATHS = {"module": "PYTHONPATH", "program": "PATH", "library": "LD_LIBRARY_PATH"}
 _MOST_NAMED = 8
-
-
-def is_an_interpreter(program: Program) -> bool:
-    return _INTERPRETER.fullmatch(program.name) is not None
 
 
 def behind_a_mishap(evidence: Evidence, program: Program) -> Iterator[Cause]:
@@ -68,6 +64,9 @@ def _missing(evidence: Evidence, software: Software) -> Cause:
     elif name in evidence.arrived and kind == "library":
         text = f"The library {name} arrived, but the loader does not look in the job's directory."
         remedy = 'Add: environment = "LD_LIBRARY_PATH=."'
+    elif kind in _SEARCH_PATHS and (folder := _folder_with(evidence, software)):
+        text = f"The job has the {kind} {name} in {folder}, and does not look there."
+        remedy = f"Put that directory on {_SEARCH_PATHS[kind]} in its script, with $PWD in front."
     elif evidence.has_a_stand_in:
         text = f"The job wanted the {kind} {name}, which the stand-in for its image lacks."
         remedy = "Serve an image that has it, or the real one."
@@ -88,6 +87,23 @@ def _missing(evidence: Evidence, software: Software) -> Cause:
     return Cause(Weight.FAILURE, finding_kind, text, remedy, (clue,))
 
 
+def _folder_with(evidence: Evidence, software: Software) -> str:
+    """The directory of the job's own in which it has brought or unpacked that."""
+    own = {path for path in (*evidence.present, *evidence.arrived) if not os.path.isabs(path)}
+    for path in sorted(own):
+        folder, name = os.path.split(path.removesuffix("/__init__.py"))
+        if software.kind == "module":
+            is_it = name == f"{software.name}.py" or (
+                name == software.name and path.endswith(".py")
+            )
+            is_it = is_it and f"{folder}/__init__.py" not in own  # or else it is part of a package
+        else:
+            is_it = programs.software_at(path) == software
+        if is_it and folder:
+            return folder
+    return ""
+
+
 def without_a_path(consequence: str) -> Cause:
     text = f"The job gets no PATH at the site, so {consequence}."
     return Cause(Weight.FAILURE, "path", text, _SET_A_PATH, ("environment",))
@@ -95,7 +111,7 @@ def without_a_path(consequence: str) -> Cause:
 
 def sent_without_its_environment(evidence: Evidence) -> Iterator[Cause]:
     main = evidence.programs[0] if evidence.programs else None
-    if evidence.environment and main and main.is_own and is_an_interpreter(main):
+    if evidence.environment and main and main.is_own and main.is_an_interpreter:
         text = (
             f"The interpreter {main.name} was sent without its environment, {evidence.environment},"
             " so the job has none of its packages."
@@ -176,7 +192,9 @@ def _is_called_by_the_job(program: Program) -> bool:
     parent = program.parent
     if "/lib/" in program.path or "/libexec/" in program.path:  # a part of another program
         return False
-    return not parent or parent.is_own or parent.is_basic or is_an_interpreter(parent)
+    if not parent or parent.name == "make":
+        return True
+    return parent.is_own or parent.is_basic or parent.is_an_interpreter
 
 
 def must_be_at_the_site(names: list[str]) -> str:

@@ -91,13 +91,7 @@ class Judge:
         for run, finding in results.overwritten_outputs(succeeded):
             self.note(notes.warnings, finding, run)
         self._note_what_was_taken(succeeded)
-        for finding in scripts.findings(
-            self._failed_by_a_script(groups), self._checked, self._workspace.plan
-        ):
-            self.note(
-                notes.findings,
-                self._as_far_as_known(finding, finding.jobs[0].removeprefix("node ")),
-            )
+        self._judge_scripts(groups)
         by_id = {run.id: run for run in found}
         for group in groups if not (notes.findings or notes.rehearsal_blockers) else ():
             for run in filter(None, (by_id.get(str(job)) for job in group.ids)):
@@ -180,6 +174,15 @@ class Judge:
         if not has_findings and (lost := results.lost_output(run, self._layout.jobs_dir)):
             finding, is_all = lost
             self.note(notes.findings if is_all else notes.warnings, finding, run)
+
+    def _judge_scripts(self, groups: list[JobGroup]) -> None:
+        checked, plan = self._checked, self._workspace.plan
+        ran = scripts.records(checked, plan)
+        for finding in scripts.findings(self._failed_by_a_script(groups), ran, checked, plan):
+            node = finding.jobs[0].removeprefix("node ")
+            self.note(self._notes.findings, self._as_far_as_known(finding, node))
+        for finding in scripts.warnings(ran, checked, plan):
+            self.note(self._notes.warnings, finding)
 
     def _note_what_was_taken(self, succeeded: list[JobRun]) -> None:
         in_slots = [self._evidence(run) for run in succeeded if run.seen]
