@@ -122,7 +122,7 @@ def test_a_dag_resumes_with_the_new_request(pool):
     [failed_node] = [job.id for job in pool.jobs().info() if job.node == "B"]
     write("job.sh", FIXED)
     Path("w.dag.rescue001").rename("aside")
-    with pytest.raises(JobError, match="rescue file is gone"):
+    with pytest.raises(JobError, match=r"rescue file of w\.dag is gone"):
         dag.retry()
     Path("aside").rename("w.dag.rescue001")
 
@@ -153,7 +153,8 @@ def test_the_same_command_is_retried_only_by_its_id_once_it_was_submitted_again(
     old = pool.submit(job | {"environment": "SIZE=old"})
     old.wait(PATIENCE)
     pool.submit(job | {"environment": "SIZE=new"}).wait(PATIENCE)
-    assert "The same command" in pool.jobs().retry().warnings[0]
+    with pytest.raises(JobError, match="might overwrite"):
+        pool.jobs().retry()
     assert Path("result").read_text() == "new\n"
     assert len(old.retry()) == 1
 
@@ -162,16 +163,43 @@ def test_work_that_failed_twice_is_retried_once(pool):
     job = {"executable": "job.sh", "arguments": "1", "output": "out"}
     _, [second] = pool.submit(job), pool.submit(job).ids
     pool.jobs().wait(PATIENCE)
-    assert [each.retry_of for each in pool.jobs().retry().info()] == [second]
+    write("job.sh", FIXED)
+    retried = pool.jobs().retry()
+    assert [each.retry_of for each in retried.info()] == [second]
+    retried.wait(PATIENCE)
+    assert len(pool.jobs().retry()) == 0
 
 
-def test_sweeps_may_share_a_directory_of_results(pool):
+def test_jobs_that_differ_are_all_retried_though_one_was_submitted_again(pool):
+    write("n.sh", "#!/bin/sh\n[ -e fixed ]\n")
+    job = {"executable": "n.sh", "error": "errors"}
+    sweep = pool.submit(job | {"environment": "N=$(Process)"}, 3)
+    first, _, third = (each.id for each in sweep.wait(PATIENCE))
+    write("fixed", "")
+    pool.submit(job | {"environment": "N=1"}).wait(PATIENCE)
+    retried = [each.retry_of for each in pool.jobs().retry().info()]
+    assert retried == [first, third]
+
+
+def test_spooled_work_that_was_submitted_again_keeps_its_output(pool):
+    write("spooled.sub", "executable = job.sh\narguments = $(n)\noutput = out\nqueue\n")
+    for macro in ("n=1", "n=2"):
+        subprocess.run(
+            ["condor_submit", "-spool", macro, "spooled.sub"], env=pool.env(), check=True
+        )
+    pool.jobs().wait(PATIENCE)
+    assert "would overwrite" in pool.jobs().retry().warnings[0]
+
+
+def test_a_job_that_shares_a_directory_of_results_is_retried_only_by_its_id(pool):
     write("fill.sh", "#!/bin/sh\nmkdir results; touch results/$1; exit $1\n")
     job = {"executable": "fill.sh", "should_transfer_files": "YES"}
     job |= {"transfer_output_files": "results"}
-    for argument in "10":
-        pool.submit(job | {"arguments": argument}).wait(PATIENCE)
-    assert len(pool.jobs().retry()) == 1
+    failing, _ = (pool.submit(job | {"arguments": argument}) for argument in "10")
+    pool.jobs().wait(PATIENCE)
+    with pytest.raises(JobError, match="might overwrite"):
+        pool.jobs().retry()
+    assert len(failing.retry()) == 1
 
 
 def test_a_node_that_fits_no_slot_gets_the_new_request(pool):

@@ -1,5 +1,7 @@
 """What is masked in text that may be published, and what is left readable."""
 
+import shlex
+
 import pytest
 
 from personalpool.jobs.masking import Secrets
@@ -76,3 +78,10 @@ def test_a_variable_that_was_given_to_a_command_is_masked(personal_pool):
         ["/bin/sh", "-c", "echo $A_TOKEN >&2; exit 1"], env={"A_TOKEN": "givenOnce"}
     )
     assert "stderr: <secret>" in scope.report()
+
+
+@pytest.mark.parametrize("words", [["--password=Xy7'kQ9zLm42"], ["-u", "me:Xy7'kQ9 zLm42"]])
+def test_a_secret_with_a_quote_is_masked_in_a_command_for_a_shell(words):
+    secrets = Secrets()
+    secrets.learn_arguments(words)
+    assert "kQ9" not in secrets.mask(shlex.join(words))

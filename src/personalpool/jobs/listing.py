@@ -81,10 +81,10 @@ def describe(follower: Follower) -> list[JobInfo]:
 
 def command_of(ad: Ad) -> str:
     program = shlex.quote(os.path.basename(ad.text("Cmd")))
-    return ad.text("JobDescription") or f"{program} {arguments_of(ad)}".strip()
+    return ad.text("JobDescription") or f"{program} {readable_arguments(ad)}".strip()
 
 
-def arguments_of(ad: Ad) -> str:
+def readable_arguments(ad: Ad) -> str:
     """HTCondor quotes each space by itself. This quotes whole words, as for a shell."""
     arguments = ad.text("Arguments")
     return shlex.join(split_words(arguments)) if "'" in arguments else arguments or ad.text("Args")

@@ -120,8 +120,8 @@ class Secrets:
             is_a_flag = re.fullmatch(r"--?[\w.-]+", flag)
             if is_a_flag and is_secret_name(flag) and not value.startswith("--"):
                 self._learn(flag, value)
-            elif flag in ("-u", "--user"):
-                self.learn_text(f"{flag} {value}")
+            elif flag in ("-u", "--user") and any(_matches(f"{flag} {value}")):
+                self._learn(flag, value.partition(":")[2])
         for word in words:
             name, _, value = word.partition("=")
             if re.fullmatch(r"[\w.-]+", name) and is_secret_name(name):
@@ -141,6 +141,7 @@ class Secrets:
             urllib.parse.unquote(value),
             urllib.parse.quote(value, safe="", errors="replace"),
             json.dumps(value)[1:-1],
+            value.replace("'", "'\"'\"'"),  # within a word that is quoted for a shell
             re.sub(r"[^ -~]|[$\\\"]", "?", value),  # as in the description of a `pool run`
         }
         for spelling in spellings:

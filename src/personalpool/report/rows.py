@@ -116,7 +116,7 @@ class JobRecord:
         cpu_seconds = sum(ad.number(name) or 0 for name in ("RemoteUserCpu", "RemoteSysCpu"))
         if usage.cpu_seconds is not None:
             cpu_seconds = round(max(usage.cpu_seconds, cpu_seconds), 2)
-        arguments = listing.arguments_of(ad)
+        arguments = listing.readable_arguments(ad)
         if ad.text("PersonalPoolRun"):  # its own arguments are in its description
             arguments = info.command.partition(" ")[2]
         listed: dict[str, Any] = vars(info) | {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -114,8 +114,8 @@ class _Planner:
             self._consider_part_of_a_dag(job, ad, is_held or job in self._unmatchable)
         elif ad.text("PersonalPoolRun"):
             self._add_command(job, ad, attributes)
-        elif why := self._resubmissions.objection(job, ad):
-            self._leave_out(job, why, is_undone=False)
+        elif objection := self._resubmissions.objection(job, ad):
+            self._leave_out(job, objection.why, is_undone=not objection.is_certain)
         else:
             self._add((*tries.in_ad(ad), job), self._as_submitted(attributes) | self._requests)
 
@@ -134,8 +134,8 @@ class _Planner:
         }
         under_way = self._schedd.query("JobStatus <= 2", ATTRIBUTES, timeout=_ANSWER_SECONDS)
         ads |= {JobId.from_ad(ad): ad for ad in under_way}
-        ads |= {job: Ad.from_expressions(each) for job, each in self._chosen.items()}
-        return Resubmissions(ads, self._follower.selection)
+        chosen = {job: Ad.from_expressions(each) for job, each in self._chosen.items()}
+        return Resubmissions(ads, chosen, self._follower.selection)
 
     def _as_submitted(self, attributes: Attributes) -> Attributes:
         return copies.as_submitted(attributes, self._saved)
@@ -232,6 +232,13 @@ class _Planner:
             why = "Its rescue file was written to the spool. Fetch that, and submit the DAG again."
             self._leave_out(dag, why)
             return
+        if file := next(self._unresumable_files(dag), None):
+            why = (
+                f"The rescue file of {file.name} is gone, so its finished nodes would run again."
+                " Submit the DAG anew."
+            )
+            self._leave_out(dag, why)
+            return
         # With the failed sub-DAGs listed, a ledger can tell that their nodes are superseded too.
         failed_runs = self._failed_dags.intersection(runs)
         parts = [
@@ -239,27 +246,28 @@ class _Planner:
             for job, ad in self._dagmans.items()
             if job != dag and self._outermost(job, ad) in failed_runs and self._has_failed(job)
         ]
-        for each in (dag, *parts):
-            if self._runs_of(each)[-1] == each and (file := self._unresumable_file(each)):
-                whose = "Its rescue file" if each == dag else f"The rescue file of {file.name}"
-                why = f"{whose} is gone, so its finished nodes would run again. Submit it anew."
-                self._leave_out(dag, why)
-                return
         before = {each for run in failed_runs for each in tries.in_ad(self._dagmans[run])}
         variables = copies.environment_raising(self._schedd.tools, self._requests)
         resuming = copies.resuming(self._as_submitted(attributes), dag.cluster, variables)
         self._add((*sorted({*before, *parts}), dag), resuming)
 
-    def _unresumable_file(self, dag: JobId) -> Path | None:
-        """The file of a DAG that has finished nodes, and no rescue file that says so."""
+    def _unresumable_files(self, dag: JobId) -> Iterator[Path]:
+        """Of it and its unfinished sub-DAGs, those with finished nodes and no rescue file."""
         ad = self._dagmans[dag]
         if not (log := dag_log.path_of(ad)):
-            return None
-        file = dag_log.dag_file(ad, log)
-        if any(file.parent.glob(f"{glob.escape(file.name)}*.rescue[0-9][0-9][0-9]")):
-            return None
-        counts = DagState(self._schedd.layout, ad, log, has_ended=True).counts()
-        return file if counts and counts.done else None
+            return
+        file, state = (
+            dag_log.dag_file(ad, log),
+            DagState(self._schedd.layout, ad, log, has_ended=True),
+        )
+        rescue_files = file.parent.glob(f"{glob.escape(file.name)}*.rescue[0-9][0-9][0-9]")
+        if not any(rescue_files) and (counts := state.counts()) and counts.done:
+            yield file
+        settled = state.settled_clusters()
+        for job, inner in self._dagmans.items():
+            is_a_sub_dag = job.cluster > inner.integer("DAGManJobId") == dag.cluster
+            if is_a_sub_dag and job.cluster not in settled and self._has_failed(job):
+                yield from self._unresumable_files(job)
 
     def _note_failed_nodes(self, in_the_queue: Sequence[Queued]) -> None:
         """Those of the chosen DAGs that are still running, or that DAGMan has called a success."""

@@ -44,8 +44,9 @@ def find(one: Record, results: set[str]) -> set[str]:
             shells[int(target)] = program
             if len(latest[program].commands) == latest[program].files:
                 del latest[program]
-        elif verb == record.EXITED and (waiting := latest.get(shells.get(program, -1))):
-            if program in waiting.commands:  # so the shell's next command has other files
+        elif verb == record.EXITED and program in shells:
+            waiting = latest.get(shells[program])
+            if waiting and program in waiting.commands:  # so the next command has other files
                 del latest[shells[program]]
 
     wanted = [*results, *(path for program in builders for path in read_again.pop(program, ()))]
