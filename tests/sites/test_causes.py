@@ -227,3 +227,36 @@ def test_what_went_into_a_result_by_several_steps_is_not_lost():
     [one] = evidence(recording).records
     found = intermediates.find(one, {"all.gz"})
     assert {path for path in found if path.startswith("p/")} == {"p/a", "p/b", "p/a.s", "p/b.s"}
+
+
+@pytest.mark.parametrize(
+    "recording",
+    [
+        step("done.sh", "2 interpreter /bin/sh; 2 missed state; 2 exited 1"),
+        step(
+            "src/configure",
+            "2 interpreter /bin/sh; 2 missed /bin/lex; 2 missed /usr/bin/lex; 2 complained;"
+            "2 started 3; 3 ran /usr/bin/gcc; 3 complained; 3 exited 1; 2 exited 0",
+        ),
+    ],
+)
+def test_a_helper_that_is_asked_and_a_configure_that_probes_are_no_findings(recording):
+    assert judged(f"{recording}; 1 exited 0") == []
+
+
+@pytest.mark.parametrize(
+    ("then", "remedy"),
+    [
+        ("3 ran R; 3 missed /a/pk/DESCRIPTION; 3 missed /b/pk/DESCRIPTION", "R_LIBS"),
+        (
+            "3 ran lib/tool; 3 interpreter /gone/bin/python; 3 missed /gone/bin/python",
+            "interpreter",
+        ),
+        ("3 ran /bin/sh; 3 missed /bin/source; 3 missed /usr/bin/source", "#!/bin/bash"),
+    ],
+)
+def test_software_that_is_there_and_out_of_reach_has_its_own_remedy(then, remedy):
+    unpacking = "2 wrote lib/pk/DESCRIPTION; 2 found lib/pk/DESCRIPTION; 2 exited 0"
+    recording = step("/bin/tar", f"{unpacking}; 1 started 3; {then}; 3 exited 1; 1 exited 1")
+    [cause] = causes.find(evidence(recording, succeeded=False))
+    assert remedy in cause.remedy

@@ -54,6 +54,14 @@ def test_a_missing_command_with_a_redirection_is_named():
     assert "program blast" in finding.cause
 
 
+def test_a_link_to_this_machines_program_is_not_the_jobs_own_binary():
+    script = "ln -s /bin/tar own-tar; ./own-tar --version >/tmp/a; wc /tmp/a; cp /tmp/a no/; true"
+    file = write(script, "requirements = OpSysMajorVer == 8\noutput = out")
+    report = rehearse(file, profile="ospool", timeout=PATIENCE)
+    assert report.passed
+    assert [each.cause.partition(",")[0] for each in report.warnings] == ["cp exited with status 1"]
+
+
 def test_a_helper_for_another_cpu_is_named():
     program = bytearray(Path("/bin/true").read_bytes())
     program[18] = 21  # PowerPC

@@ -251,7 +251,9 @@ class Recording:
                     if not os.path.lexists(f"/proc/{pid}/root/{interpreter}"):
                         self.add(program, record.MISSED, interpreter)
                     return interpreter
-                if head.startswith(elf.MAGIC) and not os.path.isabs(name):
+                # A virtual environment that the job makes only links to this machine's Python.
+                is_own = not os.path.isabs(name) and not is_the_systems(os.path.realpath(on_disk))
+                if head.startswith(elf.MAGIC) and is_own:
                     with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
                         needs = elf.needs(data)
                     if needs.machine != syscalls.ARCHITECTURE.audit_id & _ELF_MACHINE:
@@ -281,7 +283,9 @@ class Recording:
             self.add(program, record.COMPLAINED)
 
     def note_exit(self, program: Program, pid: int, status: int) -> None:
-        self._note_complaint(program, pid)
+        # The basic tools close their stderr as they exit, and their parent still has that file.
+        is_closed = not (program.is_a_shell or _stream_status(pid, 2))
+        self._note_complaint(program, processes.parent(pid) if is_closed else pid)
         if pid != program.pid:  # a fork of its own
             if status == record.COMMAND_NOT_FOUND and program.is_a_shell:
                 self.add(program, record.COMPLAINED)

@@ -57,8 +57,10 @@ def _mishaps(evidence: Evidence) -> list[Cause]:
     """After something that this machine lacks, all else may be only its consequence."""
     causes: list[Cause] = []
     for program in evidence.programs:
-        if program.status != 0:  # a shell may go on to run it as a script of its own
-            causes += _could_not_begin(program)
+        # A shell may go on to run it as a script of its own.
+        if program.status != 0 and (found := list(_could_not_begin(evidence, program))):
+            causes += found
+            continue
         if not evidence.is_telling(program):
             continue
         files = list(missing_files.behind_a_mishap(evidence, program))
@@ -86,7 +88,7 @@ def _in_a_job_that_went_on(evidence: Evidence, cause: Cause) -> Cause:
     return cause
 
 
-def _could_not_begin(program: Program) -> Iterator[Cause]:
+def _could_not_begin(evidence: Evidence, program: Program) -> Iterator[Cause]:
     """For a helper of the job's. HTCondor's starter looks after the executable itself."""
     if not (program.is_own and program.parent):
         return
@@ -101,9 +103,20 @@ def _could_not_begin(program: Program) -> Iterator[Cause]:
     elif program.interpreter.endswith("\r"):
         text = f"{program.path} has the line ends of Windows (CRLF), so it cannot be run."
         remedy = f"Run: sed -i 's/\\r$//' {shlex.quote(program.path)}"
+    elif program.interpreter in program.missed and not _may_be_at_the_site(
+        evidence, program.interpreter
+    ):
+        text = (
+            f"The first line of {program.path} names {program.interpreter}, which the site has not."
+        )
+        remedy = "Run it as an argument of an interpreter that the job has."
     else:
         return
     yield Cause(Weight.FAILURE, "executable", text, remedy, ("transfer_input_files",), program)
+
+
+def _may_be_at_the_site(evidence: Evidence, path: str) -> bool:
+    return path in evidence.unserved or missing_files.is_where_software_goes(path)
 
 
 def fatal_signal(evidence: Evidence) -> int | None:
@@ -184,6 +197,8 @@ def failed_steps(evidence: Evidence) -> Iterator[Program]:
 
 def _is_a_fault(evidence: Evidence, program: Program, readers: dict[str, list[Program]]) -> bool:
     if not program.has_failed or record.SIGNALLED in program.marks or program.only_tidies:
+        return False
+    if program.only_probes or (program.is_own and program.only_said_no):
         return False
     if _lost_its_reader(program, readers.get(program.pipes.get(record.PIPED_OUT, ""), [])):
         return False

@@ -13,6 +13,8 @@ from personalpool.seal.record import Record
 from personalpool.sites.rehearse import programs
 from personalpool.sites.rehearse.programs import Program, Software
 
+_PLACE_FILES = ("tar", "unzip", "cp", "mv", "chmod")
+
 
 class AtHome(enum.Enum):
     """What the user has at a path that the job could not see."""
@@ -107,8 +109,10 @@ class Evidence:
         return {os.path.basename(path): path for path in reversed(self.arrived)}
 
     @functools.cached_property
-    def found_software(self) -> set[Software | None]:
-        found = set(map(programs.software_at, self.present))
+    def found_software(self) -> set[Software]:
+        """Without what was only put in its place."""
+        users = [each for each in self.programs if each.name not in _PLACE_FILES]
+        found = {software for each in users for software in each.found_software}
         return found | {Software("program", each.name) for each in self.programs}
 
     def is_a_helper(self, program: Program) -> bool:
@@ -134,9 +138,11 @@ class Evidence:
     def is_telling(self, program: Program) -> bool:
         """Whether what it missed last is a mishap. If not, it was only trying."""
         has_complained = record.COMPLAINED in program.marks
-        if not (program.has_failed or program.is_a_shell):
+        if program.only_probes or not (program.has_failed or program.is_a_shell):
             return False
         if self.succeeded:
+            if program.is_a_shell and program.only_said_no:
+                return False
             is_heard = record.SILENCED not in program.marks and program.name != "which"
             is_the_jobs = program.is_a_step or program.found_no_command or self.is_a_helper(program)
             return is_the_jobs and is_heard

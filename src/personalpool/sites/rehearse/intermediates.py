@@ -33,6 +33,8 @@ def find(one: Record, results: set[str]) -> set[str]:
             builders.add(program)
         elif verb == record.READ and target in writers:
             read_again.setdefault(program, set()).add(target)
+            if os.path.isabs(target):  # scratch space, such as /tmp
+                used.add(target)
         elif verb == record.WROTE:
             redirections = latest.setdefault(program, _Redirections())
             redirections.files += 1

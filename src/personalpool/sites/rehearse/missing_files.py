@@ -86,8 +86,11 @@ def gone_on_without(evidence: Evidence, known: list[Cause]) -> Iterator[Cause]:
         has_gone_on = evidence.succeeded and program.is_a_shell and evidence.is_telling(program)
         for path in program.missed_last if has_gone_on and program not in explained else ():
             is_its_own = not (os.path.isabs(path) or is_a_dotfile(path) or path in evidence.at_home)
-            is_new = path in program.could_not_write
-            if is_its_own and not is_new and _is_wanted(evidence, program, path):
+            if (
+                is_its_own
+                and path in program.could_not_open
+                and _is_wanted(evidence, program, path)
+            ):
                 text = f"The job wanted {path}, which does not exist, and went on."
                 remedy = "Correct that path, or have the job make it."
                 yield Cause(Weight.WARNING, "input", text, remedy, (path, "executable"), program)
@@ -142,7 +145,8 @@ def last_missed(evidence: Evidence) -> str:
     for program in evidence.programs[::-1]:
         if program.has_failed and program.missed_last:
             path = program.missed_last[-1]
-            is_routine = is_a_dotfile(path) or is_where_software_goes(path)
+            is_a_journal = path.rpartition("-")[0] in evidence.present  # as of a database
+            is_routine = is_a_journal or is_a_dotfile(path) or is_where_software_goes(path)
             return "" if is_routine or not _is_wanted(evidence, program, path) else path
     return ""
 

@@ -24,6 +24,7 @@ BASIC_TOOLS = frozenset(
     """.split()  # noqa: SIM905
 )
 _INTERPRETER = re.compile(r"(python|perl|ruby|node|julia|java|R|Rscript|octave)[\d.]*")
+_CONFIGURING = ("configure", "config.status", "libtool")
 _SUCCESSES = (record.FOUND, record.READ, record.WROTE, record.RAN)
 
 
@@ -68,6 +69,7 @@ class Program:
     missed_last: list[str] = field(default_factory=list)
     pipes: dict[str, str] = field(default_factory=dict)  # by PIPED_IN and PIPED_OUT
     lacked_modules: list[str] = field(default_factory=list)
+    found_software: set[Software] = field(default_factory=set)
     could_not_open: set[str] = field(default_factory=set)
     could_not_write: list[str] = field(default_factory=list)
     _recent: list[str] = field(default_factory=list)
@@ -98,6 +100,22 @@ class Program:
     def only_tidies(self) -> bool:
         """Such a program does not want what it looks for, and its failure does no harm."""
         return self.is_basic and self.name in ("rm", "rmdir", "mkdir", "touch")
+
+    @property
+    def only_probes(self) -> bool:
+        """Whether it is part of a `configure` that succeeded, which tries much that fails."""
+        if self.name in _CONFIGURING and self.last.status == 0:
+            return True
+        return bool(self.parent and self.parent.only_probes)
+
+    @property
+    def only_said_no(self) -> bool:
+        """As a helper does whose status is tested: it exits with 1, and writes nothing."""
+        return self.status == 1 and not self.marks & {
+            record.COMPLAINED,
+            record.WROTE,
+            record.PIPED_OUT,
+        }
 
     @property
     def is_a_step(self) -> bool:
@@ -189,6 +207,8 @@ def _follow(program: Program, verb: str, target: str) -> None:
         if program.is_a_shell and target in program._recent:  # a redirection is no mere try
             program._recent.remove(target)
             program.missed_last.append(target)
+    elif verb in (record.FOUND, record.READ) and (software := software_at(target)):
+        program.found_software.add(software)
     elif verb == record.FOUND_NO_COMMAND:
         program._missed_before_no_command = len(program.missed)
     if verb == record.COMPLAINED and program.is_a_shell:

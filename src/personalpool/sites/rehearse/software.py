@@ -26,7 +26,13 @@ _ADDED_PACKAGE = re.compile(
     r"/.*/site-library/([^/]+)/R/.*|/usr/.*/(?:perl5|vendor_perl|site_perl)/(?:[\d.]+/)?(.+)\.pm"
 )
 _PARTS_OF_A_COMPILER = ("cc1", "cc1plus", "f951")
-_SEARCH_PATHS = {"module": "PYTHONPATH", "program": "PATH", "library": "LD_LIBRARY_PATH"}
+_SEARCH_PATHS = {
+    "module": "PYTHONPATH",
+    "program": "PATH",
+    "library": "LD_LIBRARY_PATH",
+    "R package": "R_LIBS",
+}
+_ONLY_IN_BASH = ("source", "declare", "function", "let", "mapfile", "popd", "pushd", "shopt", "[[")
 _MOST_NAMED = 8
 
 
@@ -57,6 +63,9 @@ def _missing(evidence: Evidence, software: Software) -> Cause:
     text, remedy = f"The job wanted the {kind} {name}, which was not sent with it.", ""
     if kind == "program" and name in _PARTS_OF_A_COMPILER and not evidence.has_a_path:
         return without_a_path("the compiler cannot find its parts")
+    if kind == "program" and name in _ONLY_IN_BASH:  # on some systems, sh is bash
+        text = f"The job uses {name}, which bash has and this machine's sh has not."
+        return Cause(Weight.LACK, "executable", text, "Begin its script with: #!/bin/bash")
     if kind == "module" and name in evidence.modules_at_home:
         remedy = f"Add {evidence.modules_at_home[name]} to transfer_input_files."
     elif name in evidence.arrived and kind == "program":
@@ -99,6 +108,8 @@ def _folder_with(evidence: Evidence, software: Software) -> str:
             is_it = is_it and f"{folder}/__init__.py" not in own  # or else it is part of a package
         else:
             is_it = programs.software_at(path) == software
+        if is_it and software.kind == "R package":
+            return f"/{path}".rpartition(f"/{software.name}/")[0].removeprefix("/") or "."
         if is_it and folder:
             return folder
     return ""
