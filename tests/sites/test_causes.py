@@ -220,9 +220,9 @@ def test_a_module_that_the_job_unpacked_is_no_lack_of_this_machines(unpacked, we
 
 def test_what_went_into_a_result_by_several_steps_is_not_lost():
     recording = (
-        f"{BASH}1 wrote p/a; 1 wrote p/b; 1 wrote p/unused; 1 started 2; 2 exited 0;"
-        "1 wrote p/a.s; 1 wrote p/b.s; 1 started 3; 1 started 4; 3 read p/b; 4 read p/a;"
-        "1 started 5; 5 read p/a.s; 5 read p/b.s; 5 wrote all.gz"
+        f"{BASH}1 wrote p/a; 1 wrote p/b; 1 wrote p/unused; 1 wrote p/a.s; 1 wrote p/b.s;"
+        "2 redirected p/b.s; 3 redirected p/a.s; 2 read p/b; 3 read p/a; 4 read p/unused;"
+        "5 piped-out 7; 5 read p/a.s; 5 read p/b.s; 6 piped-in 7; 6 wrote all.gz"
     )
     [one] = evidence(recording).records
     found = intermediates.find(one, {"all.gz"})

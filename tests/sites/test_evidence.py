@@ -37,6 +37,7 @@ def test_what_a_traced_bash_script_went_on_without_is_named_and_its_tests_are_no
         set -x
         [ -d /cvmfs/soft.example ] || type no-such-tool
         cd work
+        mkdir parts; echo 1 >parts/a; cat parts/a | sort >sorted
         perl -e 'open(F, ">plots/a")'
         echo 1 >result
     """

@@ -19,6 +19,7 @@ FOUND = "found"  # it looked, and did not open it
 COULD_NOT_OPEN = "could-not-open"  # a shell tried to read, enter or run it, or a program to edit it
 COULD_NOT_WRITE = "could-not-write"  # its directory is missing
 READ, WROTE, REMOVED = "read", "wrote", "removed"  # a rename removes one name and writes another
+REDIRECTED = "redirected"  # its stdout is this file
 RAN = "ran"  # the first action of each program
 # The others.
 CONNECTED = "connected"  # it tried an address of the internet's, like 192.0.2.1:443

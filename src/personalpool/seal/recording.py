@@ -230,6 +230,9 @@ class Recording:
         for status, piped in zip(modes, (record.PIPED_IN, record.PIPED_OUT), strict=False):
             if status and stat.S_ISFIFO(status.st_mode):
                 self.add(program, piped, str(status.st_ino))
+        if modes[1] and stat.S_ISREG(modes[1].st_mode):
+            with contextlib.suppress(OSError, paths.OutOfSightError):
+                self.add(program, record.REDIRECTED, self._name(paths.read_own_link(pid, "fd/1")))
         if not os.path.isabs(name) and not os.access(self._on_disk(pid, path), os.X_OK):
             self.add(program, record.NOT_EXECUTABLE)
         if _is_null(modes[2]):
@@ -352,7 +355,7 @@ class Recording:
 _OPENING = (
     *(record.RAN, record.INTERPRETER, record.LINKS, record.NEEDS_GLIBC),
     *(record.PIPED_IN, record.PIPED_OUT, record.SILENCED, record.NOT_EXECUTABLE),
-    record.FOR_ANOTHER_CPU,
+    *(record.FOR_ANOTHER_CPU, record.REDIRECTED),
 )
 
 

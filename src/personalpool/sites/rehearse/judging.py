@@ -110,7 +110,7 @@ def _what_to_try(run: JobRun, evidence: Evidence) -> str:
     if not run.said and evidence.programs and evidence.programs[0].is_a_shell:
         return "It printed nothing. Put `set -x` into its script."
     if run.seen and not (evidence.has_a_path or evidence.in_a_container):
-        return "If it needs a variable of yours, set that in environment. It inherits none."
+        return "If it needs PATH or another variable, set that in environment. It inherits none."
     return ""
 
 
