@@ -11,6 +11,7 @@ from pathlib import Path
 
 from personalpool import PersonalPool
 
+ROUNDS = 15
 ATTRIBUTES = (
     *(
         "ClusterId",
@@ -44,18 +45,15 @@ for pid in children * (os.getpid() == PARENT):
 
 
 def cost(command, env=None):
-    """The medians of three runs: seconds, CPU seconds and MB."""
-    runs = []
-    for _ in range(3):
-        began = time.perf_counter()
-        child = subprocess.Popen(
-            command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        assert status == 0, command
-        runs.append(
-            (time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-        )
+    """Seconds, CPU seconds and MB."""
+    began = time.perf_counter()
+    child = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0, command
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def medians(runs):
     return map(statistics.median, zip(*runs, strict=True))
 
 
@@ -107,11 +105,17 @@ def scale(count):
     with PersonalPool(f"pool{count}") as pool:
         pool.submit({"executable": script, "arguments": "$(Process)"}, count=10).wait()
     multiply(pool, count)
-    history, history_cpu, _ = cost(["condor_history", "-af", *ATTRIBUTES], pool.env())
+    report = [sys.executable, "-m", "personalpool", "report", "--dir", pool.local_dir]
+    runs = {flags: [] for flags in ((), ("--json",), ("--html", f"{count}.html"))}
+    history_runs = []
+    for _ in range(ROUNDS):  # by turns, since the CPU's pace varies from minute to minute
+        history_runs.append(cost(["condor_history", "-af", *ATTRIBUTES], pool.env()))
+        for flags, own in runs.items():
+            own.append(cost([*report, *flags]))
+    history, history_cpu, _ = medians(history_runs)
     print(f"{count} jobs: condor_history {history:.2f} s, {history_cpu:.2f} s of CPU")
-    for flags in ([], ["--json"], ["--html", f"{count}.html"]):
-        command = [sys.executable, "-m", "personalpool", "report", "--dir", pool.local_dir, *flags]
-        seconds, cpu, memory = cost(command)
+    for flags, own in runs.items():
+        seconds, cpu, memory = medians(own)
         print(
             f"  report {' '.join(flags[:1]):6} {seconds:.2f} s, {seconds / history:.1f}"
             f" times ({cpu / history_cpu:.1f} in CPU time), {memory:.0f} MB"
@@ -119,6 +123,7 @@ def scale(count):
 
 
 if __name__ == "__main__":
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(sys.argv[1] if sys.argv[1:] else scratch)
         scale(1000)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import json
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
@@ -82,26 +82,35 @@ def read(
     place: Cursor, prefix: str = "", *, skipping: Container[tuple[int, int]] = ()
 ) -> Iterator[tuple[JobId, JobEvent]]:
     """The events of the jobs in `skipping` are left out, which is quicker than parsing them."""
-    for (cluster, proc), kind, time, attributes in read_plain(place, skipping):
+    texts = (text for text in _texts(place) if not (skipping and _job_of(text) in skipping))
+    for (cluster, proc), kind, time, attributes in filter(None, map(_parse, texts)):
         job = JobId(cluster, proc)
         yield job, JobEvent(f"{prefix}{job}", kind, time.astimezone(), attributes)
 
 
-def read_plain(place: Cursor, skipping: Container[tuple[int, int]] = ()) -> Iterator[PlainEvent]:
-    """As `read`, in half the time, for whoever goes through a whole log."""
+def read_plain(place: Cursor, kinds: Collection[str]) -> Iterator[PlainEvent]:
+    """As `read`, in half the time, for whoever goes through a whole log for these kinds."""
+    numbers = "|".join(str(number) for number, kind in _KINDS.items() if kind in kinds)
+    is_wanted = re.compile(rf'"EventTypeNumber": (?:{numbers})\b'.encode()).search
+    return filter(None, map(_parse, filter(is_wanted, _texts(place))))
+
+
+def _texts(place: Cursor) -> Iterator[bytes]:
+    """A writer that was killed leaves half an event in front of the next one."""
     for record in place.read():
-        # A writer that was killed leaves half an event in front of the next one.
-        text = record[max(0, record.rfind(_RECORD_START)) :]
-        if skipping and _job_of(text) in skipping:
-            continue
-        try:
-            data, _ = _DECODER.raw_decode(text.decode(errors="replace").lstrip())
-            job = data["Cluster"], data.get("Proc", NO_PROC)
-            kind = _KINDS.get(data["EventTypeNumber"]) or _named_after(data["MyType"])
-            time = datetime.datetime.fromisoformat(data["EventTime"].replace("Z", "+00:00"))
-        except (ValueError, KeyError, TypeError):  # a file's header, or the rest of an event
-            continue
-        yield job, kind, time, data
+        start = record.rfind(_RECORD_START)
+        yield record[start:] if start > 0 else record
+
+
+def _parse(text: bytes) -> PlainEvent | None:
+    try:
+        data, _ = _DECODER.raw_decode(text.decode(errors="replace").lstrip())
+        job = data["Cluster"], data.get("Proc", NO_PROC)
+        kind = _KINDS.get(data["EventTypeNumber"]) or _named_after(data["MyType"])
+        time = datetime.datetime.fromisoformat(data["EventTime"].replace("Z", "+00:00"))
+    except (ValueError, KeyError, TypeError):  # a file's header, or the rest of an event
+        return None
+    return job, kind, time, data
 
 
 def _job_of(text: bytes) -> tuple[int, int] | None:

@@ -7,7 +7,8 @@ import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 from personalpool.htcondor.ads import Ad, literal
 from personalpool.htcondor.cursor import Cursor
@@ -26,9 +27,8 @@ _BANNER = re.compile(rb"\n\*\*\* [^\n]*\n")  # after each ad
 _ID = re.compile(rb"ClusterId ?= ?(\d+) ProcId ?= ?(\d+)")
 
 
-class _Attributes(NamedTuple):
-    lines: tuple[str, ...]
-    values: tuple[tuple[str, Any], ...]  # each with its name
+_Attributes = tuple[tuple[str, tuple[str, Any]], ...]  # each line, with its name and its value
+_LINE, _NAME_AND_VALUE = itemgetter(0), itemgetter(1)
 
 
 @functools.lru_cache(4096)
@@ -39,7 +39,7 @@ def _parsed_line(line: str) -> tuple[str, tuple[str, Any]]:
 
 
 def _parsed(lines: Iterable[str]) -> _Attributes:
-    return _Attributes(*(list(zip(*map(_parsed_line, lines), strict=True)) or [(), ()]))
+    return tuple(map(_parsed_line, lines))
 
 
 @functools.lru_cache(64)
@@ -53,7 +53,7 @@ def _common_part(
 ) -> tuple[frozenset[str], dict[str, Any]]:
     """Most jobs differ from the sample in the same attributes, and so they share this."""
     lines = sample - absent
-    return lines, dict(_parsed(lines).values)
+    return lines, dict(map(_NAME_AND_VALUE, _parsed(lines)))
 
 
 def _lines(text: bytes) -> list[str]:
@@ -80,12 +80,12 @@ class FinalAd:
     @property
     def text(self) -> str:
         """In the order of the names."""
-        return "\n".join(sorted(filter(None, (*self._common_lines, *self._own.lines))))
+        return "\n".join(sorted(filter(None, (*self._common_lines, *map(_LINE, self._own)))))
 
     def values(self) -> Ad:
         """Expressions read as empty."""
         values = self._common_values.copy()
-        values.update(self._own.values)
+        values.update(map(_NAME_AND_VALUE, self._own))
         return Ad(values.get)
 
     @classmethod

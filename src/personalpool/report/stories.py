@@ -64,8 +64,8 @@ class Story:
 class Stories:
     def __init__(self, follower: Follower, jobs: Iterable[JobId]) -> None:
         self._by_job: dict[tuple[int, int], Story] = {job: Story() for job in jobs}
-        for job, kind, time, attributes in follower.plain_events():
-            if kind in _TELLING and (story := self._by_job.get(job)):
+        for job, kind, time, attributes in follower.plain_events(_TELLING):
+            if story := self._by_job.get(job):
                 story.take_event(kind, time.timestamp(), attributes)
 
     def take(self, job: JobId, status: str, ad: Ad, ended: JobResult | None) -> Story:

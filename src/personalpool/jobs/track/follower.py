@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from personalpool.control.handles import Handles
@@ -26,6 +26,7 @@ from personalpool.slot.job import NO_VISIT, VISIT
 
 _VISITS_LINE = f"\n{VISIT} = ".encode()
 _RETRY_LINE = f"{EARLIER_TRIES} = ".encode()
+_OUR_MARKS = b"PersonalPool"  # with which both begin
 _SCAN_MARGIN = 100  # jobs that may end while the history is searched
 
 
@@ -116,11 +117,11 @@ class Follower:
             if job in selection and job.proc != events.NO_PROC and not self._hides(job, event):
                 yield event
 
-    def plain_events(self) -> Iterator[PlainEvent]:
+    def plain_events(self, kinds: Collection[str]) -> Iterator[PlainEvent]:
         """Those of all of the schedd's jobs. There are none if it keeps no event log."""
-        return (
-            events.read_plain(self._origin.events.copy()) if self.schedd.keeps_events else iter(())
-        )
+        if not self.schedd.keeps_events:
+            return iter(())
+        return events.read_plain(self._origin.events.copy(), kinds)
 
     def follow(self) -> None:
         """Take in what the event log and the history have gained."""
@@ -143,11 +144,12 @@ class Follower:
     def _read_history(self) -> None:
         for job, text in history.read(self._place.history):
             self.history_length += 1
-            if _RETRY_LINE in text:
+            has_a_mark = _OUR_MARKS in text  # which spares most ads two more searches
+            if has_a_mark and _RETRY_LINE in text:
                 self._make_results()  # which tells the ledger of a DAG's failed nodes
                 ad = Ad.from_lines(text.decode(errors="replace"))
                 self.ledger.take_retry(job, tries.in_ad(ad))
-            if _VISITS_LINE in b"\n" + text:
+            if has_a_mark and _VISITS_LINE in b"\n" + text:
                 self._visits.add(job.cluster)
                 self.ledger.pending.pop(job, None)  # if it was followed from after its first event
             elif self.ledger.follows(job):
@@ -220,5 +222,5 @@ class Follower:
             if not self.results[job].succeeded and (dagman := values.integer("DAGManJobId")):
                 self.ledger.take_failed_node(job, JobId(dagman, 0))
             self._writers.note(values, result.artifacts(self.results[job]).outputs)
-            if re.fullmatch(r"\w+", folder := values.text("PersonalPoolRun")):
+            if (folder := values.text("PersonalPoolRun")) and re.fullmatch(r"\w+", folder):
                 environments.delete(str(self.schedd.layout.root), folder)
