@@ -29,6 +29,8 @@ class Rule(NamedTuple):
 _LOAD, _RETURN = 0x20, 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # places in struct seccomp_data
 _SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
+# Before Linux 5.16, a filter would by default also turn off some of the CPU's speculation.
+_KEEP_SPECULATION = 4
 _RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _CONTINUE, _SYNC_WAKE_UP, _AT_THAT_NUMBER = 1, 1, 1
 _NOTIFICATION = struct.Struct("QIIiIQ6q")
@@ -45,11 +47,11 @@ def install_with_listener(rules: list[Rule]) -> int:
     program = _compile(rules, NOTIFY)
     try:
         # Since Linux 5.19, a signal cannot interrupt a call that the watcher has begun to answer.
-        return _install(program, _NEW_LISTENER | _WAIT_KILLABLE)
+        return _install(program, _NEW_LISTENER | _KEEP_SPECULATION | _WAIT_KILLABLE)
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
-        return _install(program, _NEW_LISTENER)
+        return _install(program, _NEW_LISTENER | _KEEP_SPECULATION)
 
 
 def _install(program: bytes, flags: int) -> int:
