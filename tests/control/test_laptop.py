@@ -4,13 +4,15 @@ import os
 import signal
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from personalpool import PersonalPool
 from personalpool import PersonalPoolState as State
-from personalpool.keeper import supervisor
+from personalpool.keeper import shutdown, supervisor
 from personalpool.keeper.record import RunRecord
+from personalpool.system.processes import Process
 
 from support import PATIENCE, daemon_pid, eventually, gated_job, laptop, lines, shell_job, write
 
@@ -56,10 +58,25 @@ def test_a_stop_keeps_a_checkpoint_though_the_master_and_the_schedd_are_frozen(n
     pool = new_pool().start()
     pool.submit(laptop.checkpointing_job(".", "job", 0))
     eventually(lambda: lines("job"))
-    for pid in [daemon_pid(pool, name) for name in ("master", "schedd")]:
-        os.kill(pid, signal.SIGSTOP)
+    master, schedd = (Process.with_pid(daemon_pid(pool, name)) for name in ("master", "schedd"))
+    master.signal(signal.SIGSTOP)
+    eventually(lambda: not master.working)
+    schedd.signal(signal.SIGSTOP)
     pool.stop(timeout=PATIENCE).start().jobs().wait(PATIENCE)
     assert lines("job") == ["began", "resumed"]
+
+
+def test_a_stop_thaws_a_daemon_whose_freeze_is_still_pending():
+    master, schedd = mock.Mock(alive=True, working=True), mock.Mock(working=True)
+    everyone = [master, schedd]
+
+    def end_the_pool(*_):
+        master.alive = master.working = False
+        everyone.clear()
+
+    master.signal.side_effect = end_the_pool
+    assert shutdown.escalate(master, lambda: everyone, PATIENCE) == "SIGTERM"
+    schedd.signal.assert_called_once_with(signal.SIGCONT)
 
 
 def test_a_heads_stop_keeps_the_checkpoints_of_its_workers(new_pool):

@@ -85,9 +85,9 @@ def cutting_jobs_short(
 
 
 def _thaw(everyone: list[Process]) -> None:
+    """Those that seem to work too. One that waits for a disk or a CPU may have a stop pending."""
     for process in everyone:
-        if not process.working:
-            process.signal(signal.SIGCONT)
+        process.signal(signal.SIGCONT)
 
 
 def _stop_startds(
