@@ -104,6 +104,12 @@ class Evidence:
         return set(self.targets(record.FOUND, record.READ, record.WROTE, record.RAN))
 
     @functools.cached_property
+    def own_paths(self) -> dict[str, None]:
+        """Those that arrived or were present in the job's own directory, sorted."""
+        own = (path for path in (*self.present, *self.arrived) if not os.path.isabs(path))
+        return dict.fromkeys(sorted(own))
+
+    @functools.cached_property
     def arrived_by_name(self) -> dict[str, str]:
         """The first that arrived with each base name."""
         return {os.path.basename(path): path for path in reversed(self.arrived)}
@@ -124,13 +130,10 @@ class Evidence:
         has_missed_a_file = any(not os.path.isabs(path) for path in program.missed_last)
         if not (self._was_sent(program) or (program.is_basic and has_missed_a_file)):
             return False
-        parent = program.parent
-        while parent:
-            is_the_jobs = parent.is_an_interpreter or self._was_sent(parent)
-            if not (is_the_jobs or parent.is_basic or parent.successor):
-                return False
-            parent = parent.parent
-        return True
+        return all(
+            each.is_an_interpreter or self._was_sent(each) or each.is_basic or each.successor
+            for each in program.ancestors()
+        )
 
     def _was_sent(self, program: Program) -> bool:
         return program.path == self.executable or program.path in self.arrived

@@ -30,8 +30,8 @@ def behind_a_mishap(evidence: Evidence, program: Program) -> Iterator[Cause]:
         and (not is_a_dotfile(path) or _is_a_last_wish(evidence, program, path))
     ]
     unwritable = set(_unwritable(evidence, program))
-    for path in filter(unwritable.__contains__, paths):
-        yield _without_a_directory(path)._replace(program=program)
+    if unwritten := [path for path in paths if path in unwritable]:
+        yield _without_a_directory(unwritten[0])._replace(program=program)
         return
     if at_home := [path for path in paths if path in evidence.at_home]:
         files = [each for each in at_home if evidence.at_home[each] is AtHome.FILE]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -75,6 +76,12 @@ class Program:
     _recent: list[str] = field(default_factory=list)
     _missed_before_no_command: int = 0  # how many of `missed`
 
+    def ancestors(self) -> Iterator[Program]:
+        parent = self.parent
+        while parent:
+            yield parent
+            parent = parent.parent
+
     @property
     def name(self) -> str:
         return os.path.basename(self.path)
@@ -104,9 +111,8 @@ class Program:
     @property
     def only_probes(self) -> bool:
         """Whether it is part of a `configure` that succeeded, which tries much that fails."""
-        if self.name in _CONFIGURING and self.last.status == 0:
-            return True
-        return bool(self.parent and self.parent.only_probes)
+        line = (self, *self.ancestors())
+        return any(each.name in _CONFIGURING and each.last.status == 0 for each in line)
 
     @property
     def only_said_no(self) -> bool:
@@ -120,13 +126,10 @@ class Program:
     @property
     def is_a_step(self) -> bool:
         """Whether the job's scripts ran it. Other programs try things, and deal with failures."""
-        parent = self.parent
-        while parent:
-            is_a_script = parent.is_a_shell and parent.is_own
-            if not (is_a_script or parent.is_basic or parent.successor):
-                return False
-            parent = parent.parent
-        return True
+        return all(
+            (each.is_a_shell and each.is_own) or each.is_basic or each.successor
+            for each in self.ancestors()
+        )
 
     @property
     def found_no_command(self) -> bool:

@@ -98,8 +98,8 @@ def _missing(evidence: Evidence, software: Software) -> Cause:
 
 def _folder_with(evidence: Evidence, software: Software) -> str:
     """The directory of the job's own in which it has brought or unpacked that."""
-    own = {path for path in (*evidence.present, *evidence.arrived) if not os.path.isabs(path)}
-    for path in sorted(own):
+    own = evidence.own_paths
+    for path in own:
         folder, name = os.path.split(path.removesuffix("/__init__.py"))
         if software.kind == "module":
             is_it = name == f"{software.name}.py" or (
