@@ -99,6 +99,7 @@ def test_a_recipe_does_what_it_says(recipe, cached_runtimes, temp_dir, venv_on_p
     packages = f"{ROOT / 'src'}{os.pathsep}{sysconfig.get_path('purelib')}"
     monkeypatch.setenv("TOX_OVERRIDE", f"testenv.deps=;testenv.set_env=PYTHONPATH={packages}")
     monkeypatch.setenv("VIRTUALENV_NO_SEED", "1")
+    monkeypatch.setenv("TOX_LIST_DEPENDENCIES", "false")  # under CI it would ask pip for them
     follow(recipe)
 
 
