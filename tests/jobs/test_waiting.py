@@ -18,6 +18,7 @@ from personalpool import (
     NotRunningError,
     PersonalPool,
 )
+from personalpool.jobs import waiting
 
 from support import PATIENCE, eventually, gated_job, running_job, shell_job
 
@@ -66,6 +67,16 @@ def test_a_job_that_is_only_queued_keeps_waiting_and_a_time_out_says_so(personal
 def test_a_job_that_waits_for_a_time_is_not_unmatchable(personal_pool):
     jobs = personal_pool.submit(shell_job("true", requirements="time() > QDate + 3"))
     assert jobs.wait(PATIENCE)[0].exit_code == 0
+
+
+def test_a_reason_that_has_passed_since_the_last_query_ends_no_wait(personal_pool, monkeypatch):
+    monkeypatch.setattr(waiting, "_REST", 10_000)  # as seldom as a huge queue is asked
+    jobs = personal_pool.submit(shell_job("sleep 2", universe="local", requirements="Go"))
+    with ThreadPoolExecutor() as executor:
+        wait = executor.submit(jobs.wait, PATIENCE)
+        time.sleep(1.5)  # for the first query
+        personal_pool.run_command(["condor_qedit", jobs.cluster, "Go", "true"], check=True)
+        assert wait.result()[0].succeeded
 
 
 @pytest.mark.personal_pool(config={"START": 'Owner == "somebody else"'})

@@ -129,7 +129,7 @@ class _ScheddWatch:
         self._stuck_is_fine = stuck_is_fine
         can_put_off = follower.schedd.keeps_events and self._ledger.knows_all and not stuck_is_fine
         self._next_query = _FIRST_QUERY if can_put_off else 0.0
-        self._last_query = -_SOON
+        self._last_query_began = self._last_query = -_SOON
         self._since: dict[object, float] = {}  # when each reason was first seen
         self._first_tries: dict[JobId, int] = {}
         self.queued: list[Queued] = []
@@ -176,7 +176,8 @@ class _ScheddWatch:
                 )
         except NoAnswerError as error:  # a daemon may be restarting
             self.silence = error
-        self._last_query = now = self._deadline.elapsed
+        now = self._deadline.elapsed
+        self._last_query_began, self._last_query = began, now
         has_logs = schedd.keeps_events and schedd.keeps_history
         usual = _QUERY_EVERY if has_logs else _QUERY_EVERY_WITHOUT_LOGS
         # A shadow logs a hold just before the queue shows it.
@@ -195,7 +196,8 @@ class _ScheddWatch:
             raise JobStuckError(what, remedy=remedy)
         hopeless = []
         for group in [] if self._stuck_is_fine else lasting:
-            lasted = now - self._since[reasons.key(group.reason)]
+            # Only a query shows that it still holds, and a large or slow queue is seldom asked.
+            lasted = max(0, self._last_query_began - self._since[reasons.key(group.reason)])
             if lasted >= (reasons.patience(group.reason) or 0) and self._was_tried(group):
                 hopeless.append(group)
         return hopeless

@@ -37,7 +37,7 @@ from personalpool.jobs.explain.reasons import (
 from personalpool.store import invites
 
 _WORKER_SECONDS = 25  # how long a missing worker with a good ticket may take to come back
-_ADDED_WORKER_SECONDS = 6  # a worker on this machine advertises every 5 s
+_ADDED_WORKER_SECONDS = 11  # one on this machine advertises every 5 s, and an ad may be lost
 
 
 # The sizes that every machine has. Each unit is what a ClassAd's number is divided by: disk is in
