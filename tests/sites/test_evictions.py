@@ -176,6 +176,20 @@ def test_the_remedy_fits_the_description(saving, state, steps):
     assert list(found.problem.steps) == steps
 
 
+@pytest.mark.parametrize(
+    ("look", "observation", "severity"),
+    [("found", "may have begun again", "unknown"), ("read", "resumed from begun", "warning")],
+)
+def test_a_marker_beside_a_lost_checkpoint_does_not_show_that_a_job_resumed(
+    look, observation, severity
+):
+    found = outcome("wrote begun, wrote saved/a", f"{look} begun, missed saved/a", ON_EVICT)
+    assert found.observation.startswith(observation)
+    assert found.observation.endswith("It had lost saved/a.")
+    assert found.problem.severity == severity
+    assert found.problem.steps[0] == "Add: transfer_output_files = begun, saved"
+
+
 def test_a_job_may_find_its_state_by_listing_a_directory():
     saving = Saving(on_evict=True, output_files=("saved",))
     found = outcome("wrote saved, wrote saved/3.pt", "read saved, wrote saved/4.pt", saving)

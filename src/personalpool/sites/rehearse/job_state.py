@@ -35,6 +35,12 @@ class State:
 
     found: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
+    markers: list[str] = field(default_factory=list)  # those of `found` that it did not read
+
+    @property
+    def has_only_markers(self) -> bool:
+        """A marker may say that a step is done, or only that the job has begun."""
+        return bool(self.found) and self.found == self.markers
 
 
 def written(records: Iterable[Record]) -> list[str]:
@@ -91,6 +97,8 @@ def compare(before: list[Record], after: list[Record], is_kept: Callable[[str], 
         )
         is_there = own[0].verb != MISSED and (not may_be_another or is_kept(path))
         (state.found if is_there else state.lost).append(path)
+        if is_there and not any(step.verb == READ for step in own):
+            state.markers.append(path)
 
     directories = {directory: path for path in files for directory in _directories_of(path)}
     explained = {each for path in (*state.found, *state.lost) for each in _directories_of(path)}

@@ -17,6 +17,7 @@ from personalpool.slot.setup import is_within
 from personalpool.spec import units
 
 End = Literal["succeeded", "failed", "held", "unfinished", "leaving"]
+Severity = Literal["finding", "warning", "unknown"]
 
 _SAVING_COMMANDS = ("checkpoint_exit_code", "when_to_transfer_output", "queue")
 _EXIT_ON_SIGNAL = "Have the job exit when it gets SIGTERM, or the signal that kill_sig names."
@@ -35,7 +36,7 @@ class EvictedJob:
 
 @dataclass(frozen=True)
 class Problem:
-    severity: Literal["finding", "warning", "unknown"]
+    severity: Severity
     cause: str
     steps: Sequence[str]  # all of them together are the remedy
     commands: Sequence[str] = _SAVING_COMMANDS  # it is about the first that the file has
@@ -59,17 +60,17 @@ def _after_leaving(job: EvictedJob) -> Outcome:
     missing = _missing_outputs(job)
     state = job_state.compare(job.before, job.after, lambda path: _is_kept(job, path, missing))
     # To do again what came after the last checkpoint is as it should be.
-    lost = [path for path in state.lost if not _is_checkpointed(job, path)]
+    state.lost = [path for path in state.lost if not _is_checkpointed(job, path)]
     problem = None
     if missing:
-        problem = _failed_transfer(job, missing, state.found + lost)
-    elif lost:
-        problem = _lost_state(job, state.found, lost)
+        problem = _failed_transfer(job, missing, state.found + state.lost)
+    elif state.lost:
+        problem = _lost_state(job, state)
     elif state.found and job.end == "failed":
         problem = _unusable_state(state.found)
     elif job.after and job.end == "succeeded" and job.saving.is_asked_for and not state.found:
         problem = _no_state(job)
-    return Outcome(_observation(job, state.found, lost), problem)
+    return Outcome(_observation(job, state), problem)
 
 
 def failed_checkpoint(saving: Saving, starts: list[Record]) -> Problem | None:
@@ -91,13 +92,17 @@ def failed_checkpoint(saving: Saving, starts: list[Record]) -> Problem | None:
     return Problem("finding", cause, [step], ["transfer_checkpoint_files", *_SAVING_COMMANDS])
 
 
-def _observation(job: EvictedJob, found: list[str], lost: list[str]) -> str:
+def _observation(job: EvictedJob, state: job_state.State) -> str:
+    found, lost = state.found, state.lost
     had_lost = f"It had lost {in_words(lost)}." if lost else ""
     if job.end in ("failed", "held"):
         ending = "failed" if job.end == "failed" else "was held"
         return sentences(f"broke: it {ending} after the eviction.", had_lost)
     if not job.after:
         return "was evicted, and had not started again when the rehearsal ended."
+    if lost and state.has_only_markers:
+        unread = f"It found {in_words(found)}, but read none of its earlier files."
+        return sentences("may have begun again after the eviction.", unread, had_lost)
     if found:
         return sentences(f"resumed from {in_words(found)} after the eviction.", had_lost)
     if job.end == "unfinished" and not lost:
@@ -146,11 +151,16 @@ def _failed_transfer(job: EvictedJob, missing: list[str], state: list[str]) -> P
     return Problem("finding", cause, _lines_for_evictions(job, state), ["transfer_output_files"])
 
 
-def _lost_state(job: EvictedJob, found: list[str], lost: list[str]) -> Problem:
-    saving = job.saving
+def _severity_of_a_loss(saving: Saving, state: job_state.State) -> Severity:
     # A job that begins again still succeeds, so it fails only if its description wants more.
-    matters = saving.is_asked_for and not found
-    severity: Literal["finding", "warning"] = "finding" if matters else "warning"
+    if saving.is_asked_for and not state.found:
+        return "finding"
+    return "unknown" if saving.is_asked_for and state.has_only_markers else "warning"
+
+
+def _lost_state(job: EvictedJob, state: job_state.State) -> Problem:
+    saving, found, lost = job.saving, state.found, state.lost
+    severity = _severity_of_a_loss(saving, state)
     cause = f"The job wrote {in_words(lost)}, looked for that after an eviction, and had lost it."
     if not (saving.is_asked_for or found):  # it may have looked only before it wrote the file anew
         cause += " That matters if it can resume from there."
