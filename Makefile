@@ -4,15 +4,17 @@ VENV ?= .venv
 JOBS ?= 8
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-23 test-old-bindings test-conda test-faults lint wheel docs
+.PHONY: demo test test-tools test-23 test-old-bindings test-conda test-faults lint wheel docs
 
 demo: $(VENV)/has-package
 	$(BIN)/pool run -- sh -c 'echo "Hello from a real HTCondor job, in $$_CONDOR_SLOT."'
 
-test: $(VENV)/has-tools
+test: test-tools
+	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+test-tools: $(VENV)/has-tools
 	$(BIN)/pool runtime install
 	scripts/install-test-tools $(BIN)/pool
-	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 # What depends on the daemons' version, on 23.
 ON_23 = tests/jobs $(addprefix tests/control/test_,versions.py durability.py failures.py privacy.py) \
