@@ -13,12 +13,15 @@ import pytest
 from personalpool import (
     JobError,
     JobHeldError,
+    JobStuckError,
     JobUnmatchableError,
     NoJobsWarning,
     NotRunningError,
     PersonalPool,
 )
 from personalpool.jobs import waiting
+from personalpool.jobs.explain import reasons
+from personalpool.jobs.explain.sightings import Sightings
 
 from support import PATIENCE, eventually, gated_job, running_job, shell_job
 
@@ -69,14 +72,50 @@ def test_a_job_that_waits_for_a_time_is_not_unmatchable(personal_pool):
     assert jobs.wait(PATIENCE)[0].exit_code == 0
 
 
-def test_a_reason_that_has_passed_since_the_last_query_ends_no_wait(personal_pool, monkeypatch):
-    monkeypatch.setattr(waiting, "_REST", 10_000)  # as seldom as a huge queue is asked
+@pytest.fixture
+def after_a_slow_query(monkeypatch):
+    """Actions that follow a wait's first query. The next is put off, as for a huge queue."""
+    actions, query = [], waiting._ScheddWatch.query
+
+    def query_and_act(*args, **options):
+        query(*args, **options)
+        while actions:
+            actions.pop(0)()
+
+    monkeypatch.setattr(waiting, "_REST", 10_000)
+    monkeypatch.setattr(waiting._ScheddWatch, "query", query_and_act)
+    return actions
+
+
+def test_a_reason_that_has_passed_ends_no_wait(personal_pool, after_a_slow_query):
     jobs = personal_pool.submit(shell_job("sleep 2", universe="local", requirements="Go"))
-    with ThreadPoolExecutor() as executor:
-        wait = executor.submit(jobs.wait, PATIENCE)
-        time.sleep(1.5)  # for the first query
-        personal_pool.run_command(["condor_qedit", jobs.cluster, "Go", "true"], check=True)
-        assert wait.result()[0].succeeded
+    edit = ["condor_qedit", jobs.cluster, "Go", "true"]
+    after_a_slow_query.append(lambda: personal_pool.run_command(edit, check=True))
+    assert jobs.wait(PATIENCE)[0].succeeded
+
+
+def test_a_reason_that_lasts_is_soon_asked_about_again(personal_pool, after_a_slow_query):
+    began = time.monotonic()
+    with pytest.raises(JobStuckError, match="beside the schedd"):
+        personal_pool.submit(shell_job("true", universe="local", requirements="Go")).wait(PATIENCE)
+    assert time.monotonic() - began < PATIENCE  # or the time-out's last query has found it
+
+
+def test_a_hold_that_has_ended_ends_no_wait_once_no_job_is_spare(personal_pool, after_a_slow_query):
+    held = personal_pool.submit(shell_job("sleep 1", hold=True))
+    spare = personal_pool.submit(shell_job("true", deferral_time=int(time.time()) + 9000))
+    after_a_slow_query += [held.release, spare.remove]
+    personal_pool.jobs().wait_for("completed", PATIENCE, count=1)
+    assert held.wait(PATIENCE)[0].succeeded
+
+
+def test_a_reason_lasts_from_its_first_sighting_and_only_while_each_query_finds_it():
+    sightings, reason = Sightings(), reasons.Unmatchable(reasons.Missing.SLOTS, 10)
+    verdicts = []
+    for began, found in [(100, True), (110, True), (111, True), (120, False), (130, True)]:
+        sightings.note([reason] if found else [], began, began + 1)
+        verdicts.append(sightings.has_lasted(reason))
+    assert verdicts == [False, False, True, False, False]
 
 
 @pytest.mark.personal_pool(config={"START": 'Owner == "somebody else"'})

@@ -14,6 +14,7 @@ from personalpool.htcondor.queue import ENDED, Queued
 from personalpool.htcondor.tools import NoAnswerError
 from personalpool.jobs.explain import queued, reasons, words
 from personalpool.jobs.explain.reasons import JobGroup
+from personalpool.jobs.explain.sightings import Sightings
 from personalpool.jobs.track.follower import Follower
 from personalpool.state import PersonalPoolState
 from personalpool.store import directory
@@ -28,7 +29,6 @@ _REST = 15  # times as long as a query took, so that a large queue is not kept b
 _QUERY_SECONDS, _LATE_QUERY_SECONDS = 10, 1.5
 _SCHEDD_SECONDS = 60  # for the master to restart it
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.003, 0.025
-_NO_SCHEDD = "no schedd"
 
 
 class Watch:
@@ -61,12 +61,15 @@ class Watch:
             if due or deadline.elapsed >= next_observation:
                 next_observation = deadline.elapsed + _OBSERVE_EVERY
                 snapshot = observe(self._layout)
-                for schedd in due if snapshot.state is PersonalPoolState.READY else ():
+                asked = due if snapshot.state is PersonalPoolState.READY else []
+                spare_jobs = self.spare_jobs
+                for schedd in asked:
                     schedd.query(snapshot, is_one_of_several=len(schedds) > 1)
                     is_over = is_over or bool(schedd.silence and deadline.passed)
                 self._follow()
                 yield
-                self._raise_if_pointless(snapshot)
+                # A job may have been freed after the query, and before the spare one ended.
+                self._raise_if_pointless(snapshot, asked if self.spare_jobs >= spare_jobs else [])
             if is_over:
                 raise self._timed_out()
             quiet_for = deadline.elapsed - self._last_end
@@ -77,12 +80,18 @@ class Watch:
             if schedd.follow():
                 self._last_end = self._deadline.elapsed
 
-    def _raise_if_pointless(self, snapshot: Snapshot) -> None:
+    def _raise_if_pointless(self, snapshot: Snapshot, just_asked: list[_ScheddWatch]) -> None:
         if not snapshot.running:
             raise snapshot.not_running()
-        hopeless = [group for schedd in self._schedds for group in schedd.hopeless(snapshot)]
-        if sum(group.size for group in hopeless) > self.spare_jobs:
-            raise words.error(hopeless[0], self._layout)
+        for schedd in self._schedds:
+            schedd.raise_if_gone_for_good(snapshot)
+        troubled = [schedd for schedd in self._schedds if schedd.hopeless]
+        if sum(group.size for each in troubled for group in each.hopeless) <= self.spare_jobs:
+            return
+        if all(schedd in just_asked for schedd in troubled):
+            raise words.error(troubled[0].hopeless[0], self._layout)
+        for schedd in troubled:  # what it said earlier may have passed
+            schedd.query_soon()
 
     def _timed_out(self) -> PoolTimeoutError:
         details, remedies = [self.shortage] if self.shortage else [], []
@@ -129,11 +138,13 @@ class _ScheddWatch:
         self._stuck_is_fine = stuck_is_fine
         can_put_off = follower.schedd.keeps_events and self._ledger.knows_all and not stuck_is_fine
         self._next_query = _FIRST_QUERY if can_put_off else 0.0
-        self._last_query_began = self._last_query = -_SOON
-        self._since: dict[object, float] = {}  # when each reason was first seen
+        self._last_query = -_SOON
+        self._sightings = Sightings()
+        self._gone_since: float | None = None
         self._first_tries: dict[JobId, int] = {}
         self.queued: list[Queued] = []
         self.groups: list[JobGroup] = []
+        self.hopeless: list[JobGroup] = []  # those of them for which waiting is pointless
         self.silence: PoolError | None = None  # why the last query failed
 
     @property
@@ -159,6 +170,9 @@ class _ScheddWatch:
         is_urgent = self._ledger.needs_queue_query or not self._ledger.knows_all
         return now >= self._next_query or (is_urgent and now >= self._last_query + _SOON)
 
+    def query_soon(self) -> None:
+        self._next_query = 0
+
     def query(self, snapshot: Snapshot, *, is_one_of_several: bool) -> None:
         directory.require_space(self._layout)
         daemons, began = snapshot.daemons, self._deadline.elapsed
@@ -176,31 +190,30 @@ class _ScheddWatch:
                 )
         except NoAnswerError as error:  # a daemon may be restarting
             self.silence = error
-        now = self._deadline.elapsed
-        self._last_query_began, self._last_query = began, now
+        self._last_query = now = self._deadline.elapsed
+        judged = [] if self._stuck_is_fine else self.groups
+        self._sightings.note((group.reason for group in judged), began, now)
+        self.hopeless = [
+            group
+            for group in judged
+            if self._sightings.has_lasted(group.reason) and self._was_tried(group)
+        ]
         has_logs = schedd.keeps_events and schedd.keeps_history
         usual = _QUERY_EVERY if has_logs else _QUERY_EVERY_WITHOUT_LOGS
         # A shadow logs a hold just before the queue shows it.
-        self._next_query = now + max(_SOON if was_urgent else usual, _REST * (now - began) - 1)
+        rest = max(_SOON if was_urgent else usual, _REST * (now - began) - 1)
+        self._next_query = min(now + rest, self._sightings.next_decisive_query)
 
-    def hopeless(self, snapshot: Snapshot) -> list[JobGroup]:
+    def raise_if_gone_for_good(self, snapshot: Snapshot) -> None:
         now, schedd = self._deadline.elapsed, snapshot.daemons.now(self._follower.schedd)
-        lasting = [group for group in self.groups if reasons.patience(group.reason) is not None]
-        keys = [reasons.key(group.reason) for group in lasting]
-        if self.silence and not schedd.process:
-            keys.append(_NO_SCHEDD)
-        self._since = {key: self._since.get(key, now) for key in keys}
-        if now - self._since.get(_NO_SCHEDD, now) >= _SCHEDD_SECONDS:
+        if not self.silence or schedd.process:
+            self._gone_since = None
+        elif self._gone_since is None:
+            self._gone_since = now
+        elif now - self._gone_since >= _SCHEDD_SECONDS:
             remedy = f"See `{self._layout.command('logs --problems')}`."
             what = f"No job can go on: the {schedd.label} is not running."
             raise JobStuckError(what, remedy=remedy)
-        hopeless = []
-        for group in [] if self._stuck_is_fine else lasting:
-            # Only a query shows that it still holds, and a large or slow queue is seldom asked.
-            lasted = max(0, self._last_query_began - self._since[reasons.key(group.reason)])
-            if lasted >= (reasons.patience(group.reason) or 0) and self._was_tried(group):
-                hopeless.append(group)
-        return hopeless
 
     def _was_tried(self, group: JobGroup) -> bool:
         if not (group.first and reasons.needs_a_try(group.reason)):

@@ -25,6 +25,7 @@ from personalpool.jobs.debug import advice, description, stay, terminal
 from personalpool.jobs.debug.description import Description
 from personalpool.jobs.debug.inputs import InputCheck
 from personalpool.jobs.explain import queued, reasons, words
+from personalpool.jobs.explain.sightings import Sightings
 from personalpool.jobs.track.follower import Follower
 from personalpool.slot import setup, visit
 from personalpool.system import processes
@@ -137,7 +138,7 @@ class _Visit:
         return int(done.stdout.partition(".")[0])
 
     def _wait_for_a_slot(self, listener: socket.socket, cluster: int) -> socket.socket:
-        told, waited = False, Deadline(None)
+        told, waited, sightings = False, Deadline(None), Sightings()
         while True:
             with contextlib.suppress(TimeoutError):
                 return listener.accept()[0]
@@ -146,15 +147,18 @@ class _Visit:
                     f"The slot for job {self._name} ended with status {status} before any shell.",
                     remedy="Check the pool's USER_JOB_WRAPPER and SINGULARITY.",
                 )
-            daemons = observe(self._layout).require_running().daemons
+            began, daemons = waited.elapsed, observe(self._layout).require_running().daemons
             jobs = self._schedd.queued(f"ClusterId == {cluster} && JobStatus <= 2")
-            for group in queued.group_jobs(daemons, self._schedd, jobs, {}, _ANSWER_SECONDS):
+            groups = queued.group_jobs(daemons, self._schedd, jobs, {}, _ANSWER_SECONDS)
+            sightings.note((group.reason for group in groups), began, waited.elapsed)
+            for group in groups:
                 sentence, details, remedy = words.describe(group.reason, self._layout)
-                patience = reasons.patience(group.reason)
-                if patience is not None and waited.elapsed >= patience:
-                    raise JobError(f"Job {self._name} can get no slot. {sentence}", details, remedy)
+                if isinstance(group.reason, reasons.Unmatchable):
+                    sentence = f"it {sentence}."
+                if sightings.has_lasted(group.reason):
+                    raise JobError(f"Job {self._name} can get no slot: {sentence}", details, remedy)
                 if jobs[0].wants_slot and waited.elapsed > 3 * _ASK_EVERY and not told:
-                    log.warning("%s Ctrl-C gives up.", sentence)
+                    log.warning("%s Ctrl-C gives up.", sentence[0].upper() + sentence[1:])
                     told = True
 
     def _answer(self, arguments: list[str], in_place: bool) -> dict[str, object]:
