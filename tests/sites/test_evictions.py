@@ -41,6 +41,17 @@ def test_a_job_is_evicted_once_and_only_after_it_has_run_for_the_time():
     assert schedule.evictions == {JOB: Eviction("/dir_1", seconds_to_leave=3)}
 
 
+@pytest.mark.parametrize(("now", "has_sent_files"), [(0.5, False), (2, True)])
+def test_only_a_transfer_after_the_order_to_leave_shows_that_a_job_left(now, has_sent_files):
+    schedule = Schedule(after=1)
+    happen(schedule, "execute", 0, **IN_A_SLOT)
+    schedule.take_due(now)
+    happen(schedule, "transfer", now, Type=6)
+    schedule.take_due(3)
+    happen(schedule, "evict", 4)
+    assert schedule.evictions[JOB].has_sent_files == has_sent_files
+
+
 @pytest.mark.parametrize("kind", ["terminate", "evict"])
 def test_a_job_that_ends_just_as_it_is_due_was_not_evicted(kind):
     schedule = Schedule(after=1)
@@ -177,17 +188,36 @@ def test_the_remedy_fits_the_description(saving, state, steps):
 
 
 @pytest.mark.parametrize(
-    ("look", "observation", "severity"),
-    [("found", "may have begun again", "unknown"), ("read", "resumed from begun", "warning")],
+    ("before", "after", "observation", "severity"),
+    [
+        ("wrote a, wrote saved/b", "found a, missed saved/b", "may have begun", "unknown"),
+        ("wrote a, wrote saved/b", "missed saved/b, read a", "may have begun", "unknown"),
+        ("wrote a, wrote saved/b", "found a, missed saved/b, wrote a", "may have begun", "unknown"),
+        ("wrote a, wrote saved/b", "read a, missed saved/b, wrote a", "resumed from a", "warning"),
+        ("wrote saved/b, wrote a", "missed saved/b, found a", "resumed from a", "warning"),
+    ],
 )
-def test_a_marker_beside_a_lost_checkpoint_does_not_show_that_a_job_resumed(
-    look, observation, severity
+def test_a_marker_from_before_the_lost_state_does_not_show_that_a_job_resumed(
+    before, after, observation, severity
 ):
-    found = outcome("wrote begun, wrote saved/a", f"{look} begun, missed saved/a", ON_EVICT)
+    found = outcome(before, after, ON_EVICT)
     assert found.observation.startswith(observation)
-    assert found.observation.endswith("It had lost saved/a.")
+    assert "It had lost saved/b." in found.observation
     assert found.problem.severity == severity
-    assert found.problem.steps[0] == "Add: transfer_output_files = begun, saved"
+    assert found.problem.steps[0] == "Add: transfer_output_files = a, saved"
+
+
+@pytest.mark.parametrize(
+    ("listed", "step"),
+    [
+        (None, "Have the job keep logs/a in its top directory"),
+        (("logs", "r1", "r2"), "Have the job write r2 in a directory that it makes first"),
+    ],
+)
+def test_a_job_that_skips_what_exists_is_not_told_to_make_empty_results(listed, step):
+    before, after = "wrote logs/a, missed r1, wrote r1", "missed logs/a, missed r2, wrote r2"
+    [only] = outcome(before, after, Saving(on_evict=True, output_files=listed)).problem.steps
+    assert only.startswith(step)
 
 
 def test_a_job_may_find_its_state_by_listing_a_directory():
@@ -276,7 +306,7 @@ def test_jobs_that_lose_their_state_resume_once_the_remedies_are_followed():
     for name, (script, lines) in NODES.items():
         write(f"{script}\n{STAY}\n{FINISH}", f"arguments = {name}\n{lines}", name=name)
     Path("a.dag").write_text("".join(f"JOB {name} {name}.sub\n" for name in NODES))
-    options = {"evict": 5, "clock": 10, "timeout": PATIENCE}
+    options = {"evict": 8, "clock": 10, "timeout": PATIENCE}
 
     first = rehearse("a.dag", **options)
     assert sorted(each.file for each in first.findings) == ["exits.sub", "slow.sub"]

@@ -180,7 +180,7 @@ def _lines(file: str, report: Rehearsal, *, has_run: bool) -> Iterator[str]:
     else:
         yield first_line(report, file)
     yield from _listed("Finding", [each for each in report.findings if not each.lack])
-    yield from _listed("Lacking here", [each for each in report.findings if each.lack])
+    yield from _listed("Unknown", [each for each in report.findings if each.lack])
     yield from _listed("Warning", report.warnings)
     if has_run:
         yield from _results(report)

@@ -124,7 +124,7 @@ def first_line(report: Rehearsal, file: str) -> str:
 def labelled(report: Rehearsal) -> Iterator[tuple[str, str]]:
     """All that it says, under headings."""
     for finding in report.findings:
-        yield "Lacking here" if finding.lack else "Findings", str(finding)
+        yield "Unknown" if finding.lack else "Findings", str(finding)
     for warning in report.warnings:
         yield "Warnings", str(warning)
     if report.observations:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from personalpool.htcondor import events
 from personalpool.htcondor.events import JobEvent
@@ -13,6 +13,7 @@ from personalpool.system import realtime
 _USUAL_VACATE_SECONDS = 600  # HTCondor's default for MachineMaxVacateTime
 _ANSWER_SECONDS = 30
 _ENDS_OF_A_RUN = ("evict", "terminate", "hold", "remove", "exception", "lost")
+_OUTPUT_FINISHED = 6  # a transfer event's Type
 
 SETTINGS = {
     # A job gets the time to leave that it asks for. It is on the real clock, unlike the startd.
@@ -28,6 +29,7 @@ SETTINGS = {
 class Eviction:
     sandbox: str  # the scratch directory that the job had to leave
     seconds_to_leave: float | None = None  # None if it had not left when the rehearsal ended
+    has_sent_files: bool = False  # as it left
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,18 @@ class Schedule:
             if event.get("SlotName"):
                 sandbox = event.get("ExecuteProps", {}).get("CondorScratchDir", "")
                 self._running.setdefault(job, _Run(sandbox, now))
+        elif event.kind == "transfer" and job in self._told_at:
+            if event.get("Type") == _OUTPUT_FINISHED:
+                self.evictions[job] = replace(self.evictions[job], has_sent_files=True)
         elif event.kind in _ENDS_OF_A_RUN:
             self._running.pop(job, None)
             if job not in self._told_at:
                 return
             seconds = now - self._told_at.pop(job)
-            sandbox = self.evictions.pop(job).sandbox
+            eviction = self.evictions.pop(job)
             ended_first = event.kind == "terminate" or event.get("TerminatedAndRequeued")
             if not ended_first:
-                self.evictions[job] = Eviction(sandbox, seconds)
+                self.evictions[job] = replace(eviction, seconds_to_leave=seconds)
 
     def take_due(self, now: float) -> list[JobId]:
         """The jobs to evict now. They count as evicted, unless they turn out to have ended."""

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from personalpool.htcondor import queue
+from personalpool.seal.record import Record
 from personalpool.sites.findings import Finding, Notes, in_words
-from personalpool.sites.rehearse import job_state, results, resuming
+from personalpool.sites.rehearse import job_state, programs, results, resuming
 from personalpool.sites.rehearse.evicting import Eviction
 from personalpool.sites.rehearse.resuming import End, EvictedJob, Problem
 from personalpool.sites.rehearse.runs import JobRun
@@ -117,17 +118,26 @@ def _evicted_job(run: JobRun, eviction: Eviction, *, is_one_of_many: bool) -> Ev
     sandboxes = list(dict.fromkeys(each.sandbox for each in run.records))
     left = [each for each in sandboxes if each and is_within(each, eviction.sandbox)]
     later = sandboxes[sandboxes.index(left[0]) + 1 :] if left else []
+    before = [each for each in run.records if each.sandbox in left]
+    saving = Saving.from_ad(
+        run.values, run.source, in_place=_runs_in_place(run), is_one_of_many=is_one_of_many
+    )
     allowed = run.values.number("PersonalPoolVacateSeconds") or 0
-    was_killed = (eviction.seconds_to_leave or 0) >= max(allowed - _TIMER_SECONDS, allowed / 2)
+    # That time includes HTCondor's own delays, so it counts only against a job not seen to leave.
+    took_long = (eviction.seconds_to_leave or 0) >= max(allowed - _TIMER_SECONDS, allowed / 2)
+    has_left = eviction.has_sent_files if saving.on_evict else _has_exited(before)
     return EvictedJob(
-        Saving.from_ad(
-            run.values, run.source, in_place=_runs_in_place(run), is_one_of_many=is_one_of_many
-        ),
-        before=[each for each in run.records if each.sandbox in left],
+        saving,
+        before,
         after=[each for each in run.records if each.sandbox in later[:1]],
         end="leaving" if eviction.seconds_to_leave is None else _end(run),
-        was_killed_after=allowed if was_killed else None,
+        was_killed_after=allowed if took_long and not has_left else None,
     )
+
+
+def _has_exited(starts: list[Record]) -> bool:
+    ran = programs.read(starts[-1]) if starts else []
+    return bool(ran) and ran[0].last.status is not None
 
 
 def _runs_in_place(run: JobRun) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -35,12 +36,9 @@ class State:
 
     found: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
-    markers: list[str] = field(default_factory=list)  # those of `found` that it did not read
-
-    @property
-    def has_only_markers(self) -> bool:
-        """A marker may say that a step is done, or only that the job has begun."""
-        return bool(self.found) and self.found == self.markers
+    # All that it found is older than all that it lost, and it never brought any of that up to
+    # date. Such a file may say that a step is done, or only that the job has begun.
+    has_only_markers: bool = False
 
 
 def written(records: Iterable[Record]) -> list[str]:
@@ -97,8 +95,6 @@ def compare(before: list[Record], after: list[Record], is_kept: Callable[[str], 
         )
         is_there = own[0].verb != MISSED and (not may_be_another or is_kept(path))
         (state.found if is_there else state.lost).append(path)
-        if is_there and not any(step.verb == READ for step in own):
-            state.markers.append(path)
 
     directories = {directory: path for path in files for directory in _directories_of(path)}
     explained = {each for path in (*state.found, *state.lost) for each in _directories_of(path)}
@@ -106,7 +102,28 @@ def compare(before: list[Record], after: list[Record], is_kept: Callable[[str], 
         if first_verbs.get(directory) not in (FOUND, READ):  # or else it is an input
             is_there = is_kept(directories[directory])
             (state.found if is_there else state.lost).append(f"{directory}/")
+
+    if state.found and state.lost:
+        older = _written_before(state.lost, files)
+        state.has_only_markers = all(
+            path in older and not {READ, WROTE} <= {step.verb for step in by_path[path]}
+            for path in state.found
+        )
     return state
+
+
+def _written_before(paths: Iterable[str], files: Iterable[str]) -> set[str]:
+    """`files` are in the order of their first writing. `paths` may be their directories."""
+    names = {path.removesuffix("/") for path in paths}
+    return set(
+        itertools.takewhile(lambda file: names.isdisjoint([file, *_directories_of(file)]), files)
+    )
+
+
+def tested(records: list[Record]) -> set[str]:
+    """The paths that these starts missed, so that an empty file there could mislead them."""
+    steps = _without_preparations(list(_steps(records)))
+    return {step.path for step in steps if step.verb == MISSED and step.name != "touch"}
 
 
 def _steps(records: Iterable[Record]) -> Iterator[_Step]:

@@ -101,8 +101,8 @@ def _observation(job: EvictedJob, state: job_state.State) -> str:
     if not job.after:
         return "was evicted, and had not started again when the rehearsal ended."
     if lost and state.has_only_markers:
-        unread = f"It found {in_words(found)}, but read none of its earlier files."
-        return sentences("may have begun again after the eviction.", unread, had_lost)
+        older = f"It found only {in_words(found)}, which it had written earlier."
+        return sentences("may have begun again after the eviction.", had_lost, older)
     if found:
         return sentences(f"resumed from {in_words(found)} after the eviction.", had_lost)
     if job.end == "unfinished" and not lost:
@@ -140,7 +140,8 @@ def _lines_for_evictions(job: EvictedJob, state: list[str]) -> list[str]:
     results = [
         path for path in job_state.written(job.after or job.before) if not os.path.isabs(path)
     ]
-    return job.saving.lines_for_evictions(own, job_state.present(job.before), results)
+    present, tested = job_state.present(job.before), job_state.tested(job.before + job.after)
+    return job.saving.lines_for_evictions(own, present, results, tested)
 
 
 def _failed_transfer(job: EvictedJob, missing: list[str], state: list[str]) -> Problem:
@@ -164,6 +165,8 @@ def _lost_state(job: EvictedJob, state: job_state.State) -> Problem:
     cause = f"The job wrote {in_words(lost)}, looked for that after an eviction, and had lost it."
     if not (saving.is_asked_for or found):  # it may have looked only before it wrote the file anew
         cause += " That matters if it can resume from there."
+    if state.has_only_markers:
+        cause += " What it found is older, and may only show that it had begun."
     if any(map(os.path.isabs, lost)):
         step = "Keep the state in the job's own directory, since no other is saved."
         return Problem(severity, cause, [step], ["executable"])

@@ -11,12 +11,17 @@ from pathlib import PurePath
 
 from personalpool.htcondor.ads import Ad
 from personalpool.sites.check.rules.base import add, write
+from personalpool.sites.findings import in_words
 from personalpool.slot.setup import is_within
 from personalpool.workfiles.submit import SubmitFile
 
 _COMMANDS = (
     *("should_transfer_files", "when_to_transfer_output"),
     *("transfer_output_files", "transfer_checkpoint_files"),
+)
+_TO_THE_TOP = "Have the job keep {} in its top directory, whose files are saved without a list."
+_INTO_A_DIRECTORY = (
+    "Have the job write {} in a directory that it makes first, and list the directory instead."
 )
 
 
@@ -86,25 +91,36 @@ class Saving:
         return [self._extending("transfer_checkpoint_files", added), *self._for_all_jobs(added)]
 
     def lines_for_evictions(
-        self, state: Collection[str], present: Collection[str], results: Collection[str]
+        self,
+        state: Collection[str],
+        present: Collection[str],
+        results: Collection[str],
+        tested: Collection[str],
     ) -> list[str]:
         """What makes an eviction save `state`.
 
-        `present` are the paths that the job had when it was evicted, and `results` those that it
-        had written in the end.
+        `present` are the paths that the job had when it was evicted, `results` those that it
+        had written in the end, and `tested` those whose absence it goes by.
         """
         lines, added, listed = [], [], self.output_files
         if self.as_written.get("should_transfer_files", "").upper() == "IF_NEEDED":
             lines.append(self._setting("should_transfer_files", "YES"))  # or it would be refused
         if not self.on_evict:
             lines.append(self._setting("when_to_transfer_output", "ON_EXIT_OR_EVICT"))
-        if not all(self._restores(listed, path) for path in state):
+        settings = list(lines)
+        if unsaved := [path for path in state if not self._restores(listed, path)]:
             # With a list, nothing else comes back by itself.
             by_themselves = [name for name in results if "/" not in name]
             added = _new_names(listed or (), [*by_themselves, *state] if listed is None else state)
             lines.append(self._extending("transfer_output_files", added))
             listed = (*(listed or ()), *added)
-        if missing := _missing(listed, present):
+        missing = _missing(listed, present)
+        # An empty result would make a job that skips what is done skip its work.
+        if telling := [name for name in missing if name in tested and name in results]:
+            if self.output_files is None:
+                return [*settings, _TO_THE_TOP.format(in_words(unsaved))]
+            return [*lines, _INTO_A_DIRECTORY.format(in_words(telling))]
+        if missing:
             lines.append(f"Have the job make that first. In a shell: {_making(missing, results)}")
         return [*lines, *self._for_all_jobs([*added, *missing])]
 
