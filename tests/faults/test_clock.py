@@ -1,6 +1,10 @@
 """The fast clock, and variables for every job."""
 
 import os
+import re
+import select
+import socket
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -40,6 +44,26 @@ def test_all_daemons_and_a_new_jobs_stamps_share_the_clock(personal_pool):
     assert all(before <= stamp.timestamp() <= schedds_time(personal_pool) + 1 for stamp in stamps)
     fresh = personal_pool.submit(shell_job("true", hold=True))
     assert fresh.ads()[0]["EnteredCurrentStatus"] >= before > held.ads()[0]["QDate"]
+
+
+def relay_slowly(listener, address):
+    with listener.accept()[0] as client, socket.create_connection(address) as daemon:
+        other = {client: daemon, daemon: client}
+        while data := (source := select.select(other, [], [])[0][0]).recv(2**16):
+            time.sleep(0.2)
+            other[source].sendall(data)
+
+
+@fast
+def test_a_client_has_real_seconds_to_authenticate(personal_pool):
+    env = personal_pool.client_env()  # it has a token, and FS rightly refuses a relay
+    port = re.search(r":(\d+)", lines(personal_pool.log_dir / ".schedd_address")[0])[1]
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as executor:
+        listener.settimeout(PATIENCE)
+        executor.submit(relay_slowly, listener, ("127.0.0.1", int(port)))
+        address = f"<127.0.0.1:{listener.getsockname()[1]}>"
+        ping = ["condor_ping", "-address", address, "WRITE"]
+        subprocess.run(ping, env=env, check=True, timeout=PATIENCE)
 
 
 @fast
