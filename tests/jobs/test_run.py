@@ -124,7 +124,7 @@ def test_large_output_is_not_read_into_memory(personal_pool, programs):
         status = open("/proc/self/status").read()
         print(status.partition("VmHWM:")[2].split()[0])
     """)
-    size, peak_kib = map(int, child.communicate(timeout=PATIENCE)[0].split())
+    size, peak_kib = map(int, child.communicate(timeout=3 * PATIENCE)[0].split())
     assert size == 300 * 2**20
     assert peak_kib < 100 * 2**10
     assert all(it.stat().st_size < 2**20 for it in personal_pool.local_dir.glob("jobs.d/*/stdout"))

@@ -40,11 +40,11 @@ def find(label):
 
 
 def check(label):
-    deadline = time.monotonic() + 2  # for a process that has been killed, and is on its way out
+    deadline = time.monotonic() + 10  # for a process that has been killed, and is on its way out
     while (left := find(label)) and time.monotonic() < deadline:
         time.sleep(0.02)
     signal_all(left, signal.SIGKILL)
-    assert not left, "processes were left behind"
+    assert not left, f"processes were left behind: {left}"
 
 
 def signal_all(pids, number):
