@@ -192,7 +192,12 @@ def test_the_remedy_fits_the_description(saving, state, steps):
     [
         ("wrote a, wrote saved/b", "found a, missed saved/b", "may have begun", "unknown"),
         ("wrote a, wrote saved/b", "missed saved/b, read a", "may have begun", "unknown"),
-        ("wrote a, wrote saved/b", "found a, missed saved/b, wrote a", "may have begun", "unknown"),
+        (
+            "wrote a, wrote saved/b",
+            "missed saved/b, found a, ran /bin/touch, wrote a",
+            "may have begun",
+            "unknown",
+        ),
         ("wrote a, wrote saved/b", "read a, missed saved/b, wrote a", "resumed from a", "warning"),
         ("wrote saved/b, wrote a", "missed saved/b, found a", "resumed from a", "warning"),
     ],
