@@ -125,17 +125,19 @@ def _evicted_job(run: JobRun, eviction: Eviction, *, is_one_of_many: bool) -> Ev
     allowed = run.values.number("PersonalPoolVacateSeconds") or 0
     # That time includes HTCondor's own delays, so it counts only against a job not seen to leave.
     took_long = (eviction.seconds_to_leave or 0) >= max(allowed - _TIMER_SECONDS, allowed / 2)
-    has_left = eviction.has_sent_files if saving.on_evict else _has_exited(before)
+    was_killed = took_long and not _was_seen_to_leave(eviction, saving, before)
     return EvictedJob(
         saving,
         before,
         after=[each for each in run.records if each.sandbox in later[:1]],
         end="leaving" if eviction.seconds_to_leave is None else _end(run),
-        was_killed_after=allowed if took_long and not has_left else None,
+        was_killed_after=allowed if was_killed else None,
     )
 
 
-def _has_exited(starts: list[Record]) -> bool:
+def _was_seen_to_leave(eviction: Eviction, saving: Saving, starts: list[Record]) -> bool:
+    if saving.on_evict:
+        return eviction.has_sent_files
     ran = programs.read(starts[-1]) if starts else []
     return bool(ran) and ran[0].last.status is not None
 
